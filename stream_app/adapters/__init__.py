@@ -1,0 +1,1 @@
+"""Kafka, Redis, Prometheus and files, behind the protocols that the runtime uses."""
