@@ -1,0 +1,130 @@
+"""One Kafka node and one Redis, each with a fixed port and folder."""
+
+import json
+import uuid
+from base64 import urlsafe_b64encode
+from pathlib import Path
+
+from stream_app.local.errors import LocalError
+from stream_app.local.ports import HOST
+from stream_app.local.process import Child, Command
+
+
+class Server:
+    """A server that can be stopped or killed, and started again on the same port and data."""
+
+    def __init__(self, name: str, command: Command, log: Path, ready_line: str) -> None:
+        self.log = log
+        self._name = name
+        self._command = command
+        self._ready_line = ready_line
+        self._child: Child | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.running
+
+    @property
+    def pid(self) -> int:
+        return self._started().pid
+
+    def start(self) -> None:
+        """Return once the server takes requests."""
+        if self.running:
+            return
+        self.kill()
+        child = self._child = Child(self._name, self._command, self.log)
+        try:
+            # Its own log, unlike an open port, cannot be some other server's answer.
+            child.wait_until(lambda: child.has_logged(self._ready_line))
+        except BaseException:
+            self.kill()
+            raise
+
+    def check(self) -> None:
+        """Raise LocalError unless the server is running."""
+        self._started().check()
+
+    def stop(self) -> None:
+        """Shut down in good order."""
+        if self._child:
+            self._child.stop()
+
+    def kill(self) -> None:
+        """End at once, as `kill -9` does."""
+        if self._child:
+            self._child.kill()
+
+    def _started(self) -> Child:
+        if self._child is None:
+            raise LocalError(f"{self._name} has not been started")
+        return self._child
+
+
+def redis_server(program: Path, directory: Path, port: int) -> Server:
+    data = directory / "redis"
+    data.mkdir(exist_ok=True)
+    settings = {
+        "bind": HOST,
+        "port": str(port),
+        "dir": str(data),
+        "appendonly": "yes",
+        "appendfsync": "always",
+        "save": "",
+        "maxmemory-policy": "noeviction",
+    }
+    arguments = [word for name, value in settings.items() for word in (f"--{name}", value)]
+    log = directory / "redis.log"
+    return Server("Redis", [program, *arguments], log, "Ready to accept connections")
+
+
+def kafka_server(java: Path, jars: Path, directory: Path, port: int, controller: int) -> Server:
+    """One node as broker and controller. Its storage is formatted on first use."""
+    data, log = directory / "kafka", directory / "kafka.log"
+    properties = directory / "kafka.properties"
+    _write_properties(properties, _kafka_settings(data, port, controller))
+    jvm: Command = [
+        java,
+        "-Xms64m",
+        "-Xmx512m",
+        # On a few cores, the optimising compiler and a parallel collector cost more than they save.
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-XX:-UsePerfData",
+        f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}",
+        "-cp",
+        jars / "*",
+    ]
+    if not (data / "meta.properties").exists():
+        cluster_id = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        tool: Command = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
+        Child("Formatting Kafka's storage", [*jvm, *tool, "-c", properties], log).finish()
+    return Server("Kafka", [*jvm, "kafka.Kafka", properties], log, "Kafka Server started")
+
+
+def _kafka_settings(data: Path, port: int, controller: int) -> dict[str, object]:
+    return {
+        "process.roles": "broker,controller",
+        "node.id": 1,
+        "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
+        "advertised.listeners": f"PLAINTEXT://{HOST}:{port}",
+        "controller.listener.names": "CONTROLLER",
+        "controller.quorum.voters": f"1@{HOST}:{controller}",
+        "log.dirs": data,
+        "auto.create.topics.enable": "false",
+        "offsets.topic.replication.factor": 1,
+        "offsets.topic.num.partitions": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
+        "group.initial.rebalance.delay.ms": 0,
+        "broker.heartbeat.interval.ms": 500,
+        "broker.session.timeout.ms": 4000,  # how long a restart after a kill waits
+        "log.cleaner.dedupe.buffer.size": 8 * 2**20,  # the default takes 128 MiB of heap
+    }
+
+
+def _write_properties(path: Path, settings: dict[str, object]) -> None:
+    """Java reads these files as Latin-1 with backslash escapes, as JSON spells them."""
+    lines = (f"{name}={json.dumps(str(value))[1:-1]}\n" for name, value in settings.items())
+    path.write_text("".join(lines))
