@@ -1,0 +1,1 @@
+"""The `stream-app` command: arguments, output and exit codes."""

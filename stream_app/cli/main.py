@@ -1,0 +1,95 @@
+"""Choose a command, run it, and turn expected failures into one line and an exit code.
+
+Each command is the module of that name, with `add_arguments(parser)` and `run(args) -> int`. Only
+the chosen one is imported, so `--help` loads neither NumPy nor Kafka.
+"""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from typing import NoReturn
+
+from stream_app.cli.terminal import printable, warn
+
+_COMMANDS = {
+    "demo": "run the whole service on real flights, on this machine",
+    "local": "start Kafka and Redis on this machine",
+    "worker": "run the service",
+}
+# Failures that are no bug. They are named by module, since importing them all would be slow.
+_EXPECTED = {
+    "builtins": "OSError",
+    "stream_app.client": "ClientError",
+    "stream_app.engine.errors": "InputError",
+    "stream_app.local.errors": "LocalError",
+}
+_FAILED = 1
+_BAD_USAGE = 2
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_BAD_USAGE, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and give its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        code = _run(sys.argv[1:] if argv is None else list(argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        warn("interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    except Exception as error:
+        if not _is_expected(error):
+            raise
+        warn(_describe(error))
+        return _FAILED
+    return code
+
+
+def _run(argv: list[str]) -> int:
+    parser = _Parser(
+        prog="stream-app",
+        description="Decide which features deserve a place in a model, live or from a file.",
+        epilog="Each command has its own --help.",
+    )
+    parser.add_argument("--version", action="version", version=version("stream-app"))
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        if argv[:1] == [name]:
+            module = import_module(f"stream_app.cli.{name}")
+            command.description = module.__doc__
+            module.add_arguments(command)
+            return int(module.run(command.parse_args(argv[1:])))
+    parser.parse_args(argv)
+    parser.print_help(sys.stderr)
+    return _BAD_USAGE
+
+
+def _is_expected(error: Exception) -> bool:
+    return any(
+        isinstance(error, getattr(sys.modules.get(module), name, ()))
+        for module, name in _EXPECTED.items()
+    )
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
