@@ -1,10 +1,10 @@
 """Apache Kafka's jars, resolved by Maven, which honours the user's mirror and proxy settings."""
 
 import shutil
-from importlib import resources
+import ssl
 from pathlib import Path
 
-from stream_app.local.cache import cached, fetch_log
+from stream_app.local.cache import cache_directory, cached, fetch_log
 from stream_app.local.process import Child
 from stream_app.local.programs import find_maven
 from stream_app.local.progress import Progress
@@ -20,8 +20,7 @@ def find_kafka_jars(java: Path, progress: Progress) -> Path:
     def fill(jars: Path) -> None:
         scratch = jars / "maven"
         scratch.mkdir()
-        pom = scratch / "pom.xml"
-        pom.write_bytes(resources.files("stream_app.local").joinpath("pom.xml").read_bytes())
+        pom = shutil.copy(Path(__file__).with_name("pom.xml"), scratch)
         command = [
             str(find_maven(progress)),
             "--batch-mode",
@@ -31,6 +30,7 @@ def find_kafka_jars(java: Path, progress: Progress) -> Path:
             f"-Dkafka.version={KAFKA_VERSION}",
             f"-DoutputDirectory={jars}",
             "-DincludeScope=runtime",
+            *_trust_options(java, scratch / "authorities.jks", fetch_log(jars)),
             _COPY_DEPENDENCIES,
         ]
         environment = {"JAVA_HOME": str(java.resolve().parents[1])}
@@ -38,3 +38,16 @@ def find_kafka_jars(java: Path, progress: Progress) -> Path:
         shutil.rmtree(scratch)
 
     return cached(f"kafka-{KAFKA_VERSION}", what, fill, progress)
+
+
+def _trust_options(java: Path, store: Path, log: Path) -> list[str]:
+    """Have a fetched Java trust the certificate authorities that this machine trusts.
+
+    It comes with its own list, which lacks a company's private authority.
+    """
+    bundle = ssl.get_default_verify_paths().cafile
+    if bundle is None or not java.is_relative_to(cache_directory()):
+        return []
+    converter = Path(__file__).with_name("TrustStore.java")
+    Child(f"Reading the certificates in {bundle}", [java, converter, bundle, store], log).finish()
+    return [f"-Djavax.net.ssl.trustStore={store}"]

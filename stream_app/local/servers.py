@@ -9,6 +9,22 @@ from stream_app.local.errors import LocalError
 from stream_app.local.ports import HOST
 from stream_app.local.process import Child, Command
 
+SINGLE_NODE_SETTINGS: dict[str, object] = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "auto.create.topics.enable": "false",
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
+    "transaction.state.log.num.partitions": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 4000,  # how long a restart after a kill waits
+    "log.cleaner.dedupe.buffer.size": 8 * 2**20,  # the default takes 128 MiB of heap
+}
+
 
 class Server:
     """A server that can be stopped or killed, and started again on the same port and data."""
@@ -104,23 +120,11 @@ def kafka_server(java: Path, jars: Path, directory: Path, port: int, controller:
 
 def _kafka_settings(data: Path, port: int, controller: int) -> dict[str, object]:
     return {
-        "process.roles": "broker,controller",
-        "node.id": 1,
+        **SINGLE_NODE_SETTINGS,
         "listeners": f"PLAINTEXT://{HOST}:{port},CONTROLLER://{HOST}:{controller}",
         "advertised.listeners": f"PLAINTEXT://{HOST}:{port}",
-        "controller.listener.names": "CONTROLLER",
         "controller.quorum.voters": f"1@{HOST}:{controller}",
         "log.dirs": data,
-        "auto.create.topics.enable": "false",
-        "offsets.topic.replication.factor": 1,
-        "offsets.topic.num.partitions": 1,
-        "transaction.state.log.replication.factor": 1,
-        "transaction.state.log.min.isr": 1,
-        "transaction.state.log.num.partitions": 1,
-        "group.initial.rebalance.delay.ms": 0,
-        "broker.heartbeat.interval.ms": 500,
-        "broker.session.timeout.ms": 4000,  # how long a restart after a kill waits
-        "log.cleaner.dedupe.buffer.size": 8 * 2**20,  # the default takes 128 MiB of heap
     }
 
 

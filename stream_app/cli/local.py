@@ -1,0 +1,41 @@
+"""Run Kafka and Redis on this machine, with the topics created, until stopped."""
+
+import argparse
+import json
+import os
+import shlex
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--dir", type=Path, metavar="D", help="keep data in this folder between runs"
+    )
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="when ready, print the environment variables as one line of JSON",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from stream_app.adapters.kafka_admin import create_topics
+    from stream_app.local import LocalStack
+    from stream_app.local.lifetime import stay_until_interrupted, treat_termination_as_interrupt
+    from stream_app.local.progress import to_stderr
+    from stream_app.settings import load_settings
+
+    treat_termination_as_interrupt()
+    with LocalStack(args.dir) as stack:
+        create_topics(load_settings(environ={**os.environ, **stack.environment}))
+
+        def announce() -> None:
+            to_stderr(f"Ready until Ctrl-C. Data and logs are in {stack.directory}")
+            print((json.dumps if args.json else _exports)(stack.environment), flush=True)
+
+        stay_until_interrupted(announce, stack.check)
+    return 0
+
+
+def _exports(environment: dict[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in environment.items())
