@@ -1,0 +1,48 @@
+# Needs only make and Python 3.11 or later. The first run sets up $(VENV).
+VENV ?= .venv
+BIN := $(VENV)/bin
+NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$python && exit; done; echo python3)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help demo test lint constraints
+
+help:
+	@echo "make demo         stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
+	@echo "make test         run the tests against real servers (ARGS goes to pytest)"
+	@echo "make lint         check style, types and the direction of imports"
+	@echo "make constraints  pin the newest versions that pyproject.toml allows"
+
+demo: $(VENV)/.installed
+	@$(BIN)/stream-app demo $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
+
+$(BIN)/pip:
+	@$(PYTHON) -c '$(NEW_ENOUGH)' 2>/dev/null || { \
+		echo "stream-app needs Python 3.11 or later, and $(PYTHON) is missing or older." \
+			"Name a newer one: make PYTHON=/path/to/python" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing stream-app into $(VENV)"
+	@$(INSTALL) --constraint constraints.txt --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing stream-app and its development tools into $(VENV)"
+	@$(INSTALL) --constraint constraints.txt --editable '.[dev]'
+	@touch $@ $(VENV)/.installed
