@@ -1,10 +1,11 @@
 """Run Kafka and Redis on this machine, with the topics created, until stopped."""
 
 import argparse
-import json
 import os
 import shlex
 from pathlib import Path
+
+from stream_app.cli.terminal import say, say_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +32,13 @@ def run(args: argparse.Namespace) -> int:
 
         def announce() -> None:
             to_stderr(f"Ready until Ctrl-C. Data and logs are in {stack.directory}")
-            print((json.dumps if args.json else _exports)(stack.environment), flush=True)
+            (say_json if args.json else say_exports)(stack.environment)
 
         stay_until_interrupted(announce, stack.check)
     return 0
 
 
-def _exports(environment: dict[str, str]) -> str:
-    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in environment.items())
+def say_exports(environment: dict[str, str]) -> None:
+    """Print variables as lines to paste into a shell."""
+    for name, value in environment.items():
+        say(f"export {name}={shlex.quote(value)}")

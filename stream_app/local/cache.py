@@ -8,7 +8,9 @@ its holder dies. So an interrupted fetch starts afresh, and a concurrent one wai
 import fcntl
 import os
 import shutil
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +20,7 @@ from stream_app.local.errors import LocalError
 from stream_app.local.progress import Progress
 
 _MARKER = ".complete"
+_SECONDS_BETWEEN_REPORTS = 5
 
 
 def cache_directory() -> Path:
@@ -55,7 +58,8 @@ def cached(name: str, what: str, fill: Callable[[Path], None], progress: Progres
             progress(f"Fetching {what} into {entry} (once)")
             shutil.rmtree(entry, ignore_errors=True)
             entry.mkdir()
-            fill(entry)
+            with _reporting_growth(entry, progress):
+                fill(entry)
             marker.touch()
     return entry
 
@@ -63,3 +67,22 @@ def cached(name: str, what: str, fill: Callable[[Path], None], progress: Progres
 def fetch_log(entry: Path) -> Path:
     """Where the programs that fill `entry` write their output."""
     return entry.with_name(f"{entry.name}.log")
+
+
+@contextmanager
+def _reporting_growth(entry: Path, progress: Progress) -> Iterator[None]:
+    done = threading.Event()
+
+    def report() -> None:
+        while not done.wait(_SECONDS_BETWEEN_REPORTS):
+            with suppress(OSError):  # files come and go as they are counted
+                sizes = {info.st_ino: info.st_size for info in map(Path.lstat, entry.rglob("*"))}
+                progress(f"  {sum(sizes.values()) / 1e6:.0f} MB so far")
+
+    reporter = threading.Thread(target=report)
+    reporter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        reporter.join()

@@ -1,5 +1,6 @@
 """Apache Kafka's jars, resolved by Maven, which honours the user's mirror and proxy settings."""
 
+import os
 import shutil
 import ssl
 from pathlib import Path
@@ -33,7 +34,7 @@ def find_kafka_jars(java: Path, progress: Progress) -> Path:
             *_trust_options(java, scratch / "authorities.jks", fetch_log(jars)),
             _COPY_DEPENDENCIES,
         ]
-        environment = {"JAVA_HOME": str(java.resolve().parents[1])}
+        environment = {**os.environ, "JAVA_HOME": str(java.resolve().parents[1])}
         Child(f"Fetching {what} with Maven", command, fetch_log(jars), environment).finish()
         shutil.rmtree(scratch)
 

@@ -5,7 +5,6 @@ its children in order. The group also holds a shell that waits on a pipe from th
 the parent ends, the kernel closes that pipe, and the shell kills the group.
 """
 
-import os
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -35,7 +34,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                env={**os.environ, **(environment or {})},
+                env=environment,
                 start_new_session=True,
             )
 
