@@ -1,0 +1,116 @@
+"""How a feature's values become the columns of the fit, called its terms.
+
+A number has one term. A category has one for each level but the most frequent, and one for all
+other levels, rare or not yet seen. Either may have a last term that marks missing values. All of
+this is fixed when the feature is accepted, so a row's terms never depend on other rows.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_app.engine.columns import Column, Floats, Integers, Mask, as_levels, as_numbers, missing
+from stream_app.engine.config import MIN_GROUP_ROWS
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A selected feature."""
+
+    name: str
+    fills: tuple[float, ...]
+    """Each term's mean at acceptance. It stands in where a row has no value."""
+    levels: tuple[str, ...] = ()
+    """A category's levels, most frequent first."""
+    marks_missing: bool = False
+    uncovered: tuple[int, ...] = ()
+    """Starts and stops of the runs of row numbers in which having no value means nothing."""
+    expression: str | None = None
+
+    @property
+    def term_names(self) -> list[str]:
+        names = [self.name]
+        if self.levels:
+            names = [f"{self.name}={level}" for level in self.levels[1:]]
+            names.append(f"{self.name} is other")
+        return [*names, f"{self.name} is missing"] if self.marks_missing else names
+
+    def terms(self, column: Column, numbers: Integers | None = None) -> Floats:
+        """Give one row for each term. `numbers` are the rows' numbers in the window."""
+        terms = np.zeros((len(self.fills), len(column)))
+        if self.levels:
+            absent = missing(column)
+            places = _level_places(column, self.levels)
+            marked = np.flatnonzero(places)
+            terms[places[marked] - 1, marked] = 1
+        else:
+            terms[0] = as_numbers(column)
+            absent = np.isnan(terms[0])
+        if absent.any():
+            terms[:, absent] = np.array(self.fills)[:, None]
+        if self.marks_missing:
+            if numbers is not None:
+                absent &= ~within_runs(self.uncovered, numbers)
+            terms[-1, absent] = 1
+        return terms
+
+
+def number_feature(name: str, column: Floats) -> Feature:
+    """Describe a numeric column that has at least one value."""
+    present = column[~np.isnan(column)]
+    mean = float(present[0] + (present - present[0]).mean())
+    return _feature(name, [mean], (), len(present), len(column))
+
+
+def category_feature(name: str, column: Column, max_levels: int) -> Feature | None:
+    """Describe a category, or give None if none of its levels is frequent enough."""
+    cells = Counter(column[~missing(column)].tolist())
+    counts = Counter[str]()
+    for level, count in zip(_levels_of(list(cells)), cells.values(), strict=True):
+        counts[level] += count
+    frequent = [level for level, count in counts.items() if count >= MIN_GROUP_ROWS]
+    levels = tuple(sorted(frequent, key=lambda level: (-counts[level], level))[:max_levels])
+    if not levels:
+        return None
+    present = counts.total()
+    sizes = [counts[level] for level in levels]
+    shares = [size / present for size in (*sizes[1:], present - sum(sizes))]
+    return _feature(name, shares, levels, present, len(column))
+
+
+def runs_of(marked: Mask, first: int) -> tuple[int, ...]:
+    """Give the starts and stops of the marked runs, where the first row has the number `first`."""
+    return tuple((np.flatnonzero(np.diff(marked, prepend=False, append=False)) + first).tolist())
+
+
+def within_runs(runs: tuple[int, ...], numbers: Integers) -> Mask:
+    within: Mask = np.searchsorted(runs, numbers, side="right") % 2 == 1
+    return within
+
+
+def _feature(
+    name: str, fills: list[float], levels: tuple[str, ...], present: int, rows: int
+) -> Feature:
+    if rows - present < MIN_GROUP_ROWS:
+        return Feature(name, tuple(fills), levels)
+    return Feature(name, (*fills, 1 - present / rows), levels, marks_missing=True)
+
+
+def _level_places(column: Column, levels: tuple[str, ...]) -> Integers:
+    """Give each row's index among the levels: one more for any other level, and 0 if missing."""
+    present = ~missing(column)
+    cells = column[present].tolist()
+    distinct = list(set(cells))
+    place_of_level = {level: place for place, level in enumerate(levels)}
+    place_of_cell = {
+        cell: place_of_level.get(level, len(levels))
+        for cell, level in zip(distinct, _levels_of(distinct), strict=True)
+    }
+    places = np.zeros(len(column), dtype=np.int64)
+    places[present] = list(map(place_of_cell.__getitem__, cells))
+    return places
+
+
+def _levels_of(cells: list[float | str]) -> list[str]:
+    return [str(level) for level in as_levels(np.array(cells, dtype=object))]

@@ -1,0 +1,384 @@
+"""The selector: rows and candidates in, verdicts out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_app.engine.candidates import Candidates, to_candidates, to_names, to_positions
+from stream_app.engine.columns import Column, Integers, missing, to_column
+from stream_app.engine.config import (
+    MIN_ROWS,
+    REVISIT_ACCOUNT,
+    SHARED_ACCOUNT,
+    SelectorSettings,
+    name_set,
+)
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.expression import parse_expression
+from stream_app.engine.features import runs_of, within_runs
+from stream_app.engine.model import Model
+from stream_app.engine.rows import Rows, common_length, to_rows
+from stream_app.engine.state import Held, SelectorState
+from stream_app.engine.trial import Trial, category_notes, total_wealth
+from stream_app.engine.verdicts import Code, Verdicts, smallest_gain
+from stream_app.engine.wealth import account_name, fund_revisiting, next_bid, open_accounts
+from stream_app.engine.window import LEFT_OUT, Window
+
+# An account is starved when passing takes 6 standard errors, or half the remaining variance.
+_STARVED_BID = 1e-9
+_STARVED_GAIN = 0.5
+
+
+class AccountSummary(NamedTuple):
+    wealth: float
+    next_bid: float
+    tested: int
+    accepted: int
+    starved: bool
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    source: str | None
+    allow_leak: bool
+    backfill: bool = False
+    """Whether the values come with the proposal, and so must be stored."""
+    expression: str | None = None
+
+
+class Selector:
+    """Decides, one candidate after another, which features deserve a place in a linear model.
+
+    It keeps the latest `window` rows, and tests each candidate against the features selected so
+    far, at a bid paid from its alpha wealth. `SelectorSettings` describes every argument.
+
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(500, 4))
+    >>> selector = Selector()
+    >>> selector.observe(X[:, 1] + X[:, 3])
+    >>> selector.propose(X[:, :3], ["a", "b", "c"])
+    Verdicts(1 accepted, 2 rejected)
+    >>> selector.selected
+    ['b']
+    """
+
+    def __init__(
+        self,
+        window: int = SelectorSettings.window,
+        rule: str = SelectorSettings.rule,
+        test: str = SelectorSettings.test,
+        initial_wealth: float = SelectorSettings.initial_wealth,
+        payout: float = SelectorSettings.payout,
+        max_bid: float = SelectorSettings.max_bid,
+        **more: Any,
+    ) -> None:
+        self._settings = SelectorSettings(
+            window, rule, test, initial_wealth, payout, max_bid, **more
+        )
+        self._model = Model(Window(self._settings.window))
+        self._accounts = open_accounts(self._settings)
+        self._held: dict[str, Held] = {}
+        self._proposed = 0
+        self.unlabelled = 0
+        """How many rows were left out because they had no label."""
+
+    @classmethod
+    def from_settings(cls, settings: SelectorSettings) -> "Selector":
+        return cls(**vars(settings))
+
+    @classmethod
+    def restore(cls, state: SelectorState, window: Window) -> "Selector":
+        """Continue from a snapshot and the window as it was then, exactly as if never stopped."""
+        selector = cls.from_settings(state.settings)
+        selector._model = Model(window, state.features)
+        selector._accounts = dict(state.accounts)
+        selector._held = {held.name: held for held in state.held}
+        selector._proposed = state.proposed
+        selector.unlabelled = state.unlabelled
+        return selector
+
+    def snapshot(self) -> SelectorState:
+        return SelectorState(
+            self._settings,
+            tuple(self._accounts.items()),
+            tuple(self._model.features.values()),
+            tuple(self._held.values()),
+            self._proposed,
+            self.unlabelled,
+        )
+
+    def reconfigure(self, settings: SelectorSettings) -> None:
+        """Change settings. The window's size is fixed, and so is wealth once any has been bid."""
+        if settings.window != self._settings.window:
+            raise InputError(f"window is fixed at {self._settings.window:,} for this model")
+        for name in ("initial_wealth", "payout", "sources"):
+            if self.tested and getattr(settings, name) != getattr(self._settings, name):
+                raise InputError(
+                    f"{name} cannot change once a candidate has been tested: "
+                    "that would void the bound on false discoveries"
+                )
+        self._accounts = (
+            fund_revisiting(self._accounts, settings) if self.tested else open_accounts(settings)
+        )
+        self._settings = settings
+
+    def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
+        """Add rows. One with a known id updates that row. A new one with no label is left out."""
+        self.observe_rows(to_rows(y, features, ids=ids, times=times))
+
+    def observe_rows(self, rows: Rows) -> Integers:
+        """Add rows that are already converted, and give their numbers as `Window.write` does."""
+        numbers = self._model.write(rows)
+        self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
+        return numbers
+
+    def propose(
+        self,
+        X: Any,
+        names: Any = None,
+        *,
+        source: str | None = None,
+        categorical: Iterable[str] = (),
+        positions: Any = None,
+        allow_leak: bool = False,
+    ) -> Verdicts:
+        """Test the columns of a matrix, mapping or DataFrame now, in their order.
+
+        X has one row for each row of the window, oldest first, or else for each of `positions`.
+        Accepted and held values are stored under their name, and later rows should carry them.
+        """
+        candidates = to_candidates(X, names, self._categorical(categorical), self._proposed)
+        covered = None if positions is None else to_positions(positions, self.rows)
+        if len(candidates):
+            rows = ("the window", self.rows) if covered is None else ("positions", len(covered))
+            common_length([rows, ("each candidate", candidates.rows)])
+        verdicts = Verdicts(candidates.names)
+        proposal = _Proposal(source, allow_leak, backfill=True)
+        self._decide(candidates, range(len(candidates)), covered, proposal, verdicts)
+        return verdicts
+
+    def propose_fields(
+        self,
+        names: Any,
+        *,
+        source: str | None = None,
+        categorical: Iterable[str] = (),
+        allow_leak: bool = False,
+    ) -> Verdicts:
+        """Test fields that the rows carry, each on the rows since the first that carries it."""
+        fields = to_names(names)
+        columns = [self._model.values(name) for name in fields]
+        candidates = Candidates.of_columns(fields, columns, self._categorical(categorical))
+        return self._decide_carried(candidates, _Proposal(source, allow_leak))
+
+    def propose_expression(
+        self, name: str, expression: str, *, source: str | None = None, allow_leak: bool = False
+    ) -> Verdicts:
+        """Test an expression of fields and selected features. New rows need not carry it."""
+        values = self._model.evaluate(parse_expression(expression))
+        candidates = Candidates.of_columns(to_names(name), [values], self._settings.categorical)
+        return self._decide_carried(candidates, _Proposal(source, allow_leak, False, expression))
+
+    def top_up(self, name: str, positions: Any, values: Any) -> None:
+        """Give a selected or held feature more values, at no cost."""
+        feature = self._model.features.get(name) or self._held.get(name)
+        if feature is None:
+            raise InputError(f"{quoted(name)} is neither selected nor held")
+        if feature.expression is not None:
+            raise InputError(
+                f"{quoted(name)} is computed from an expression, so it takes no values"
+            )
+        covered, column = to_positions(positions, self.rows), to_column(values, name)
+        common_length([("positions", len(covered)), (quoted(name), len(column))])
+        self._model.set_values(name, covered, column)
+
+    def release(self, name: str) -> Verdicts:
+        """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""
+        held = self._held.get(name)
+        if held is None:
+            raise InputError(f"{quoted(name)} is not held")
+        if held.expression is None:
+            column = self.window.column(name)
+        else:
+            column = self._model.evaluate(parse_expression(held.expression))
+        covered = self._covered_by(held, column)
+        candidates = Candidates.of_columns([name], [column[covered]], [name] * held.categorical)
+        verdicts = Verdicts([name])
+        proposal = _Proposal(held.source, True, False, held.expression)
+        self._decide(candidates, range(1), covered, proposal, verdicts)
+        return verdicts
+
+    @property
+    def settings(self) -> SelectorSettings:
+        return self._settings
+
+    @property
+    def window(self) -> Window:
+        """For reading and storing. Write to it only through the selector."""
+        return self._model.window
+
+    @property
+    def rows(self) -> int:
+        return len(self.window)
+
+    @property
+    def selected(self) -> list[str]:
+        """The accepted features, in order of entry."""
+        return list(self._model.features)
+
+    @property
+    def confirmed(self) -> list[str]:
+        """Always empty: no feature is yet tested again on rows that came after its proposal."""
+        return []
+
+    @property
+    def held(self) -> list[str]:
+        """The suspected leaks that wait for `release`."""
+        return list(self._held)
+
+    @property
+    def coverage(self) -> dict[str, float]:
+        """For each selected feature, the share of the window's rows that have a value."""
+        return {name: self._model.coverage(name) for name in self._model.features}
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        """By name. A category has "name=level", against its most frequent level, and "name is
+        other". Where being missing counts, there is also "name is missing"."""
+        values = self._model.solve().coefficients.tolist()
+        return dict(zip(self._model.term_names, values, strict=True))
+
+    @property
+    def intercept(self) -> float:
+        return self._model.solve().intercept
+
+    @property
+    def r_squared(self) -> float:
+        return self._model.solve().r_squared
+
+    @property
+    def wealth(self) -> float:
+        """The total over all accounts."""
+        return total_wealth(self._accounts)
+
+    @property
+    def tested(self) -> int:
+        return sum(account.tested for account in self._accounts.values())
+
+    @property
+    def accepted(self) -> int:
+        return sum(account.accepted for account in self._accounts.values())
+
+    @property
+    def accounts(self) -> dict[str, AccountSummary]:
+        """By source, with "shared" for unlisted sources and "revisit" for the model itself."""
+        summaries = {}
+        for name, account in self._accounts.items():
+            if name != REVISIT_ACCOUNT or self._settings.proposes_itself:
+                bid = next_bid(account, self._settings)
+                summaries[name] = AccountSummary(
+                    account.wealth, bid, account.tested, account.accepted, self._is_starved(bid)
+                )
+        return summaries
+
+    @property
+    def next_bid(self) -> float:
+        """The shared account's, or the highest if named sources have all the wealth."""
+        bids = {name: account.next_bid for name, account in self.accounts.items()}
+        return bids.get(SHARED_ACCOUNT, max(bids.values()))
+
+    @property
+    def starved(self) -> bool:
+        """Whether some account's bids have become too small to find anything but huge effects."""
+        return any(account.starved for account in self.accounts.values())
+
+    def _is_starved(self, bid: float) -> bool:
+        if bid < _STARVED_BID:
+            return True
+        return self.rows >= MIN_ROWS and smallest_gain(bid, self.rows - 1) > _STARVED_GAIN
+
+    def _categorical(self, declared: Iterable[str]) -> frozenset[str]:
+        standing = self.window.categorical.union(self._settings.categorical)
+        return standing | name_set(declared, "categorical")
+
+    def _covered_by(self, held: Held, column: Column) -> Integers:
+        """Find the rows that are evidence on a held candidate. Later rows may not carry it."""
+        present = ~missing(column)
+        positions = np.arange(self.rows)
+        gaps = within_runs(held.uncovered, positions + self.window.first)
+        gaps |= positions > positions[present].max(initial=-1)
+        return positions[present | ~gaps]
+
+    def _decide_carried(self, candidates: Candidates, proposal: _Proposal) -> Verdicts:
+        """Decide columns that span the window, each on the rows since its first value."""
+        verdicts = Verdicts(candidates.names)
+
+        def first_value(index: int) -> int:
+            return int(missing(candidates.column(index)).argmin()) if self.rows else 0
+
+        for oldest, group in groupby(range(len(candidates)), first_value):
+            indices = list(group)
+            self._decide(
+                candidates.on_rows(slice(oldest, None)) if oldest else candidates,
+                range(indices[0], indices[-1] + 1),
+                np.arange(oldest, self.rows) if oldest else None,
+                proposal,
+                verdicts,
+            )
+        return verdicts
+
+    def _decide(
+        self,
+        candidates: Candidates,
+        indices: range,
+        covered: Integers | None,
+        proposal: _Proposal,
+        verdicts: Verdicts,
+    ) -> None:
+        """Run a trial on the covered rows, and then apply its outcome."""
+        trial = Trial(
+            self._settings,
+            self._model.basis(covered),
+            candidates,
+            verdicts,
+            dict(self._accounts),
+            account_name(proposal.source, self._settings),
+            dict(self._model.features),
+            set(self._held),
+            proposal.allow_leak,
+        )
+        trial.run(indices.start, indices.stop)
+
+        verdicts.notes |= category_notes(candidates)
+        self._accounts = trial.accounts
+        self._proposed += len(indices)
+        positions = np.arange(self.rows) if covered is None else covered
+        for index, feature in trial.kept.items():
+            name = feature.name
+            gaps = np.ones(self.rows, dtype=bool)
+            gaps[positions] = False
+            uncovered = runs_of(gaps, self.window.first)
+            if proposal.backfill:
+                self._model.set_values(name, positions, candidates.column(index))
+            if verdicts.codes[index] == Code.SUSPECTED_LEAK:
+                self._held[name] = Held(
+                    name, proposal.source, bool(feature.levels), uncovered, proposal.expression
+                )
+            else:
+                uncovered = uncovered if feature.marks_missing else ()
+                self._model.admit(
+                    replace(feature, uncovered=uncovered, expression=proposal.expression)
+                )
+        if self._held:
+            self._end_holds(verdicts, indices)
+
+    def _end_holds(self, verdicts: Verdicts, indices: range) -> None:
+        """A held name stays so until a later test settles it."""
+        settled = (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT, Code.REDUNDANT)
+        latest = {verdicts.names[i]: i for i in indices if verdicts.names[i] in self._held}
+        for name, index in latest.items():
+            if name in self._model.features or verdicts.codes[index] in settled:
+                del self._held[name]

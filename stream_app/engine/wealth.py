@@ -1,0 +1,138 @@
+"""Alpha-investing (Foster and Stine, 2008): what a test may bid, and what it costs or earns.
+
+With W an account's wealth, i its count of tests and d its count since the last acceptance, both
+including this one:
+
+    steady      bid c/(1+c), where c = W / ((d+30) ln(e(d+30)/30))                         (1)
+    vif         bid W/(1+d)                        (Lin, Foster and Ungar, 2011)            (2)
+    streamwise  bid W/(2i)                         (Zhou, Foster, Stine and Ungar, 2006)    (3)
+
+Under (1) and (2), a rejection at bid a costs a/(1−a) and an acceptance earns the payout. Under (3)
+every test costs a, and an acceptance earns the payout too.
+
+Invariants: no bid exceeds `max_bid` or W/(1+W), so wealth is never negative; and the wealth after a
+run of rejections is the same, to the bit, however the run is cut into calls.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_app.engine.columns import Floats
+from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
+
+_STEADY_DELAY = 30
+
+
+@dataclass(frozen=True)
+class Account:
+    """The wealth of one source of candidates, and the counts that its bids depend on."""
+
+    wealth: float
+    tested: int = 0
+    accepted: int = 0
+    misses: int = 0
+    """Rejections since the last acceptance."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An account's next bids, supposing that every one of them is lost."""
+
+    account: Account
+    settings: SelectorSettings
+    bids: Floats
+    wealth: Floats
+    """The wealth before each bid, and after the last."""
+
+    def after_rejections(self, count: int) -> Account:
+        """Give the account once its first `count` bids are lost."""
+        before = self.account
+        return Account(
+            float(self.wealth[count]), before.tested + count, before.accepted, before.misses + count
+        )
+
+    def after_acceptance(self, index: int) -> Account:
+        """Give the account once the bid at `index` is won, and those before it are lost."""
+        kept = self.wealth[index + 1 if self.settings.rule == "streamwise" else index]
+        before = self.account
+        return Account(
+            float(kept) + self.settings.payout, before.tested + index + 1, before.accepted + 1
+        )
+
+
+def plan_bids(account: Account, count: int, settings: SelectorSettings) -> Plan:
+    """Work out the next `count` bids, with no loop over them.
+
+    Each loss takes a share of the wealth, so the wealth is a cumulative product. Under (2), and at
+    `max_bid`, the share itself depends on the wealth. The product is then repeated from its own
+    result until nothing changes, at which point every step is exactly the one-at-a-time step.
+    """
+    steps = np.arange(1.0, count + 1)
+    wealth: Floats = np.full(count + 1, account.wealth, dtype=np.float64)
+    while True:
+        stakes = _stakes(wealth[:-1], account.tested + steps, account.misses + steps, settings)
+        guess = wealth
+        wealth = np.cumprod(np.concatenate(([account.wealth], 1 - stakes)), dtype=np.float64)
+        if np.array_equal(guess[:-1], wealth[:-1]):
+            break
+    costs = stakes * wealth[:-1]
+    bids = costs if settings.rule == "streamwise" else costs / (1 + costs)
+    return Plan(account, settings, np.minimum(bids, settings.max_bid), wealth)
+
+
+def next_bid(account: Account, settings: SelectorSettings) -> float:
+    return float(plan_bids(account, 1, settings).bids[0])
+
+
+def open_accounts(settings: SelectorSettings) -> dict[str, Account]:
+    """Split the initial wealth among the accounts."""
+    accounts = {
+        name: Account(share * settings.initial_wealth) for name, share in settings.shares.items()
+    }
+    return fund_revisiting(accounts, settings)
+
+
+def fund_revisiting(
+    accounts: Mapping[str, Account], settings: SelectorSettings
+) -> dict[str, Account]:
+    """Move wealth to the model's own account if it is newly needed, or back if it no longer is.
+
+    The bound on false discoveries rests on the total, which this leaves as it is.
+    """
+    moved = dict(accounts)
+    own = accounts.get(REVISIT_ACCOUNT, Account(0.0))
+    # Where named sources have all the wealth, they all contribute.
+    funders = [SHARED_ACCOUNT] if SHARED_ACCOUNT in accounts else list(settings.sources)
+    if settings.proposes_itself and not own.wealth:
+        for name in funders:
+            amount = settings.revisit_share * accounts[name].wealth
+            moved[name] = replace(accounts[name], wealth=accounts[name].wealth - amount)
+            own = moved[REVISIT_ACCOUNT] = replace(own, wealth=own.wealth + amount)
+    elif own.wealth and not settings.proposes_itself:
+        for name in funders:
+            amount = own.wealth / len(funders)
+            moved[name] = replace(accounts[name], wealth=accounts[name].wealth + amount)
+        moved[REVISIT_ACCOUNT] = replace(own, wealth=0.0)
+    return moved
+
+
+def account_name(source: str | None, settings: SelectorSettings) -> str:
+    """Name the account that pays for a source's candidates. A new name buys nothing."""
+    return source if source is not None and source in settings.sources else SHARED_ACCOUNT
+
+
+def _stakes(wealth: Floats, tests: Floats, misses: Floats, settings: SelectorSettings) -> Floats:
+    """Give the share of the wealth that each rejection would cost."""
+    max_bid = np.float64(settings.max_bid)
+    with np.errstate(divide="ignore", over="ignore"):
+        if settings.rule == "streamwise":
+            return np.minimum(1 / np.maximum(2 * tests, 1 + wealth), max_bid / wealth)  # (3)
+        if settings.rule == "vif":
+            stakes = 1 / np.maximum(1 + misses - wealth, 1)  # (2)
+        else:
+            delayed = misses + _STEADY_DELAY
+            stakes = 1 / (delayed * (1 + np.log(delayed / _STEADY_DELAY)))  # (1)
+        capped: Floats = np.minimum(stakes, max_bid / (1 - max_bid) / wealth)
+    return capped
