@@ -1,0 +1,90 @@
+"""Formats whose cells have types of their own: Parquet, Arrow and workbooks."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook
+
+from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
+from stream_app.adapters.files.raw import (
+    Origin,
+    RawTable,
+    as_text,
+    clean_name,
+    find_name,
+    from_values,
+    listed,
+)
+from stream_app.engine.errors import quoted
+
+
+def read_parquet(data: bytes, origin: Origin) -> RawTable:
+    """Read a Parquet file."""
+    from pyarrow.parquet import ParquetFile
+
+    return _from_arrow(lambda: ParquetFile(pa.BufferReader(data)).read(), "Parquet", origin)
+
+
+def read_arrow(data: bytes, origin: Origin) -> RawTable:
+    """Read an Arrow file or stream."""
+    opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+    return _from_arrow(lambda: opener(data).read_all(), "Arrow", origin)
+
+
+def _from_arrow(read: Callable[[], Any], kind: str, origin: Origin) -> RawTable:
+    origin.unit = "row"
+    try:
+        table = read()
+        table.validate(full=True)
+    except (pa.ArrowException, OSError) as error:
+        origin.refuse(f"this {kind} file is damaged or cut short: {error}")
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    lines = np.arange(1, table.num_rows + 1)
+    keep = ~np.isin(lines, origin.options.skip_line)
+    columns = {}
+    for name, column in zip(map(clean_name, table.column_names), table.columns, strict=True):
+        if name in columns:
+            origin.refuse(f"two columns are named {quoted(name)}; rename one")
+        if pa.types.is_nested(column.type):
+            origin.note(f"column {quoted(name)} holds lists or maps; left out")
+        else:
+            values = column.combine_chunks()
+            columns[name] = values if keep.all() else values.filter(keep)
+    return RawTable(columns, lines[keep])
+
+
+def read_workbook(data: bytes, origin: Origin) -> RawTable:
+    """Read one sheet of an xlsx, xls, xlsb or ods workbook."""
+    origin.unit = "row"
+    try:
+        rows = _sheet(CalamineWorkbook.from_filelike(io.BytesIO(data)), origin)
+    except CalamineError as error:
+        origin.refuse(f"it cannot be read as a workbook: {error}")
+    head = rows[: (origin.options.header_line or 0) + HEAD_ROWS]
+    header = find_header(
+        [Line(n, list(map(as_text, row))) for n, row in enumerate(head, 1)], origin
+    )
+    body = rows[header.number :]
+    columns = [
+        from_values([None if row[index] == "" else row[index] for row in body])
+        for index in range(len(header.cells))
+    ]
+    return to_table(header, columns, np.arange(len(body)) + header.number + 1, origin)
+
+
+def _sheet(workbook: CalamineWorkbook, origin: Origin) -> list[list[Any]]:
+    if origin.options.sheet is not None:
+        names = {clean_name(name): name for name in workbook.sheet_names}
+        name = names[find_name(origin.options.sheet, list(names), "sheet", origin)]
+    else:
+        used = [name for name in workbook.sheet_names if workbook.get_sheet_by_name(name).height]
+        if not used:
+            origin.refuse("it is empty")
+        name = used[0]
+        if used[1:]:
+            origin.note(f"sheet {quoted(name)} was read, not {listed(used[1:])}; see --sheet")
+    return workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)

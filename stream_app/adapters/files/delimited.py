@@ -1,0 +1,140 @@
+"""CSV, TSV and their kin.
+
+Arrow reads a file that has one full row on each line. Anything else goes to Python's `csv`, which
+is slower, but strict about quotes and able to say on which line a row starts.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
+from stream_app.adapters.files.raw import TEXT, Array, Origin, RawTable
+from stream_app.engine.columns import Integers
+
+# In order of preference, where two cut the file equally well.
+_DELIMITERS = "\t;,|"
+_EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;]*\n')
+_HEAD_CELLS = 200_000
+_LARGEST_CELL = 2**31 - 1
+_BLOCK_BYTES = 2**24
+
+
+def read_delimited(text: bytes, origin: Origin) -> RawTable:
+    """Cut UTF-8 text, whose lines end in a line feed, into columns of text."""
+    csv.field_size_limit(_LARGEST_CELL)
+    delimiter = origin.options.delimiter
+    if hint := _EXCEL_HINT.match(text):
+        delimiter = delimiter or hint[1].decode()
+        text = text[hint.end() - 1 :]
+    if text.startswith(b"```"):
+        text = re.sub(rb"(?m)^```\w*$", b"", text)
+    delimiter = delimiter or _find_delimiter(text, origin)
+    header = find_header(_head(text, delimiter, origin), origin)
+    body = _read_regular(text, delimiter, header) or _read_any(text, delimiter, header, origin)
+    return replace(to_table(header, *body, origin), points_may_group=delimiter in ";\t")
+
+
+def _lines(text: bytes, delimiter: str, origin: Origin, *, strict: bool) -> Iterator[Line]:
+    lines = map(bytes.decode, io.BytesIO(text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    number = 1
+    try:
+        for cells in reader:
+            yield Line(number, cells)
+            number = reader.line_num + 1
+    except csv.Error:
+        origin.refuse("a quote is never closed, or text follows a closing quote", number)
+
+
+def _head(text: bytes, delimiter: str, origin: Origin) -> list[Line]:
+    head: list[Line] = []
+    cells = 0
+    wanted = origin.options.header_line or 0
+    for line in islice(_lines(text, delimiter, origin, strict=False), wanted + HEAD_ROWS):
+        head.append(line)
+        cells += len(line.cells)
+        if cells > _HEAD_CELLS and len(head) > wanted + 10:
+            break
+    return head
+
+
+def _find_delimiter(text: bytes, origin: Origin) -> str:
+    @cache
+    def rows_cut_alike(delimiter: str) -> int:
+        widths = Counter(len(line.cells) for line in _head(text, delimiter, origin))
+        return max((rows for width, rows in widths.items() if width > 1), default=0)
+
+    best = max(_DELIMITERS, key=rows_cut_alike)
+    head = [line for line in _head(text, " ", origin) if line.filled]
+    widths = {len(line.filled) for line in head}
+    spaced = len(widths) == 1 and widths != {1} and head[-1].numbers
+    if spaced and best not in "".join(head[0].cells):
+        return " "
+    return best if rows_cut_alike(best) else ","
+
+
+def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array], Integers] | None:
+    """Read with Arrow, or give None where it might read differently from `csv`."""
+    if delimiter == " " or not delimiter.isascii() or f'{delimiter} "'.encode() in text:
+        return None
+    stream = io.BytesIO(text)
+    above = b"".join(islice(stream, header.number))
+    if above.count(b'"') % 2:
+        return None
+    start, end = len(above), len(text)
+    while end > start and text[end - 1] == ord("\n"):
+        end -= 1
+    names = [str(number) for number in range(len(header.cells))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(text)[start:end],
+            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
+            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if table.num_rows != text.count(b"\n", start, end) + 1:
+        return None
+    columns = [column.combine_chunks() for column in table.columns]
+    return columns, np.arange(table.num_rows) + header.number + 1
+
+
+def _read_any(
+    text: bytes, delimiter: str, header: Line, origin: Origin
+) -> tuple[list[Array], Integers]:
+    width = len(header.cells)
+    named = max((n for n, name in enumerate(header.cells, start=1) if name.strip()), default=width)
+    rows = []
+    lines = []
+    spans = False
+    for number, cells in _lines(text, delimiter, origin, strict=True):
+        if number <= header.number or number in origin.options.skip_line:
+            continue
+        if len(cells) != width:
+            if not "".join(cells).strip(" \t\x1a"):
+                continue
+            if len(cells) < named or "".join(cells[width:]).strip():
+                origin.refuse(
+                    f"{len(cells)} fields separated by {delimiter!r}, where the header has "
+                    f"{named}; mend it, or pass --skip-line {number}, --header-line or --delimiter",
+                    number,
+                )
+            cells = (cells + [""] * width)[:width]
+        if not spans and "\n" in "".join(cells):
+            spans = True
+            origin.note(f"quoted text runs over several lines, first from line {number}")
+        rows.append(cells)
+        lines.append(number)
+    columns = [pa.array([cells[index] for cells in rows], TEXT) for index in range(width)]
+    return columns, np.array(lines, dtype=np.int64)

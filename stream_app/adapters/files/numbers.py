@@ -1,0 +1,160 @@
+"""Read text as numbers, however its writer marks decimals, thousands and signs."""
+
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_app.adapters.files.raw import Array, RawColumn, among, marked, matches, without
+from stream_app.engine.columns import Floats, Mask
+
+_SPACES = " \xa0\u202f\u2009'’"
+_EXPONENT = r"([eE][+-]?\d+)?"
+_FORMS = {
+    # The middle groups may have two digits, as in India.
+    "point": rf"[+-]?((\d+|[1-9]\d?\d?(,\d\d)*([,{_SPACES}]\d\d\d)+)(\.\d*)?|\.\d+){_EXPONENT}",
+    "comma": rf"[+-]?((\d+|[1-9]\d?\d?([.{_SPACES}]\d\d\d)+)(,\d*)?|,\d+){_EXPONENT}",
+}
+_GROUPING = {"point": f"[,{_SPACES}]", "comma": f"[.{_SPACES}]"}
+_UNITS = "$€£¥₹%"
+_INFINITE = r"(?i)[+-]?(inf|infinity|∞)"
+# Among numbers these mean "no value". Among words they may be real levels.
+_NO_NUMBER = frozenset({"none", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "."})
+_SHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
+_SAMPLE = 1000
+# A column with this many different numbers and this few different words is no category.
+_MANY_NUMBERS, _FEW_WORDS = 20, 3
+
+
+def decimal_marks(columns: Iterable[Array]) -> set[str]:
+    """Find the decimal marks that the first rows of these columns of text prove to be in use."""
+    marks = set()
+    for column in columns:
+        sample = pc.utf8_trim_whitespace(column[:_SAMPLE])
+        point, comma = (matches(sample, form) for form in _FORMS.values())
+        if (point | comma).mean() > 0.5 * marked(pc.not_equal(sample, "")).mean():
+            marks |= {"point"} if (point & ~comma).any() else set()
+            marks |= {"comma"} if (comma & ~point).any() else set()
+    return marks
+
+
+def read_numbers(
+    column: RawColumn, marks_in_file: Callable[[], set[str]], points_may_group: bool
+) -> Floats | None:
+    """Read trimmed text as numbers. Give None if it is not mostly numbers."""
+    asked = column.origin.options.decimal
+    plain = None if asked == "comma" else _cast(column.values)
+    if plain is not None:
+        if asked or _no_grouping_gives(plain[:_SAMPLE]) or not _holds(column.values, r"\."):
+            return plain
+        if not points_may_group and "comma" not in marks_in_file():
+            return plain
+    if _is_words(column.values):
+        return None
+
+    errors = matches(column.values, _SHEET_ERROR)
+    texts = without(column.values, errors | among(pc.utf8_lower(column.values), _NO_NUMBER))
+    texts, unit = _without_unit(texts)
+    texts = _with_leading_minus(texts)
+    present = marked(texts.is_valid())
+    fits = {mark: matches(texts, form) for mark, form in _FORMS.items()}
+    numeric = fits["point"] | fits["comma"]
+    infinite = matches(texts, _INFINITE)
+    words = present & ~numeric & ~infinite
+    if not _mostly_numbers(texts, numeric, words):
+        return None
+    if words.any():
+        refuse_stray(column, words, f"number in {unit}" if unit else "number")
+
+    mark = asked or _mark_in_column(column, fits)
+    if mark is None:
+        unsure = matches(texts, ".*[.,].*")
+        marks = marks_in_file() if unsure.any() else {"point"}
+        if len(marks) != 1 and (points_may_group or _holds(texts, ",")):
+            column.refuse(
+                unsure, "may hold decimals or thousands; pass --decimal point or --decimal comma"
+            )
+        mark = "comma" if marks == {"comma"} else "point"
+    if (numeric & ~fits[mark]).any():
+        column.refuse(numeric & ~fits[mark], f"does not fit --decimal {mark}")
+    if errors.any():
+        column.note(f"spreadsheet errors, such as {column.describe(errors)}, count as missing")
+    if mark == "comma" and _holds(texts, "[.,]"):
+        column.origin.note("numbers were read with a decimal comma; see --decimal")
+    texts = pc.replace_substring_regex(texts, _GROUPING[mark], "")
+    texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "∞", "inf")
+    numbers = np.asarray(texts.cast(pa.float64()))
+    return numbers / 100 if unit == "%" else numbers
+
+
+def refuse_stray(column: RawColumn, strays: Mask, kind: str) -> NoReturn:
+    """Stop at a value that is not of its column's kind."""
+    line = column.lines[strays.argmax()]
+    others = f" (nor are {strays.sum() - 1:,} more)" * bool(strays.sum() > 1)
+    column.refuse(
+        strays,
+        f"is not a {kind}{others}, unlike the rest; pass --missing with that value, "
+        f"--skip-line {line}, or --categorical or --ignore with the column",
+    )
+
+
+def _cast(texts: Array) -> Floats | None:
+    try:
+        # A failing cast reads to the end, so the first rows are tried first.
+        texts[:_SAMPLE].cast(pa.float64())
+        return np.asarray(texts.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _no_grouping_gives(numbers: Floats) -> bool:
+    """Tell whether some fraction, unlike 1.234, cannot be a whole number with a thousands point."""
+    size = np.abs(numbers[np.abs(numbers) < 2**53])
+    return bool(((size % 1 > 0) & ((size < 1) | (size > 1000) | (size.round(3) != size))).any())
+
+
+def _holds(texts: Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
+
+
+def _is_words(texts: Array) -> bool:
+    """Spare most columns of words the search for numbers."""
+    return not _holds(texts.unique(), rf"^[^\pL]*\d[^\pL]*{_EXPONENT}$")
+
+
+def _mostly_numbers(texts: Array, numeric: Mask, words: Mask) -> bool:
+    if numeric.sum() > words.sum():
+        return True
+    many = len(texts.filter(numeric).unique()) >= _MANY_NUMBERS
+    return many and len(texts.filter(words).unique()) <= _FEW_WORDS
+
+
+def _without_unit(texts: Array) -> tuple[Array, str | None]:
+    """Drop a currency or per cent sign that most values have."""
+    for unit in _UNITS if _holds(texts[:_SAMPLE], f"[{_UNITS}]") else "":
+        has_unit = pc.match_substring(texts, unit)
+        if marked(has_unit).sum() > (len(texts) - texts.null_count) / 2:
+            sign = f"[{_SPACES}]?[{unit}][{_SPACES}]?"
+            bare = pc.replace_substring_regex(texts, sign, "", max_replacements=1)
+            # A value without the sign is on an unknown scale, so it must not pass as a number.
+            return pc.if_else(has_unit, bare, pc.utf8_replace_slice(texts, 0, 0, "?")), unit
+    return texts, None
+
+
+def _with_leading_minus(texts: Array) -> Array:
+    """Rewrite the typographic minus, (12) and 12-."""
+    if not _holds(texts, r"−|\)$|-$"):
+        return texts
+    texts = pc.replace_substring(texts, "−", "-")
+    return pc.replace_substring_regex(texts, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
+
+
+def _mark_in_column(column: RawColumn, fits: dict[str, Mask]) -> str | None:
+    points, commas = fits["point"] & ~fits["comma"], fits["comma"] & ~fits["point"]
+    if points.any() and commas.any():
+        column.refuse(
+            commas, f"has a decimal comma, but {column.describe(points)} has a point; mend one"
+        )
+    return "point" if points.any() else "comma" if commas.any() else None

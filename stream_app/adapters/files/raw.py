@@ -1,0 +1,164 @@
+"""A file's columns before they have types, and the options that settle what a file leaves open."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, Literal, NoReturn, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_app.engine.columns import Integers, Mask
+from stream_app.engine.errors import InputError, quoted
+
+Array: TypeAlias = Any
+"""An Arrow array. Arrow ships no type hints."""
+
+TEXT = pa.large_string()
+
+_NAMES_LISTED = 12
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each is a command-line option of the same name. None means: tell it from the file."""
+
+    delimiter: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header_line: int | None = None
+    skip_line: Sequence[int] = ()
+    missing: Sequence[str] = ()
+
+
+@dataclass
+class Origin:
+    """The file being read, and what its reader should be told about how it was read."""
+
+    name: str
+    options: ReadOptions
+    unit: str = "line"
+    notes: list[str] = field(default_factory=list)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def error(self, cause: str, line: int | None = None) -> InputError:
+        place = self.name if line is None else f"{self.name}, {self.unit} {line}"
+        return InputError(f"{place}: {cause}")
+
+    def refuse(self, cause: str, line: int | None = None) -> NoReturn:
+        raise self.error(cause, line) from None
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """Named Arrow columns, and the line of the file on which each row starts."""
+
+    columns: dict[str, Array]
+    lines: Integers
+    points_may_group: bool = False
+    """Whether this kind of file is often written where 1.234 means 1234."""
+
+
+@dataclass(frozen=True)
+class RawColumn:
+    """One column, able to say where a value stands."""
+
+    name: str
+    values: Array
+    lines: Integers
+    origin: Origin
+
+    def describe(self, rows: Mask) -> str:
+        """Show the first marked value and its place."""
+        row = int(rows.argmax())
+        return f"{quoted(self.values[row].as_py())} on {self.origin.unit} {self.lines[row]}"
+
+    def refuse(self, rows: Mask, cause: str) -> NoReturn:
+        """Stop at the first marked value."""
+        row = int(rows.argmax())
+        value = quoted(self.values[row].as_py())
+        self.origin.refuse(f"{value} in column {quoted(self.name)} {cause}", int(self.lines[row]))
+
+    def note(self, text: str) -> None:
+        self.origin.note(f"column {quoted(self.name)}: {text}")
+
+
+def marked(flags: Array) -> Mask:
+    """Convert Arrow's booleans, with null as false."""
+    return np.asarray(flags.fill_null(False) if flags.null_count else flags, dtype=np.bool_)
+
+
+def matches(texts: Array, pattern: str) -> Mask:
+    """Mark the texts that the pattern matches from end to end."""
+    return marked(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def among(texts: Array, words: Sequence[str] | frozenset[str]) -> Mask:
+    """Mark the texts that are one of the words."""
+    return marked(pc.is_in(texts, value_set=pa.array(list(words), TEXT)))
+
+
+def without(values: Array, rows: Mask) -> Array:
+    """Make the marked values null."""
+    return pc.if_else(pa.array(rows), None, values) if rows.any() else values
+
+
+def distinct(values: Array) -> tuple[list[Any], Integers]:
+    """Give the distinct values, and each row's index among them, with -1 for null."""
+    encoded = values.dictionary_encode()
+    return encoded.dictionary.to_pylist(), np.asarray(encoded.indices.fill_null(-1), dtype=np.int64)
+
+
+def from_values(values: list[Any]) -> Array:
+    """Build a column from Python's values. Where their types differ, all become text."""
+    types = set(map(type, values)) - {type(None)}
+    if types in ({str}, {bool}, {int}) or types <= {int, float}:
+        try:
+            return pa.array(values, TEXT if str in types else None)
+        except (OverflowError, pa.ArrowInvalid):
+            pass  # No number type holds every digit of some whole number, but text does.
+    if types <= {bool, int, float}:
+        values = [int(value) if isinstance(value, bool) else value for value in values]
+    return pa.array([None if value is None else as_text(value) for value in values], TEXT)
+
+
+def as_text(value: object) -> str:
+    """Write a value as a CSV file would hold it."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def clean_name(name: str) -> str:
+    """Drop the differences between names that nobody can see."""
+    return unicodedata.normalize("NFC", name).strip().strip("\ufeff\u200b\0")
+
+
+def find_name(wanted: str, names: Sequence[str], noun: str, origin: Origin) -> str:
+    """Find a name, in any letter case if that leaves one choice. Otherwise suggest the nearest."""
+    wanted = clean_name(wanted)
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if name.casefold() == wanted.casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    folded = {name.casefold(): name for name in names}
+    nearest = alike or [folded[name] for name in get_close_matches(wanted.casefold(), folded, 3)]
+    if nearest:
+        hint = f"did you mean {' or '.join(map(quoted, nearest))}?"
+    else:
+        hint = f"the {noun}s are {listed(names)}"
+    raise origin.error(f"there is no {noun} {quoted(wanted)}; {hint}")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Show the first few names."""
+    rest = len(names) - _NAMES_LISTED
+    return ", ".join(map(quoted, names[:_NAMES_LISTED])) + (f" and {rest:,} more" * (rest > 0))

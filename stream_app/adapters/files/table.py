@@ -1,0 +1,284 @@
+"""A file's columns, each read in the role that it is asked for: feature, target, id or time."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stream_app.adapters.files.numbers import decimal_marks, read_numbers
+from stream_app.adapters.files.raw import (
+    TEXT,
+    Array,
+    Origin,
+    RawColumn,
+    RawTable,
+    among,
+    as_text,
+    distinct,
+    find_name,
+    from_values,
+    listed,
+    marked,
+    matches,
+    without,
+)
+from stream_app.adapters.files.times import read_times
+from stream_app.engine import columns
+from stream_app.engine.columns import Cell, Column, Floats, Mask
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.rows import to_time
+
+_PADDING = " \t\n\0\xa0\u3000\u200b\ufeff"
+_TRUE, _FALSE = ["true", "t", "yes", "y"], ["false", "f", "no", "n"]
+_SAMPLE = 1000
+# In 1973. Below it lie row numbers, 20240131 and the serial dates of spreadsheets.
+_EARLIEST_LIKELY_TIME = 1e8
+_MANY_LEVELS = 20
+
+
+class Kind(StrEnum):
+    """What a column was found to hold."""
+
+    NUMBER = "number"
+    FLAG = "flag"
+    TIME = "time"
+    CATEGORY = "category"
+    EMPTY = "empty"
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column with its type. Flags are 0 or 1, and times are seconds since 1970."""
+
+    kind: Kind
+    values: Column
+
+
+class Table:
+    """The columns of one file. Every method raises `InputError` where it would have to guess."""
+
+    def __init__(self, raw: RawTable, origin: Origin) -> None:
+        self._raw = raw
+        self._origin = origin
+        self.name = origin.name
+        self.names = list(raw.columns)
+        self.notes = origin.notes
+        """What the reader decided or left out. It grows as columns are read."""
+
+    def __len__(self) -> int:
+        return len(self._raw.lines)
+
+    def find(self, name: str) -> str:
+        """Give the file's own spelling of a column's name."""
+        return find_name(name, self.names, "column", self._origin)
+
+    def field(self, name: str, *, categorical: bool = False) -> Field:
+        """Read a feature, as a category if told so, and otherwise as what it holds."""
+        column = self._column(name)
+        if categorical or pa.types.is_dictionary(self._raw.columns[name].type):
+            return Field(Kind.CATEGORY, _levels(column))
+        field = self._infer(column)
+        if field.kind is not Kind.CATEGORY:
+            _check_range(column, field.values)
+        return field
+
+    def target(self, name: str, positive: str | None = None) -> Floats:
+        """Read labels. Text with two levels, or with a `positive` level, gives 0 and 1."""
+        field = self.field(name, categorical=positive is not None)
+        column = self._column(name)
+        if field.kind is Kind.EMPTY:
+            self._origin.refuse(f"the target {quoted(name)} has no values")
+        if columns.is_numeric(field.values) and positive is None:
+            labels = columns.as_numbers(field.values)
+            _note_total(column, labels)
+            return labels
+        levels = np.array(columns.as_levels(field.values), dtype=object)
+        absent = columns.missing(field.values)
+        found = sorted(set(levels[~absent]), key=lambda level: (level.casefold(), level))
+        if positive is not None:
+            ones = [find_name(positive, found, "level", self._origin)]
+        elif {level.lower() for level in found} <= {*_TRUE, *_FALSE}:
+            ones = [level for level in found if level.lower() in _TRUE]
+        elif len(found) == 2:
+            ones = found[1:]
+        else:
+            self._origin.refuse(
+                f"the target {quoted(name)} must hold numbers or two levels, but holds "
+                f"{listed(found)}; pass --positive with the level to predict"
+            )
+        column.note(f"{listed(ones) or 'no level'} counts as 1, the rest as 0; see --positive")
+        return np.where(absent, np.nan, np.isin(levels, ones))
+
+    def ids(self, name: str) -> list[str]:
+        """Read row ids, with every digit. Each row needs one of its own."""
+        column = self._column(name, missing_words=frozenset({""}))
+        if pa.types.is_floating(column.values.type):
+            numbers = np.asarray(column.values)
+            inexact = (np.abs(numbers) >= 2**53) | (numbers % 1 > 0)
+        else:
+            inexact = matches(column.values.cast(TEXT), r"\d\.\d+[eE]\+\d+")
+        if inexact.any():
+            column.refuse(inexact, "is no exact id, and may have lost digits; save ids as text")
+        ids, index = distinct(_as_text(column))
+        if (index < 0).any():
+            line = int(column.lines[index.argmin()])
+            self._origin.refuse(f"the id {quoted(name)} is missing; see --skip-line", line)
+        if len(ids) < len(index):
+            # Distinct values are numbered as they first come.
+            repeats = index != np.arange(len(index))
+            first = column.lines[index[repeats.argmax()]]
+            column.refuse(repeats, f"is also the id of {self._origin.unit} {first}")
+        return ids
+
+    def times(self, name: str) -> Floats:
+        """Read event times, as dates or as seconds, milli-, micro- or nanoseconds since 1970."""
+        column = self._column(name)
+        field = self._infer(column)
+        if field.kind is Kind.TIME:
+            return field.values
+        if field.kind is Kind.EMPTY:
+            self._origin.refuse(f"the time {quoted(name)} has no values")
+        if field.kind is not Kind.NUMBER:
+            cause = "is not a time; write ISO 8601, a date or a number since 1970"
+            column.refuse(marked(column.values.is_valid()), cause)
+        _check_range(column, field.values)
+        if np.nanmax(field.values) < _EARLIEST_LIKELY_TIME:
+            column.note("small numbers count as seconds since 1970, which keeps only their order")
+        numbers, index = np.unique(field.values, return_inverse=True)
+        return np.array([to_time(number) for number in numbers.tolist()])[index]
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        return decimal_marks(each for each in self._raw.columns.values() if each.type == TEXT)
+
+    def _column(
+        self, name: str, missing_words: frozenset[str] = columns.MISSING_WORDS
+    ) -> RawColumn:
+        """Give a column as trimmed text, numbers, flags or times, with null where it is missing."""
+        values = self._raw.columns[name]
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        kind = values.type
+        if pa.types.is_floating(kind) or pa.types.is_duration(kind) or pa.types.is_null(kind):
+            numbers = np.asarray(
+                values if pa.types.is_duration(kind) else values.cast(pa.float64())
+            )
+            numbers = columns.seconds(numbers) if pa.types.is_duration(kind) else numbers
+            values = pa.array(numbers, from_pandas=True)
+        elif not (pa.types.is_integer(kind) or pa.types.is_boolean(kind) or _is_time(kind)):
+            try:
+                values = values.cast(TEXT)
+            except pa.ArrowException:
+                values = from_values(values.to_pylist())
+        markers = self._origin.options.missing
+        if values.type == TEXT:
+            values = pc.utf8_trim(values, _PADDING)
+            values = without(values, among(values, missing_words.union(markers)))
+        elif markers and not _is_time(kind):
+            values = without(values, np.isin(np.asarray(values), _as_floats(markers)))
+        return RawColumn(name, values, self._raw.lines, self._origin)
+
+    def _infer(self, column: RawColumn) -> Field:
+        values = column.values
+        if values.null_count == len(values):
+            return Field(Kind.EMPTY, np.full(len(values), np.nan))
+        if _is_time(values.type):
+            return Field(Kind.TIME, columns.seconds(np.asarray(values)))
+        if values.type != TEXT:
+            kind = Kind.FLAG if pa.types.is_boolean(values.type) else Kind.NUMBER
+            return Field(kind, np.asarray(values.cast(pa.float64(), safe=False)))
+        numbers = read_numbers(column, lambda: self._decimal_marks, self._raw.points_may_group)
+        if numbers is not None:
+            _note_codes(column, numbers)
+            if markers := self._origin.options.missing:
+                numbers = np.where(np.isin(numbers, _as_floats(markers)), np.nan, numbers)
+            return Field(Kind.NUMBER, numbers)
+        present = marked(values.is_valid())
+        lower = pc.ascii_lower(values)
+        true, false = among(lower, ["true"]), among(lower, ["false"])
+        if (true | false).sum() == present.sum():
+            return Field(Kind.FLAG, np.where(present, true, np.nan))
+        times = read_times(column)
+        if times is not None:
+            return Field(Kind.TIME, times)
+        amounts = matches(values, r"\D{0,4}\d[\d.,]* \D+|\D{0,4}\d+[.,]\d+\D*")
+        if amounts.sum() > present.sum() / 2 and len(values.unique()) > _MANY_LEVELS:
+            column.note(f"values like {column.describe(amounts)} are text, so it is a category")
+        return Field(Kind.CATEGORY, _levels(column))
+
+
+def _is_time(kind: object) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
+
+
+def _as_floats(words: Sequence[str]) -> list[float]:
+    numbers = []
+    for word in words:
+        with suppress(ValueError):
+            numbers.append(float(word))
+    return numbers
+
+
+def _as_text(column: RawColumn) -> Array:
+    """Write values as text in which 17, 17.0 and "17" are the same."""
+    if column.values.type == TEXT:
+        return pc.replace_substring_regex(column.values, r"^(-?\d+)\.0*$", r"\1")
+    if pa.types.is_integer(column.values.type):
+        return column.values.cast(TEXT)
+    return pa.array([None if v is None else as_text(v) for v in column.values.to_pylist()], TEXT)
+
+
+def _levels(column: RawColumn) -> Column:
+    texts, index = distinct(_as_text(column))
+    cells: list[Cell] = []
+    spellings: dict[str, str] = {}
+    alike = None
+    for number, text in enumerate(texts):
+        level = unicodedata.normalize("NFC", text)
+        try:
+            cells.append(columns.to_cell(level))
+        except InputError:
+            _refuse_out_of_range(column, index == number)
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", level).casefold().rstrip("."), level
+        )
+        if other != level and alike is None:
+            alike = (other, level)
+    if alike:
+        column.note(f"{quoted(alike[0])} and {quoted(alike[1])} count as different levels")
+    return columns.from_cells([*cells, None])[index]
+
+
+def _check_range(column: RawColumn, numbers: Floats) -> None:
+    beyond = np.abs(numbers) > columns.LARGEST_VALUE
+    if beyond.any():
+        _refuse_out_of_range(column, beyond)
+
+
+def _refuse_out_of_range(column: RawColumn, rows: Mask) -> NoReturn:
+    column.refuse(rows, "is infinite or too large; pass --missing with that value to leave it out")
+
+
+def _note_codes(column: RawColumn, numbers: Floats) -> None:
+    """Point out leading zeros, as postal codes have."""
+    if not (numbers[:_SAMPLE] > np.floor(numbers[:_SAMPLE])).any():
+        padded = matches(column.values[:_SAMPLE], r"0\d\d+")
+        if padded.any():
+            column.note(f"{column.describe(padded)} was read as a number; see --categorical")
+
+
+def _note_total(column: RawColumn, labels: Floats) -> None:
+    """Point out a row of totals that has no word to mark it."""
+    above = labels[:-1][~np.isnan(labels[:-1])]
+    stands_out = np.count_nonzero(above) > 2 and abs(labels[-1]) > np.abs(above).max()
+    if stands_out and math.isclose(labels[-1], above.sum(), rel_tol=1e-6):
+        line = column.lines[-1]
+        column.note(f"the last value is the sum of the rest; if a total, pass --skip-line {line}")
