@@ -76,7 +76,7 @@ def _find_delimiter(text: bytes, origin: Origin) -> str:
 
     best = max(_DELIMITERS, key=rows_cut_alike)
     head = [line for line in _head(text, " ", origin) if line.filled]
-    widths = {len(line.filled) for line in head}
+    widths = {len(line.cells) - (not line.cells[-1]) for line in head}
     spaced = len(widths) == 1 and widths != {1} and head[-1].numbers
     if spaced and best not in "".join(head[0].cells):
         return " "

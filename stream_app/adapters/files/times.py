@@ -21,10 +21,10 @@ _DAY = (
 )
 _TIME = rf"({_DAY}|\d{{8}}T)(?:(?:,? +|T)?(\d\d?:\d\d.*|\d{{4}}.*))?"
 _ZONED = r".*:.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)"
-_CLEAR_DAYS = ["%Y %m %d", "%Y%m%dT", "%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B %d %Y"]
-_DAYS = {
-    "day-first": (*_CLEAR_DAYS, "%d %m %Y", "%d %m %y"),
-    "month-first": (*_CLEAR_DAYS, "%m %d %Y", "%m %d %y"),
+_MONTH_NAMES = ("%d %b %Y", "%d %b %y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
+_NUMBERED = {
+    "day-first": ("%d %m %Y", "%d %m %y"),
+    "month-first": ("%m %d %Y", "%m %d %y"),
 }
 
 
@@ -40,7 +40,7 @@ def read_times(column: RawColumn) -> Floats | None:
 
     texts, index = distinct(column.values)
     asked = column.origin.options.dates
-    readings = {order: _read(texts, order)[index] for order in ([asked] if asked else _DAYS)}
+    readings = {order: _read(texts, order)[index] for order in ([asked] if asked else _NUMBERED)}
     failures = {order: present & np.isnan(times) for order, times in readings.items()}
     best = min(readings, key=lambda order: failures[order].sum())
     if failures[best].any():
@@ -73,7 +73,8 @@ def _read(texts: list[str], order: str) -> Floats:
 
 def _day(text: str, order: str) -> float:
     spaced = re.sub(r"[-/., ]+", " ", text)
-    for form in _DAYS[order]:
+    forms: tuple[str, ...] = _MONTH_NAMES if re.search("[A-Za-z]", text) else _NUMBERED[order]
+    for form in ("%Y %m %d", "%Y%m%dT") if text[:4].isdigit() else forms:
         with suppress(ValueError):
             return epoch_seconds(datetime.strptime(spaced, form))
     return math.nan
