@@ -17,44 +17,26 @@ The cost is O(nk²) once for each fit, and O(nk + n log n) for each candidate th
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import ndimage, special
 
+from stream_app.engine.autoregression import Autoregression, fit_autoregression
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.orthogonal import constant_vector, new_directions, outside, standardised
 from stream_app.engine.saddlepoint import normal_score
 
-_MAX_LAGS = 30
-_ROWS_PER_LAG = 10
-_PENALTY_PER_LAG = 3
 _DECISIVE_P_VALUE = 1e-7
 _SMOOTHED_FREQUENCIES = 17
 _TINY = 1e-30
 
 
 @dataclass(frozen=True)
-class Autoregression:
-    taps: Floats
-    """1 and then the negated coefficients: convolving with these whitens the series."""
-    deviance: float
-    """n ln(innovation variance), plus the penalty for the lags."""
-
-
-def fit_autoregression(series: Floats) -> Autoregression:
-    """Solve the Yule–Walker equations, at the order with the least penalised deviance."""
-    count = len(series)
-    lags = np.arange(min(_MAX_LAGS, count // _ROWS_PER_LAG) + 1)
-    covariances = np.correlate(np.concatenate((series, np.zeros(lags[-1]))), series)
-    covariances[0] = covariances[0] * (1 + 1e-10) + _TINY
-    toeplitz = covariances[np.abs(lags[:, None] - lags)]
-    # The Cholesky factor's diagonal holds the innovations' deviation at every order.
-    deviances = 2 * count * np.log(np.linalg.cholesky(toeplitz).diagonal())
-    deviances += _PENALTY_PER_LAG * lags
-    order = int(deviances.argmin())
-    coefficients = np.linalg.solve(toeplitz[:order, :order], covariances[1 : order + 1])
-    return Autoregression(np.concatenate(([1.0], -coefficients)), float(deviances[order]))
+class _FilteredFit:
+    autoregression: Autoregression
+    vectors: Floats
+    residual: Floats
+    leverage: Floats
 
 
 class Guard:
@@ -62,15 +44,15 @@ class Guard:
 
     def __init__(self, vectors: Floats, residual: Floats, time_order: Integers | None) -> None:
         self._order = slice(None) if time_order is None else time_order
-        self._vectors = vectors
+        self._vectors = vectors[:, self._order]
         self._residual = residual[self._order]
-        self._autoregression = fit_autoregression(self._residual)
+        self._usual_fit = self._filtered_fit(self._autoregression_of_errors())
 
     def p_value(self, directions: Floats, stop_above: float = 1.0) -> float:
         """Give the larger of the two p-values, or the first that is above `stop_above`."""
         directions = directions[:, self._order]
         fit = self._filtered_fit_for(directions)
-        z = new_directions(fit.vectors, _filtered(directions, fit.taps))
+        z = new_directions(fit.vectors, standardised(fit.autoregression.filter(directions)))
         if not len(z) or len(z) + len(fit.vectors) >= len(fit.residual):
             return 1.0
         scores = z @ fit.residual
@@ -81,39 +63,35 @@ class Guard:
         best = scores @ z / np.linalg.norm(scores)
         return max(wald, float(special.chdtrc(len(z), normal_score(best, fit.residual) ** 2)))
 
-    def _filtered_fit_for(self, directions: Floats) -> "_FilteredFit":
-        if len(self._autoregression.taps) > 1:
+    def _autoregression_of_errors(self) -> Autoregression:
+        """Take one step of Cochrane–Orcutt: slow features make the residual look too stationary."""
+        first = fit_autoregression(self._residual)
+        features = self._vectors[1:]
+        if first.does_nothing or not len(features):
+            return first
+        filtered = first.filter(np.vstack((features, self._residual)))
+        filtered -= filtered.mean(axis=1, keepdims=True)
+        gram = filtered @ filtered.T
+        shift = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1])[0]
+        return fit_autoregression(self._residual - shift @ features)
+
+    def _filtered_fit_for(self, directions: Floats) -> _FilteredFit:
+        usual = self._usual_fit.autoregression
+        if not usual.does_nothing:
             refitted = fit_autoregression(outside(directions, self._residual))
             decisive = special.chdtri(len(directions), _DECISIVE_P_VALUE)
-            if self._autoregression.deviance - refitted.deviance > decisive:
-                return self._filter_fit(refitted.taps)
+            if usual.deviance - refitted.deviance > decisive:
+                return self._filtered_fit(refitted)
         return self._usual_fit
 
-    @cached_property
-    def _usual_fit(self) -> "_FilteredFit":
-        return self._filter_fit(self._autoregression.taps)
-
-    def _filter_fit(self, taps: Floats) -> "_FilteredFit":
-        vectors = self._vectors[:, self._order]
-        residual = _filtered(self._residual[None], taps)[0]
-        if len(taps) > 1:
-            features = vectors[1:]
-            vectors = constant_vector(len(residual))
-            if len(features):
-                vectors = np.vstack((vectors, new_directions(vectors, _filtered(features, taps))))
-        return _FilteredFit(taps, vectors, outside(vectors, residual), _column_squares(vectors))
-
-
-@dataclass(frozen=True)
-class _FilteredFit:
-    taps: Floats
-    vectors: Floats
-    residual: Floats
-    leverage: Floats
-
-
-def _filtered(vectors: Floats, taps: Floats) -> Floats:
-    return standardised(np.array([np.convolve(vector, taps, "valid") for vector in vectors]))
+    def _filtered_fit(self, autoregression: Autoregression) -> _FilteredFit:
+        vectors, residual = self._vectors, self._residual
+        if not autoregression.does_nothing:
+            filtered = standardised(autoregression.filter(np.vstack((vectors[1:], residual))))
+            intercept = constant_vector(filtered.shape[1])
+            vectors = np.vstack((intercept, new_directions(intercept, filtered[:-1])))
+            residual = outside(vectors, filtered[-1])
+        return _FilteredFit(autoregression, vectors, residual, _column_squares(vectors))
 
 
 def _wald_statistic(fit: _FilteredFit, z: Floats, scores: Floats) -> float:
@@ -132,11 +110,19 @@ def _wald_statistic(fit: _FilteredFit, z: Floats, scores: Floats) -> float:
     variances, axes = np.linalg.eigh(inflation @ variance @ inflation)
     t = np.abs(axes.T @ scores) / np.sqrt(np.maximum(variances, pooled))
     # Satterthwaite's degrees of freedom, for a variance that rests on few rows or few frequencies.
-    by_rows = 3 / (np.square(np.square(axes.T @ z))).sum(axis=1)
-    weights = _smoothed(np.abs(axes.T @ waves) ** 2) * noise
-    by_frequencies = 2 * weights.sum(axis=1) ** 2 / np.vecdot(weights, weights)
-    degrees = np.minimum(np.minimum(by_rows, by_frequencies), freedom)
+    rows = np.minimum(
+        _effective_count((axes.T @ z) ** 2), _effective_count((axes.T @ weighted) ** 2)
+    )
+    frequencies = _effective_count(_smoothed(np.abs(axes.T @ waves) ** 2) * noise)
+    degrees = np.minimum(np.minimum(3 * rows, 2 * frequencies), freedom)
     return float(np.square(special.ndtri(special.stdtr(degrees, -t))).sum())
+
+
+def _effective_count(weights: Floats) -> Floats:
+    """Give, for each row, how many equal weights would be as concentrated as its own."""
+    shares = (weights + _TINY) / (weights + _TINY).sum(axis=1, keepdims=True)
+    counts: Floats = 1 / np.vecdot(shares, shares)
+    return counts
 
 
 def _floored(symmetric: Floats, least: float, power: float = 1.0) -> Floats:

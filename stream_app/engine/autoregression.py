@@ -1,0 +1,78 @@
+"""A filter that takes out of a series what its own past predicts.
+
+It has up to 30 short lags, and one long lag for a season of up to a third of the series. Both are
+fitted by least squares, since Yule–Walker estimates fall too far short of a random walk's.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from stream_app.engine.columns import Floats
+
+_MAX_LAGS = 30
+_ROWS_PER_LAG = 10
+_PENALTY_PER_LAG = 3
+# The long lag is the best of many, so it has to stand out by 5 standard errors.
+_PENALTY_FOR_SEASON = 25
+_TINY = 1e-30
+
+
+@dataclass(frozen=True)
+class Autoregression:
+    taps: Floats
+    """1 and then the negated coefficients of the short lags."""
+    deviance: float
+    """n ln(variance of what is left), plus the penalties for the lags."""
+    season: int = 0
+    season_coefficient: float = 0.0
+
+    @property
+    def does_nothing(self) -> bool:
+        return len(self.taps) == 1 and not self.season
+
+    def filter(self, vectors: Floats) -> Floats:
+        """Filter each row of a matrix. The first entries, which have no past, are dropped."""
+        if self.season:
+            past = vectors[:, : -self.season]
+            vectors = vectors[:, self.season :] - self.season_coefficient * past
+        return np.array([np.convolve(vector, self.taps, "valid") for vector in vectors])
+
+
+def fit_autoregression(series: Floats) -> Autoregression:
+    """Choose the lags with the least penalised deviance, in O(n log n + 30²n)."""
+    count = len(series)
+    short = _fit_short_lags(series, count)
+    if count // 3 <= _MAX_LAGS:
+        return short
+    rest = short.filter(series[None])[0]
+    rest -= rest.mean()
+    size = fft.next_fast_len(count + count // 3, real=True)
+    covariances = np.fft.irfft(np.abs(np.fft.rfft(rest, size)) ** 2, size)
+    lag = _MAX_LAGS + 1 + int(covariances[_MAX_LAGS + 1 : count // 3 + 1].argmax())
+    if count * covariances[lag] ** 2 <= _PENALTY_FOR_SEASON * covariances[0] ** 2 + _TINY**2:
+        return short
+    coefficient = min(float(covariances[lag] / (rest[:-lag] @ rest[:-lag] + _TINY)), 1.0)
+    both = _fit_short_lags(series[lag:] - coefficient * series[:-lag], count)
+    deviance = both.deviance + _PENALTY_FOR_SEASON
+    return (
+        Autoregression(both.taps, deviance, lag, coefficient)
+        if deviance < short.deviance
+        else short
+    )
+
+
+def _fit_short_lags(series: Floats, count: int) -> Autoregression:
+    most = min(_MAX_LAGS, len(series) // _ROWS_PER_LAG)
+    # Lags 1, 2, ... and last the series itself, so that one Cholesky factor fits every order.
+    lagged = sliding_window_view(series, len(series) - most)[[*range(most - 1, -1, -1), most]]
+    lagged -= lagged.mean(axis=1, keepdims=True)
+    gram = lagged @ lagged.T / lagged.shape[1]
+    gram += (1e-12 * gram.trace() + _TINY) * np.eye(most + 1)
+    variances = np.cumsum(np.linalg.cholesky(gram)[-1, ::-1] ** 2)[::-1]
+    deviances = count * np.log(variances) + _PENALTY_PER_LAG * np.arange(most + 1)
+    order = int(deviances.argmin())
+    coefficients = np.linalg.solve(gram[:order, :order], gram[:order, -1])
+    return Autoregression(np.concatenate(([1.0], -coefficients)), float(deviances[order]))
