@@ -1,0 +1,160 @@
+"""The service's settings, from a TOML file and from STREAM_APP_* variables, which win."""
+
+import os
+import tomllib
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from stream_app.engine.errors import InputError, quoted
+from stream_app.wire.model_settings import ModelSettings, refuse_unknown
+from stream_app.wire.sources import TopicMapping
+
+_PREFIX = "STREAM_APP_"
+_FILE_ONLY = ("defaults", "models", "topics")
+_OTHER_VARIABLES = ("STREAM_APP_CONFIG", "STREAM_APP_CACHE_DIR")
+# Kubernetes sets these in every pod of a namespace that has a Service named stream-app.
+_KUBERNETES_VARIABLES = ("STREAM_APP_PORT", "STREAM_APP_SERVICE_")
+_SECRET = ("redis_url", "sasl_password", "http_token", "schema_registry_url")
+
+_Positive = Annotated[int, Meta(ge=1)]
+
+
+class Topics(Struct, frozen=True):
+    """The names of the service's own topics."""
+
+    observations: str
+    candidates: str
+    control: str
+    journal: str
+    decisions: str
+    retrain: str
+    dead_letters: str
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """docs/settings.md explains each."""
+
+    brokers: Annotated[str, Meta(min_length=1)] = "127.0.0.1:9092"
+    redis_url: str = "redis://127.0.0.1:6379/0"
+    http_host: str = "127.0.0.1"
+    http_port: Annotated[int, Meta(ge=1, le=65535)] = 6066
+    http_token: str | None = None
+    topic_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")] = "stream-app"
+    partitions: Annotated[int, Meta(ge=1, le=1024)] = 4
+    replication_factor: _Positive | None = None
+    journal_days: _Positive = 30
+    session_seconds: Annotated[float, Meta(ge=1, le=300)] = 6.0
+    security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: str | None = None
+    ssl_ca_file: str | None = None
+    ssl_cert_file: str | None = None
+    ssl_key_file: str | None = None
+    schema_registry_url: str | None = None
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    defaults: dict[str, Any] = {}
+    models: dict[str, dict[str, Any]] = {}
+    topics: list[TopicMapping] = []
+
+    def __repr__(self) -> str:
+        shown = (name for name in self.__struct_fields__ if name not in _SECRET)
+        return f"Settings({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    def __rich_repr__(self) -> list[Any]:
+        return [(k, v) for k, v in msgspec.structs.asdict(self).items() if k not in _SECRET]
+
+    @property
+    def own_topics(self) -> Topics:
+        names = (name.replace("_", "-") for name in Topics.__struct_fields__)
+        return Topics(*(f"{self.topic_prefix}.{name}" for name in names))
+
+    @property
+    def broker_list(self) -> list[str]:
+        return [each.strip().removeprefix("kafka://") for each in self.brokers.split(",")]
+
+    def for_new_model(self, model: str | None) -> ModelSettings:
+        return ModelSettings().updated(self.defaults | self.models.get(model or "", {}))
+
+
+def load_settings(
+    path: str | Path | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """Read and check the settings. The file is `path`, else the one in STREAM_APP_CONFIG."""
+    path = path or environ.get("STREAM_APP_CONFIG")
+    values = (_read_file(Path(path)) if path else {}) | _read_variables(environ)
+    try:
+        settings = msgspec.convert(values, Settings)
+        _check(settings)
+    except (msgspec.ValidationError, InputError) as error:
+        raise InputError(f"{path or 'settings'}: {error}") from None
+    return settings
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+        refuse_unknown(values, Settings.__struct_fields__, "setting")
+        tables = values.get("topics")
+        for table in tables if isinstance(tables, list) else ():
+            if isinstance(table, dict):
+                refuse_unknown(table, TopicMapping.__struct_fields__, "topic setting")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+    return values
+
+
+def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
+    fields = {
+        _PREFIX + field.name.upper(): field
+        for field in msgspec.structs.fields(Settings)
+        if field.name not in _FILE_ONLY
+    }
+    given = [
+        n for n in environ if n.startswith(_PREFIX) and not n.startswith(_KUBERNETES_VARIABLES)
+    ]
+    refuse_unknown(given, [*fields, *_OTHER_VARIABLES], "setting")
+    values = {}
+    for name, field in fields.items():
+        if text := environ.get(name):
+            try:
+                # Lax conversion reads numbers, but would also read a password "null" as none.
+                exact = field.type == str | None
+                values[field.name] = msgspec.convert(text, field.type, strict=exact)
+            except msgspec.ValidationError as error:
+                raise InputError(f"{name}: {error}") from None
+    return values
+
+
+def _check(settings: Settings) -> None:
+    for model in (None, *settings.models):
+        try:
+            settings.for_new_model(model)
+        except InputError as error:
+            raise InputError(f"[{f'models.{quoted(model)}' if model else 'defaults'}]: {error}")  # noqa: B904
+    uses_sasl = settings.security_protocol.startswith("SASL")
+    if uses_sasl != bool(settings.sasl_username) or uses_sasl != bool(settings.sasl_password):
+        raise InputError(
+            "`sasl_username` and `sasl_password` go with a `security_protocol` of SASL_SSL or "
+            "SASL_PLAINTEXT, which needs both"
+        )
+    own = msgspec.structs.astuple(settings.own_topics)
+    uses = Counter((mapping.topic, mapping.model) for mapping in settings.topics)
+    formats = {mapping.topic: mapping.format for mapping in settings.topics}
+    for mapping in settings.topics:
+        topic = f"the topic {quoted(mapping.topic)}"
+        if mapping.topic in own:
+            raise InputError(f"{topic} is the service's own, and cannot be mapped")
+        if uses[mapping.topic, mapping.model] > 1:
+            raise InputError(f"{topic} is mapped twice onto {quoted(mapping.model)}")
+        if formats[mapping.topic] != mapping.format:
+            raise InputError(f"{topic} is given two formats")
+        if mapping.format == "avro" and not settings.schema_registry_url:
+            raise InputError(f"{topic} is Avro, which needs `schema_registry_url`")

@@ -1,0 +1,1 @@
+"""Events and stored state, to and from bytes."""

@@ -1,0 +1,175 @@
+"""Large blocks as Arrow IPC streams.
+
+The schema's metadata holds, under `stream_app`, the rest of the event as JSON. Observations have
+the columns `id`, `time`, `y` and a struct `features`. Candidates come in either of two layouts: an
+`id` column and one column a candidate; or one row a candidate, with the columns `name` and
+`values` (a list of floats) and the row ids in the metadata. The second is read without a copy.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from stream_app.engine import columns
+from stream_app.engine.columns import Column
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.rows import Rows, to_ids, to_rows, to_table
+from stream_app.wire import limits
+from stream_app.wire.model_settings import refuse_unknown
+from stream_app.wire.observations import check_text
+from stream_app.wire.packing import PackedMatrix, pack_candidates, pack_numbers
+
+_HEADER = b"stream_app"
+
+
+@dataclass(frozen=True)
+class CandidateTable:
+    header: bytes
+    names: list[Any]
+    ids: list[str | None] | None
+    rows: int
+    values: PackedMatrix
+    categorical: frozenset[str] = frozenset()
+
+
+def is_arrow(message: bytes) -> bool:
+    return message.startswith(b"\xff\xff\xff\xff")
+
+
+def write_observations(header: Mapping[str, Any], rows: Rows) -> bytes:
+    arrays = {"y": pa.array(rows.y)}
+    if rows.ids is not None:
+        arrays["id"] = pa.array(rows.ids, pa.string())
+    if rows.times is not None:
+        arrays["time"] = pa.array(rows.times)
+    if rows.features:
+        features = [_to_arrow(column) for column in rows.features.values()]
+        arrays["features"] = pa.StructArray.from_arrays(features, list(rows.features))
+    return _write(header, pa.table(arrays))
+
+
+def write_candidates(
+    header: Mapping[str, Any], names: Sequence[str], ids: Sequence[str], values: NDArray[Any]
+) -> bytes:
+    """Write an array that has one row per candidate: of floats, or of cells."""
+    if values.dtype == object:
+        arrays = [pa.array(ids, pa.string()), *map(_to_arrow, values)]
+        return _write(header, pa.Table.from_arrays(arrays, ["id", *names]))
+    lists = pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), len(ids))
+    return _write({**header, "ids": ids}, pa.table({"name": names, "values": lists}))
+
+
+def read_observations(message: bytes) -> tuple[bytes, Rows]:
+    with _refusing():
+        header, table = _read(message)
+        refuse_unknown(table.column_names, ("id", "time", "y", "features"), "observation column")
+        given = dict(zip(table.column_names, table.columns, strict=True))
+        if "y" not in given and "id" not in given:
+            raise InputError("a block needs `y`, or `id` for labels to join later", "no_label")
+        features = _features(given["features"]) if "features" in given else None
+        return header, to_rows(
+            given.get("y"), features, ids=given.get("id"), times=given.get("time")
+        )
+
+
+def read_candidates(message: bytes) -> CandidateTable:
+    with _refusing():
+        header, table = _read(message)
+        if table.column_names == ["name", "values"]:
+            names = table["name"].to_pylist()
+            matrix = _matrix(table["values"].combine_chunks(), names)
+            return CandidateTable(header, names, None, matrix.shape[1], pack_numbers(matrix))
+        if "id" not in table.column_names or table.num_columns < 2:
+            raise InputError("candidates need a column `id` and others, or `name` and `values`")
+        at = table.column_names.index("id")
+        named, categorical = to_table(table.remove_column(at))
+        for name, column in named.items():
+            check_text(column, name)
+        values = pack_candidates(list(named.values()))
+        ids = to_ids(table.column(at))
+        return CandidateTable(header, list(named), ids, len(ids), values, categorical)
+
+
+def _to_arrow(column: Column) -> Any:
+    if column.dtype == object:
+        return pa.array(columns.as_levels(column), pa.string())
+    return pa.array(column)
+
+
+def _write(header: Mapping[str, Any], table: Any) -> bytes:
+    table = table.replace_schema_metadata({_HEADER: msgspec.json.encode(header)})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return bytes(sink.getvalue())
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"not a usable Arrow IPC stream: {error}", "not_arrow") from None
+
+
+def _read(message: bytes) -> tuple[bytes, Any]:
+    limits.check_count(len(message), limits.EVENT_BYTES, "bytes")
+    reader = pa.ipc.open_stream(message)
+    header = (reader.schema.metadata or {}).get(_HEADER)
+    if header is None:
+        raise InputError("the Arrow schema has no metadata `stream_app` to name the model")
+    batches, size = [], 0
+    for batch in reader:
+        size += batch.get_total_buffer_size()
+        limits.check_count(size, 2 * limits.EVENT_BYTES, "bytes, once decompressed,")
+        batches.append(batch)
+    table = pa.Table.from_batches(batches, reader.schema)
+    _check_size(table)
+    table.validate(full=True)
+    return header, table
+
+
+def _check_size(table: Any) -> None:
+    limits.check_count(table.num_rows, limits.EVENT_ROWS, "rows")
+    limits.check_count(table.num_rows * table.num_columns, limits.EVENT_CELLS, "values")
+
+
+def _features(struct: Any) -> Any:
+    if not pa.types.is_struct(struct.type):
+        raise InputError(f"`features` must be a struct, not {struct.type}", "wrong_type")
+    table = pa.Table.from_struct_array(struct)
+    for _ in range(limits.NESTING):
+        if not any(map(pa.types.is_struct, table.schema.types)):
+            break
+        table = table.flatten()
+    _check_size(table)
+    return table
+
+
+def _matrix(lists: Any, names: list[Any]) -> NDArray[Any]:
+    if not pa.types.is_floating(getattr(lists.type, "value_type", pa.null())) or not names:
+        raise InputError(f"`values` must hold lists of floats, not {lists.type}", "wrong_type")
+    flat = lists.flatten()
+    if lists.null_count or len(lists.value_lengths().unique()) > 1:
+        raise InputError("lengths differ between the lists in `values`", "length_mismatch")
+    matrix: NDArray[Any] = flat.to_numpy(zero_copy_only=False).reshape(len(names), -1)
+    _check_range(matrix, names)
+    return matrix
+
+
+def _check_range(matrix: NDArray[Any], names: Sequence[Any]) -> None:
+    """Refuse infinite and overlarge values in an array that has one row per candidate."""
+    if not matrix.size:
+        return
+    extremes = np.fmax.reduce(matrix, axis=None), np.fmin.reduce(matrix, axis=None)
+    if any(abs(float(extreme)) > columns.LARGEST_VALUE for extreme in extremes):
+        for name, values in zip(names, matrix, strict=True):
+            columns.to_column(values, name if isinstance(name, str) else quoted(name))

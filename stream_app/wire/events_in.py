@@ -1,0 +1,73 @@
+"""The JSON events that producers send. The schemas are generated from these types."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from stream_app.wire import limits
+
+Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
+Names: TypeAlias = Annotated[list[Name], Meta(min_length=1, max_length=limits.EVENT_CANDIDATES)]
+Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
+Value: TypeAlias = int | float | bool | str | None
+Time: TypeAlias = int | float | str | None
+Action: TypeAlias = Literal["configure", "release", "pause", "resume", "reset", "delete"]
+
+
+class _Event(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+    model: Name
+
+
+class ObservationRow(_Event, kw_only=True, frozen=True):
+    """One row. With an id, the features and the label may come in separate events."""
+
+    id: Id | None = None
+    time: Time = None
+    y: Value = None
+    features: dict[str, Any] | None = None
+    categorical: list[Name] = []
+
+
+class ObservationBlock(_Event, kw_only=True, frozen=True):
+    """Many rows, as lists of equal length."""
+
+    ids: list[Id | None] | None = None
+    times: list[Time] | None = None
+    y: list[Value] | None = None
+    features: dict[str, Any] | None = None
+    categorical: list[Name] = []
+
+
+class _Proposal(_Event, kw_only=True, frozen=True):
+    id: Id | None = None
+    source: Name | None = None
+    ids: list[Id] | None = None
+    allow_leak: bool = False
+    part: Annotated[int, Meta(ge=0)] = 0
+    parts: Annotated[int, Meta(ge=1, le=limits.EVENT_PARTS)] = 1
+
+
+class Candidate(_Proposal, kw_only=True, frozen=True):
+    """A field that rows carry, an expression over such fields, or values by row id."""
+
+    name: Name
+    values: list[Value] | None = None
+    expression: str | None = None
+    categorical: bool = False
+
+
+class CandidateBlock(_Proposal, kw_only=True, frozen=True):
+    """Many fields that rows carry, or for each name one list of values over the same row ids."""
+
+    names: Names
+    values: list[list[Value]] | None = None
+    categorical: list[Name] = []
+
+
+class Control(_Event, kw_only=True, frozen=True):
+    """An order to one model. `configure` takes `settings`, and `release` takes `name`."""
+
+    action: Action
+    id: Id | None = None
+    name: Name | None = None
+    settings: dict[str, Any] = {}

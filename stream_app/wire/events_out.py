@@ -1,0 +1,94 @@
+"""The CloudEvents that the service publishes. The schemas are generated from these types."""
+
+from datetime import UTC, datetime
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+AnswerStatus: TypeAlias = Literal["accepted", "rejected", "pending", "skipped", "held"]
+Cause: TypeAlias = Literal["candidate", "control", "revisit", "import"]
+
+
+class Answer(Struct, frozen=True, gc=False):
+    """What became of one candidate."""
+
+    name: str
+    status: AnswerStatus
+    code: str
+    reason: str
+    bid: float
+    wealth: float
+    rows: int
+
+
+class Decision(Struct, frozen=True, kw_only=True):
+    """The answer to one candidate event or control event, or a change that the model made."""
+
+    model: str
+    sequence: int
+    cause: Cause
+    candidate_id: str | None
+    candidates: list[Answer]
+    wealth: float
+    note: str | None = None
+    refused: bool = False
+    merged_into: str | None = None
+
+
+class Retrain(Struct, frozen=True, kw_only=True):
+    """A model's features have changed."""
+
+    model: str
+    sequence: int
+    version: int
+    features: list[str]
+    added: list[str]
+    removed: list[str]
+    reason: str
+
+
+class DeadLetter(Struct, frozen=True, kw_only=True):
+    """Input that could not be used, and where it is."""
+
+    reason: str
+    cause: str
+    topic: str
+    partition: int
+    offset: int
+    original: bytes
+    truncated: bool
+
+
+Data = TypeVar("Data", Decision, Retrain, DeadLetter)
+
+EVENT_TYPES: dict[type, str] = {
+    Decision: "stream_app.decision",
+    Retrain: "stream_app.retrain",
+    DeadLetter: "stream_app.dead_letter",
+}
+
+
+class CloudEvent(Struct, Generic[Data], frozen=True, kw_only=True, omit_defaults=True):
+    """A CloudEvents 1.0 envelope, in structured JSON."""
+
+    specversion: Literal["1.0"]
+    id: str
+    source: str
+    type: str
+    time: datetime
+    datacontenttype: Literal["application/json"]
+    subject: str | None = None
+    data: Data
+
+
+def envelope(data: Data, event_id: str, time: float, subject: str | None) -> CloudEvent[Data]:
+    return CloudEvent(
+        specversion="1.0",
+        id=event_id,
+        source="/stream-app",
+        type=EVENT_TYPES[type(data)],
+        time=datetime.fromtimestamp(time, UTC),
+        datacontenttype="application/json",
+        subject=subject,
+        data=data,
+    )

@@ -1,0 +1,103 @@
+"""Journal records. Together they hold everything that a decision depends on."""
+
+import zlib
+from typing import Any, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from stream_app.engine.columns import Integers
+from stream_app.wire.events_in import Action
+from stream_app.wire.model_settings import ModelSettings
+from stream_app.wire.packing import PackedMatrix, PackedRows, unpack_integers
+
+# Raised when a release would give other verdicts for the same records.
+ALGORITHM_VERSION = 1
+
+
+def partition_of(model: str, partitions: int) -> int:
+    """Give a model's journal partition. Its output goes to the partition of the same number."""
+    return zlib.crc32(model.encode()) % partitions
+
+
+class Origin(Struct, frozen=True, array_like=True):
+    """A source partition. The topic's id tells a recreated topic from the one before it."""
+
+    topic: str
+    topic_id: str
+    partition: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.topic}/{self.topic_id}/{self.partition}"
+
+    def position(self, offset: int) -> str:
+        return f"{self.key}/{offset}"
+
+
+class Observed(Struct, frozen=True, tag="observed"):
+    """A run of observations, with the source offset of each row."""
+
+    offsets: bytes
+    rows: PackedRows
+
+
+class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):
+    offset: int
+    id: str
+    names: list[str]
+    source: str | None = None
+    expression: str | None = None
+    ids: list[str] | None = None
+    values: PackedMatrix | None = None
+    categorical: list[str] = []
+    allow_leak: bool = False
+    part: int = 0
+    parts: int = 1
+
+
+class Ordered(Struct, frozen=True, tag="ordered", omit_defaults=True):
+    offset: int
+    id: str
+    action: Action
+    name: str | None = None
+    settings: dict[str, Any] = {}
+
+
+class ExportPiece(Struct, frozen=True, tag="piece"):
+    """Part of an export that is being imported. It does nothing until `Imported` names it."""
+
+    id: str
+    content: bytes
+
+
+class Imported(Struct, frozen=True, tag="imported"):
+    """Replace the model by the export whose pieces lie in the journal from `first_offset` on."""
+
+    id: str
+    first_offset: int
+    replace: bool
+
+
+Entry: TypeAlias = Observed | Proposed | Ordered | ExportPiece | Imported
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """Events of one model from one source partition, in order. With none, it is a tick."""
+
+    model: str
+    algorithm: int
+    partitions: int
+    origin: Origin | None = None
+    settings: ModelSettings | None = None
+    """What the model is created with, if this is its first record."""
+    entries: list[Entry] = []
+    reopens: bool = False
+    """The operator's word that a partition which lost its history may create models again."""
+
+
+def source_offsets(entry: Observed | Proposed | Ordered) -> Integers:
+    """Give the source offset of each row, or of the one event."""
+    if isinstance(entry, Observed):
+        return unpack_integers(entry.offsets)
+    return np.array([entry.offset])

@@ -1,0 +1,106 @@
+"""Observations once they are checked: single rows, and their packing into blocks."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from stream_app.engine import columns
+from stream_app.engine.columns import LARGEST_VALUE, Cell
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.rows import Rows, to_id, to_label, to_time
+from stream_app.wire import limits
+
+_NAN = float("nan")
+
+
+class Row(Struct, gc=False):
+    id: str | None
+    time: float
+    y: float
+    cells: dict[str, Cell]
+    categorical: Sequence[str]
+
+
+def to_row(
+    row_id: object, time: object, y: object, fields: Mapping[str, Any], categorical: Sequence[str]
+) -> Row:
+    """Check one row whose fields are flat."""
+    limits.check_count(len(fields), limits.COLUMNS, "fields")
+    if fields and ("" in fields or max(map(len, fields)) > limits.NAME_LENGTH):
+        limits.check_names(fields, "the field name")
+    cells: dict[str, Cell] = {}
+    for name, value in fields.items():
+        if type(value) is float and -LARGEST_VALUE <= value <= LARGEST_VALUE:
+            cells[name] = value
+        else:
+            cells[name] = _convert(_to_short_cell, value, name)
+    checked_id = _convert(to_id, row_id, "id")
+    if checked_id is not None and len(checked_id) > limits.ID_LENGTH:
+        limits.check_names([checked_id], "the id", limits.ID_LENGTH)
+    checked_time = _NAN if time is None else _convert(to_time, time, "time")
+    return Row(checked_id, checked_time, _convert(to_label, y, "y"), cells, categorical)
+
+
+def flatten(fields: Mapping[str, Any], *, lists: bool) -> Mapping[str, Any]:
+    """Name nested values by their path, as in `wind.speed`; with `lists`, also `gusts.0`."""
+    nested = (dict, list) if lists else (dict,)
+    if set(map(type, fields.values())).isdisjoint(nested):
+        return fields
+    flat: dict[str, Any] = {}
+
+    def walk(items: Iterable[tuple[object, Any]], prefix: str, depth: int) -> None:
+        limits.check_count(depth, limits.NESTING, "levels of nesting")
+        for key, value in items:
+            name = f"{prefix}{key}"
+            if type(value) in nested:
+                inner = value.items() if type(value) is dict else enumerate(value)
+                walk(inner, f"{name}.", depth + 1)
+            elif name in flat:
+                raise InputError(f"two fields have the path {quoted(name)}")
+            else:
+                flat[name] = value
+
+    walk(fields.items(), "", 1)
+    return flat
+
+
+def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
+    """Turn single rows into columns."""
+    cells = [row.cells for row in rows]
+    return Rows(
+        np.array([row.y for row in rows]),
+        {name: columns.from_cells([each.get(name) for each in cells]) for name in names},
+        [row.id for row in rows],
+        np.array([row.time for row in rows]),
+        frozenset(name for row in rows for name in row.categorical),
+    )
+
+
+def check_block(rows: Rows) -> None:
+    limits.check_count(len(rows.features), limits.COLUMNS, "fields")
+    limits.check_count(len(rows.categorical), limits.COLUMNS, "categorical fields")
+    limits.check_names(rows.features, "the field name")
+    limits.check_names(filter(None, rows.ids or ()), "the id", limits.ID_LENGTH)
+    for name, column in rows.features.items():
+        check_text(column, name)
+
+
+def check_text(column: columns.Column, name: str) -> None:
+    if column.dtype == object:
+        texts = (cell for cell in set(column.tolist()) if isinstance(cell, str))
+        limits.check_names(sorted(texts), f"in {quoted(name)}, the text", limits.TEXT_LENGTH)
+
+
+def _to_short_cell(value: object) -> Cell:
+    if isinstance(value, str) and len(value) > limits.TEXT_LENGTH:
+        limits.check_names([value], "the text", limits.TEXT_LENGTH)
+    return columns.to_cell(value)
+
+
+def _convert(convert: Callable[[object], Any], value: object, name: str) -> Any:
+    try:
+        return convert(value)
+    except InputError as error:
+        raise InputError(f"{quoted(name)}: {error}", error.code) from None

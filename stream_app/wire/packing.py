@@ -1,0 +1,125 @@
+"""Columns, rows and matrices as raw little-endian bytes, for the journal and for stored state."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from stream_app.engine.columns import Column, Floats, Integers, as_cells
+from stream_app.engine.rows import Rows
+
+
+class PackedColumn(Struct, array_like=True, frozen=True):
+    """Numbers, NaN where there is none; and for text an index into `texts`, or -1."""
+
+    numbers: bytes
+    texts: list[str] = []
+    codes: bytes = b""
+
+
+class PackedRows(Struct, frozen=True, omit_defaults=True):
+    y: bytes
+    features: dict[str, PackedColumn] = {}
+    ids: list[str | None] | None = None
+    times: bytes | None = None
+    sent: bytes | None = None
+    categorical: list[str] = []
+
+
+class PackedMatrix(Struct, frozen=True, omit_defaults=True):
+    """Candidates' values, one candidate after another. `text` replaces those that hold text."""
+
+    numbers: memoryview
+    dtype: Literal["<f8", "<f4"]
+    text: dict[int, PackedColumn] = {}
+
+
+def pack_floats(values: Floats) -> bytes:
+    return values.astype("<f8", copy=False).tobytes()
+
+
+def unpack_floats(packed: bytes) -> Floats:
+    return np.frombuffer(packed, "<f8")
+
+
+def pack_integers(values: Sequence[int] | Integers) -> bytes:
+    return np.asarray(values, "<i8").tobytes()
+
+
+def unpack_integers(packed: bytes) -> Integers:
+    return np.frombuffer(packed, "<i8")
+
+
+def pack_column(column: Column) -> PackedColumn:
+    if column.dtype != object:
+        return PackedColumn(pack_floats(column))
+    index: dict[str, int] = {}
+    codes = np.array(
+        [index.setdefault(c, len(index)) if isinstance(c, str) else -1 for c in column.tolist()],
+        dtype="<i4",
+    )
+    numbers = np.full(len(column), np.nan)
+    numbers[codes < 0] = column[codes < 0].astype(np.float64)
+    return PackedColumn(pack_floats(numbers), list(index), codes.tobytes() if index else b"")
+
+
+def unpack_column(packed: PackedColumn) -> Column:
+    numbers = unpack_floats(packed.numbers)
+    if not packed.texts:
+        return numbers
+    codes = np.frombuffer(packed.codes, "<i4")
+    cells: Column = np.array(packed.texts, dtype=object)[codes]
+    cells[codes < 0] = as_cells(numbers[codes < 0])
+    return cells
+
+
+def pack_rows(rows: Rows) -> PackedRows:
+    return PackedRows(
+        pack_floats(rows.y),
+        {name: pack_column(column) for name, column in rows.features.items()},
+        rows.ids if rows.ids and any(rows.ids) else None,
+        _pack_optional(rows.times),
+        _pack_optional(rows.sent),
+        sorted(rows.categorical),
+    )
+
+
+def unpack_rows(packed: PackedRows) -> Rows:
+    return Rows(
+        unpack_floats(packed.y),
+        {name: unpack_column(column) for name, column in packed.features.items()},
+        packed.ids,
+        None if packed.times is None else unpack_floats(packed.times),
+        frozenset(packed.categorical),
+        None if packed.sent is None else unpack_floats(packed.sent),
+    )
+
+
+def pack_numbers(matrix: NDArray[Any]) -> PackedMatrix:
+    """Pack a float array that has one row per candidate."""
+    dtype: Literal["<f8", "<f4"] = "<f4" if matrix.dtype == np.float32 else "<f8"
+    return PackedMatrix(np.ascontiguousarray(matrix, dtype).reshape(-1).view(np.uint8).data, dtype)
+
+
+def pack_candidates(columns: Sequence[Column]) -> PackedMatrix:
+    numbers = [np.full(len(c), np.nan) if c.dtype == object else c for c in columns]
+    text = {j: pack_column(c) for j, c in enumerate(columns) if c.dtype == object}
+    return PackedMatrix(pack_numbers(np.array(numbers)).numbers, "<f8", text)
+
+
+def unpack_candidates(packed: PackedMatrix, count: int) -> NDArray[Any]:
+    """Give an array with one row per candidate: of floats, or of cells if any holds text."""
+    matrix = np.require(np.frombuffer(packed.numbers, packed.dtype), requirements="A")
+    matrix = matrix.reshape(count, -1)
+    if not packed.text:
+        return matrix
+    cells = as_cells(matrix)
+    for j, column in packed.text.items():
+        cells[j] = as_cells(unpack_column(column))
+    return cells
+
+
+def _pack_optional(values: Floats | None) -> bytes | None:
+    return None if values is None or np.isnan(values).all() else pack_floats(values)

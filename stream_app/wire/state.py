@@ -1,0 +1,145 @@
+"""What is stored for each journal partition and each model. docs/formats.md gives the tables."""
+
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from msgspec import Struct, field
+
+from stream_app.engine.columns import Cell
+from stream_app.engine.state import SelectorState
+from stream_app.wire.model_settings import ServiceSettings
+from stream_app.wire.packing import PackedRows
+from stream_app.wire.views import Counts, ModelView
+
+_T = TypeVar("_T")
+
+OutputKind: TypeAlias = Literal["decisions", "retrain", "dead_letters"]
+
+
+class Head(Struct):
+    """A journal partition's progress."""
+
+    journal_id: str
+    partitions: int
+    offset: int = 0
+    models: int = 0
+    published: dict[OutputKind, int] = {}
+    """In each output topic, all that lies before this offset follows from the stored state."""
+    history_lost: bool = False
+
+
+class Output(Struct, frozen=True, array_like=True):
+    """An event in the outbox."""
+
+    kind: OutputKind
+    model: str
+    id: str
+    value: bytes
+
+
+class Halt(Struct, frozen=True):
+    reason: str
+    resumable: bool
+    """Whether the stored state is right as of the listing's offset."""
+
+
+class Listing(Struct, frozen=True):
+    """What is known of a model without loading it. A deleted model has no view."""
+
+    view: ModelView | None
+    offset: int
+    """The model has applied its records before this journal offset."""
+    due: float | None = None
+    halt: Halt | None = None
+    has_state: bool = False
+    """False for a model that halted at its first record."""
+    resumed_at: int = -1
+    """The offset of the last order to resume from a halt. Reading it again does nothing."""
+
+
+class Ageing(Struct):
+    """The extent of a table whose entries expire in the order in which they came."""
+
+    count: int = 0
+    first_rank: int = 0
+    next_rank: int = 0
+    oldest: float = 0.0
+    """No entry is older than this."""
+
+
+class Aged(Struct, Generic[_T], frozen=True, array_like=True):
+    rank: int
+    time: float
+    value: _T
+
+
+class WaitingRow(Struct, frozen=True, array_like=True):
+    time: float
+    sent: float
+    cells: dict[str, Cell]
+
+
+class Remembered(Struct, frozen=True):
+    """A candidate or control event that has been seen."""
+
+    digests: list[int] = []
+    answers: list[bytes] | None = []
+    """Its decisions, compressed, or None if they are too large to keep."""
+    sequence: int = 0
+
+
+class PendingEntry(Struct):
+    id: str
+    names: list[str]
+    pieces: list[str]
+    size: int
+    parts_missing: list[int]
+    since: float
+    last_row: float
+    """When the last of its rows, or of its values, came."""
+    settling: bool = False
+    """It has enough rows, and waits only a little for the rest."""
+
+
+class Chunk(Struct, frozen=True):
+    numbers: bytes
+    rows: PackedRows
+
+
+class Outputs(Struct):
+    """What a model has published."""
+
+    birth: str
+    decisions: int = 0
+    retrains: int = 0
+    version: int = 0
+    features: list[str] = []
+    """The features as of `version`."""
+    announced: list[str] = []
+    """The features as of the last retrain event."""
+    first_change: float | None = None
+    last_change: float = 0.0
+
+
+class ModelState(Struct):
+    outputs: Outputs
+    service: ServiceSettings
+    selector: SelectorState
+    clock: float = 0.0
+    seen: dict[str, int] = {}
+    """For each source partition, the last offset applied."""
+    window_end: int = 0
+    categorical: list[str] = []
+    waiting: Ageing = field(default_factory=Ageing)
+    remembered: Ageing = field(default_factory=Ageing)
+    pending: list[PendingEntry] = []
+    counts: Counts = field(default_factory=Counts)
+    paused: bool = False
+    deleted: bool = False
+
+
+class Export(Struct, frozen=True):
+    """One model whole: its state, and its tables as they are stored."""
+
+    model: str
+    state: bytes
+    tables: dict[str, dict[str, bytes]]
