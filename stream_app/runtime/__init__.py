@@ -1,0 +1,1 @@
+"""Intake, restore, apply, commit and publish, against the protocols in `ports`."""

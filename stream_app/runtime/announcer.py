@@ -1,0 +1,141 @@
+"""A model's output: numbered decisions, debounced retrain events, and answers to repeats."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from stream_app.engine.verdicts import Verdicts
+from stream_app.runtime.tables import AgeingTable, Table
+from stream_app.wire import limits
+from stream_app.wire.events_out import Answer, Cause, Decision, Retrain, envelope
+from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
+
+RESEND = ""
+"""In place of an id in the outbox: the event was published before, and goes out again."""
+
+# Changes that never pause still give a retrain event after this many debounce periods.
+_LONGEST_WAIT = 12
+
+
+class Announcer:
+    def __init__(self, model: str, state: ModelState, remembered: Table, outbox: list[Output]):
+        self._model, self._state, self._outbox = model, state, outbox
+        self._remembered = AgeingTable(remembered, state.remembered, Remembered)
+
+    def decide(
+        self,
+        cause: Cause,
+        event_id: str | None,
+        answers: list[Answer],
+        wealth: float,
+        *,
+        note: str | None = None,
+        refused: bool = False,
+        merged_into: str | None = None,
+        remember: bool = True,
+    ) -> None:
+        outputs, counts = self._state.outputs, self._state.counts.candidates
+        outputs.decisions += 1
+        for status, count in Counter(answer.status for answer in answers).items():
+            counts[status] = counts.get(status, 0) + count
+        decision = Decision(
+            model=self._model,
+            sequence=outputs.decisions,
+            cause=cause,
+            candidate_id=event_id,
+            candidates=answers,
+            wealth=wealth,
+            note=note,
+            refused=refused,
+            merged_into=merged_into,
+        )
+        output = self._publish("decisions", decision)
+        if remember and event_id is not None:
+            self._keep_answer(f"{cause}:{event_id}", output)
+
+    def recall(self, cause: Cause, event_id: str) -> Remembered | None:
+        """Look up an event's id among those seen within the horizon."""
+        state = self._state
+        self._remembered.expire(state.clock - state.service.remember_seconds, limits.REMEMBERED_IDS)
+        key = f"{cause}:{event_id}"
+        found = self._remembered.get([key]).get(key)
+        return None if found is None else found.value
+
+    def remember(self, cause: Cause, event_id: str, digest: int) -> None:
+        key = f"{cause}:{event_id}"
+        earlier = self._remembered.get([key]).get(key)
+        known = Remembered() if earlier is None else earlier.value
+        value = msgspec.structs.replace(known, digests=[*known.digests, digest])
+        self._remembered.put(key, value, earlier, self._state.clock)
+
+    def resend(self, known: Remembered) -> bool:
+        """Publish an event's decisions again, byte for byte, if they were kept."""
+        for answer in known.answers or ():
+            self._outbox.append(Output("decisions", self._model, RESEND, zlib.decompress(answer)))
+        return known.answers is not None
+
+    def follow_features(self, features: Sequence[str]) -> None:
+        """Raise the version when the features change, and send a retrain event once they rest."""
+        outputs, now = self._state.outputs, self._state.clock
+        if features != outputs.features:
+            outputs.version += 1
+            outputs.features = list(features)
+            outputs.last_change = now
+            outputs.first_change = now if outputs.first_change is None else outputs.first_change
+        due = self.due
+        if due is None or now < due:
+            return
+        outputs.first_change = None
+        added = [name for name in features if name not in outputs.announced]
+        removed = [name for name in outputs.announced if name not in features]
+        if added or removed:
+            outputs.retrains += 1
+            outputs.announced = list(features)
+            changes = ((len(added), self._state.service.retrain_on), (len(removed), "removed"))
+            retrain = Retrain(
+                model=self._model,
+                sequence=outputs.retrains,
+                version=outputs.version,
+                features=list(features),
+                added=added,
+                removed=removed,
+                reason="Features changed: " + ", ".join(f"{n} {how}" for n, how in changes if n),
+            )
+            self._publish("retrain", retrain)
+
+    @property
+    def due(self) -> float | None:
+        outputs, quiet = self._state.outputs, self._state.service.retrain_seconds
+        if outputs.first_change is None:
+            return None
+        return min(outputs.last_change + quiet, outputs.first_change + _LONGEST_WAIT * quiet)
+
+    def _publish(self, kind: OutputKind, data: Decision | Retrain) -> Output:
+        event_id = f"{kind}/{self._state.outputs.birth}/{data.sequence}"
+        event = envelope(data, event_id, self._state.clock, self._model)  # type: ignore[type-var]
+        output = Output(kind, self._model, event_id, msgspec.json.encode(event))
+        self._outbox.append(output)
+        return output
+
+    def _keep_answer(self, key: str, output: Output) -> None:
+        earlier = self._remembered.get([key]).get(key)
+        if earlier is None:
+            return
+        answers = earlier.value.answers
+        # Compressing what could never fit would only cost time.
+        if answers is not None and len(output.value) <= 16 * limits.REMEMBERED_ANSWER_BYTES:
+            answers = [*answers, zlib.compress(output.value, 1)]
+            answers = answers if sum(map(len, answers)) <= limits.REMEMBERED_ANSWER_BYTES else None
+        else:
+            answers = None
+        value = Remembered(earlier.value.digests, answers, self._state.outputs.decisions)
+        self._remembered.put(key, value, earlier, self._state.clock)
+
+
+def to_answers(verdicts: Verdicts) -> list[Answer]:
+    """Keep of each verdict what may be published, which leaves out the p-value."""
+    return [
+        Answer(v.name, v.status.value, v.code, v.reason, v.bid, v.wealth, v.rows) for v in verdicts
+    ]

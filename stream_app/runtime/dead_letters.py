@@ -1,0 +1,60 @@
+"""Dead letters. Each depends only on its input, so that a resend has the same id and bytes."""
+
+import msgspec
+
+from stream_app.runtime.ports import Message
+from stream_app.wire import limits
+from stream_app.wire.events_out import DeadLetter, envelope
+from stream_app.wire.journal import Origin
+from stream_app.wire.state import Output
+
+_CAUSE_LENGTH = 2000
+_LATEST_TIME = 253_402_300_799  # the end of the year 9999
+
+
+def refusal(origin: Origin, message: Message, reason: str, cause: str) -> bytes:
+    """Report a message that intake refused."""
+    time = (message.timestamp or 0) / 1000
+    event_id = origin.position(message.offset)
+    return _letter(event_id, origin, message.offset, reason, cause, message.value or b"", time)
+
+
+def gap_letter(origin: Origin, start: int, end: int) -> bytes:
+    """Report messages that their topic dropped before intake read them."""
+    cause = f"The topic dropped offsets {start} to {end - 1} before the service confirmed them."
+    return _letter(f"{origin.position(start)}-{end}", origin, start, "expired", cause, None, 0)
+
+
+def late_letter(
+    model: str, origin: Origin, offset: int, reason: str, cause: str, time: float
+) -> Output:
+    """Report input that passed intake, and whose bytes are therefore only in its topic."""
+    event_id = f"{origin.position(offset)}/{reason}/{model}"
+    value = _letter(event_id, origin, offset, reason, cause, None, time)
+    return Output("dead_letters", model, event_id, value)
+
+
+def reason_of(letter: bytes) -> str:
+    return str(msgspec.json.decode(letter)["data"]["reason"])
+
+
+def _letter(
+    event_id: str,
+    origin: Origin,
+    offset: int,
+    reason: str,
+    cause: str,
+    original: bytes | None,
+    time: float,
+) -> bytes:
+    kept = (original or b"")[: limits.DEAD_LETTER_ORIGINAL_BYTES]
+    letter = DeadLetter(
+        reason=reason,
+        cause=cause[:_CAUSE_LENGTH].encode(errors="backslashreplace").decode(),
+        topic=origin.topic,
+        partition=origin.partition,
+        offset=offset,
+        original=kept,
+        truncated=kept != original,
+    )
+    return msgspec.json.encode(envelope(letter, event_id, min(max(time, 0), _LATEST_TIME), None))

@@ -1,0 +1,36 @@
+"""Models' views, read from the store, so that any worker can answer for any model."""
+
+from stream_app.runtime import tables
+from stream_app.runtime.ports import Store
+from stream_app.wire import stored
+from stream_app.wire.journal import partition_of
+from stream_app.wire.state import Listing
+from stream_app.wire.stored import FormatError
+from stream_app.wire.views import Counts, ModelView
+
+
+class Directory:
+    def __init__(self, store: Store, partitions: int) -> None:
+        self._store, self._partitions = store, partitions
+
+    def models(self) -> list[ModelView]:
+        views = (
+            _view(name, number, value)
+            for number in range(self._partitions)
+            for name, value in self._store.read(number, [tables.LISTINGS])[0].items()
+        )
+        return sorted(filter(None, views), key=lambda view: view.model)
+
+    def model(self, name: str) -> ModelView | None:
+        number = partition_of(name, self._partitions)
+        value = self._store.get(number, tables.LISTINGS, [name])[0]
+        return None if value is None else _view(name, number, value)
+
+
+def _view(name: str, partition: int, value: bytes) -> ModelView | None:
+    try:
+        return stored.load(value, Listing, "the model's listing").view
+    except FormatError as error:
+        return ModelView(
+            model=name, state="halted", problem=str(error), partition=partition, counts=Counts()
+        )

@@ -1,0 +1,199 @@
+"""Intake: check each message, pack runs of rows into blocks, and append them to the journal.
+
+It keeps no state. The steps for each batch, which docs/reliability.md continues:
+
+1. Append the journal records and the dead letters.
+2. Wait until Kafka has confirmed them all.
+3. Only then let the source offset advance.
+
+After a failure the same events are journalled again, in blocks that may be cut differently. Each
+keeps its source offset, by which its model drops the repeats.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import zip_longest
+from typing import TypeAlias
+
+import numpy as np
+
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.rows import Rows
+from stream_app.runtime.dead_letters import gap_letter, refusal
+from stream_app.runtime.ports import AvroReader, Log, Message, Meter, Outage, Outgoing, Place
+from stream_app.settings import Settings
+from stream_app.wire import limits, parse, sources, stored
+from stream_app.wire.journal import (
+    ALGORITHM_VERSION,
+    Entry,
+    Observed,
+    Ordered,
+    Origin,
+    Proposed,
+    Record,
+    partition_of,
+)
+from stream_app.wire.observations import Row, to_block
+from stream_app.wire.packing import pack_integers, pack_rows
+
+log = logging.getLogger(__name__)
+
+_Event: TypeAlias = Row | Rows | Proposed | Ordered
+
+# A run of rows ends before it has this many cells, blanks included, or this many source bytes.
+_RUN_CELLS = 250_000
+_RUN_BYTES = 2 * limits.MIB
+
+
+class Intake:
+    def __init__(self, settings: Settings, log: Log, meter: Meter, avro: AvroReader | None) -> None:
+        self._settings, self._topics = settings, settings.own_topics
+        self._log, self._meter, self._avro = log, meter, avro
+        self._for_new_model = lru_cache(maxsize=None)(settings.for_new_model)
+        self._mappings: dict[str, list[sources.TopicMapping]] = {}
+        for mapping in settings.topics:
+            self._mappings.setdefault(mapping.topic, []).append(mapping)
+
+    @property
+    def topics(self) -> list[str]:
+        own = self._topics
+        return [own.observations, own.candidates, own.control, *self._mappings]
+
+    def take(self, origin: Origin, messages: Sequence[Message]) -> None:
+        """Return once every message is in the journal or the dead letters."""
+        packers: dict[str, _Packer] = {}
+        refused: list[tuple[Message, InputError]] = []
+        for message in messages:
+            errors: list[InputError] = []
+            try:
+                for model, event in self._parse(origin, message, errors):
+                    packer = packers.get(model) or packers.setdefault(model, _Packer())
+                    packer.add(event, message)
+            except InputError as error:
+                errors.append(error)
+            except (Outage, MemoryError):
+                raise
+            except Exception as error:
+                # Stopping would only meet the same message again, and hold up all behind it.
+                log.exception("Could not read %s", origin.position(message.offset))
+                errors.append(InputError(f"reading it failed: {type(error).__name__}", "internal"))
+            if errors:
+                refused.append((message, InputError("; ".join(map(str, errors)), errors[0].code)))
+
+        records = [list(self._records(model, origin, p)) for model, p in packers.items()]
+        letters = [self._letter(origin, refusal(origin, m, e.code, str(e))) for m, e in refused]
+        # A model's next record is sent only once its last is confirmed, so none can overtake.
+        for wave in zip_longest(*records):
+            self._log.append([record for record in wave if record is not None])
+        if letters:
+            self._log.append(letters)
+        for _, cause in refused:
+            self._meter.dead_letter(cause.code)
+
+    def report_gap(self, origin: Origin, start: int, end: int) -> None:
+        log.error("%s lost offsets %d to %d before they were read", origin.key, start, end - 1)
+        self._log.append([self._letter(origin, gap_letter(origin, start, end))])
+        self._meter.dead_letter("expired")
+
+    def _parse(
+        self, origin: Origin, message: Message, errors: list[InputError]
+    ) -> Sequence[tuple[str, _Event]]:
+        value, topics = message.value or b"", self._topics
+        if origin.topic == topics.observations:
+            return (parse.parse_observation(value),)
+        if origin.topic == topics.candidates:
+            return (parse.parse_candidate(value, origin, message.offset),)
+        if origin.topic == topics.control:
+            return (parse.parse_control(value, origin, message.offset),)
+        mappings = self._mappings[origin.topic]
+        avro = self._avro if mappings[0].format == "avro" else None
+        fields = read_mapped(origin.topic, message.value, avro)
+        rows = []
+        for mapping in mappings:
+            try:
+                if fields is not None:
+                    rows.append((mapping.model, sources.map_record(mapping, fields, message.key)))
+            except InputError as error:
+                errors.append(InputError(f"for model {quoted(mapping.model)}: {error}", error.code))
+        return rows
+
+    def _records(self, model: str, origin: Origin, packer: "_Packer") -> Iterator[Outgoing]:
+        count = self._settings.partitions
+        place = Place(self._topics.journal, partition_of(model, count))
+        settings = self._for_new_model(model if model in self._settings.models else None)
+        for entries in packer.finish():
+            record = Record(model, ALGORITHM_VERSION, count, origin, settings, entries)
+            yield Outgoing(place, model.encode(), stored.dump(record))
+
+    def _letter(self, origin: Origin, value: bytes) -> Outgoing:
+        place = Place(self._topics.dead_letters, origin.partition % self._settings.partitions)
+        return Outgoing(place, origin.topic.encode(), value)
+
+
+def read_mapped(topic: str, value: bytes | None, avro: AvroReader | None) -> sources.Fields | None:
+    """Give the fields of a user's message, which is JSON unless `avro`; None for a deletion."""
+    if value is None:
+        return None
+    if avro is not None:
+        limits.check_count(len(value), limits.EVENT_BYTES, "bytes")
+        return sources.unwrap(avro(topic, value))
+    return sources.unwrap(parse.parse_object(value))
+
+
+class _Packer:
+    """Gathers one model's events, in order, into the entries of records of bounded size."""
+
+    def __init__(self) -> None:
+        self._records: list[list[Entry]] = [[]]
+        self._record_bytes = 0
+        self._run: list[tuple[Row, Message]] = []
+        self._names: dict[str, object] = {}
+        self._run_bytes = 0
+
+    def add(self, event: _Event, message: Message) -> None:
+        if isinstance(event, Row):
+            if (
+                self._run_bytes > _RUN_BYTES
+                or len(self._run) * max(len(self._names), len(event.cells), 4) > _RUN_CELLS
+                or len(self._names) > limits.COLUMNS
+            ):
+                self._end_run()
+            self._run.append((event, message))
+            self._names.update(event.cells)
+            self._run_bytes += len(message.value or b"")
+            return
+        self._end_run()
+        if not isinstance(event, Rows):
+            self._append(event, checked=True)
+        elif len(event):
+            self._append(_observed(event, [message]), checked=True)
+
+    def finish(self) -> list[list[Entry]]:
+        self._end_run()
+        return [entries for entries in self._records if entries]
+
+    def _end_run(self) -> None:
+        if self._run:
+            rows, messages = zip(*self._run, strict=True)
+            self._append(_observed(to_block(rows, self._names), messages), checked=False)
+            self._run, self._names, self._run_bytes = [], {}, 0
+
+    def _append(self, entry: Entry, *, checked: bool) -> None:
+        size = len(stored.dump(entry))
+        if checked:
+            limits.check_count(size, limits.RECORD_BYTES - limits.MIB, "bytes, once unpacked,")
+        if self._record_bytes + size > limits.EVENT_BYTES:
+            self._records.append([])
+            self._record_bytes = 0
+        self._records[-1].append(entry)
+        self._record_bytes += size
+
+
+def _observed(rows: Rows, messages: Sequence[Message]) -> Observed:
+    """Pack rows that came in one message, or in one message each."""
+    offsets = np.broadcast_to([message.offset for message in messages], len(rows))
+    sent = np.array([message.timestamp for message in messages], dtype=np.float64) / 1000
+    rows = replace(rows, sent=np.broadcast_to(sent, len(rows)))
+    return Observed(pack_integers(offsets), pack_rows(rows))

@@ -1,0 +1,53 @@
+"""A store in memory, for replays that must not touch Redis."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import itemgetter
+
+from stream_app.runtime.ports import Fenced, Lease, TableWrite
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self.leases: dict[int, Lease] = {}
+        self.tables: dict[tuple[int, str], dict[str, bytes]] = defaultdict(dict)
+        self.ranks: dict[tuple[int, str], dict[str, int]] = defaultdict(dict)
+
+    def claim(self, partition: int, token: str) -> Lease:
+        earlier = self.leases.get(partition)
+        self.leases[partition] = Lease(partition, token, earlier.revision if earlier else 0)
+        return self.leases[partition]
+
+    def holds(self, lease: Lease) -> bool:
+        return self.leases.get(lease.partition) == lease
+
+    def commit(self, lease: Lease, writes: Sequence[TableWrite]) -> Lease:
+        following = lease._replace(revision=lease.revision + 1)
+        if self.holds(following):
+            return following
+        if not self.holds(lease):
+            raise Fenced
+        for write in writes:
+            values = self.tables[lease.partition, write.table]
+            ranks = self.ranks[lease.partition, write.table]
+            for key in list(values) if write.clear else write.deletes:
+                values.pop(key, None)
+                ranks.pop(key, None)
+            values.update(write.puts)
+            ranks.update(write.ranks)
+        self.leases[lease.partition] = following
+        return following
+
+    def get(self, partition: int, table: str, keys: Sequence[str]) -> list[bytes | None]:
+        return [self.tables[partition, table].get(key) for key in keys]
+
+    def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
+        return [dict(self.tables[partition, table]) for table in tables]
+
+    def size(self, partition: int, table: str) -> int:
+        return len(self.tables[partition, table])
+
+    def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
+        items = (item for item in self.ranks[partition, table].items() if item[1] >= lowest)
+        return heapq.nsmallest(count, items, key=itemgetter(1))

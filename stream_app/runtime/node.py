@@ -1,0 +1,240 @@
+"""One worker's share of the work, with no threads and no clock of its own.
+
+The node is the only authority on where each partition is read from. Its driver asks `positions`,
+fetches from exactly there, and passes the result to `handle`. A partition that meets an outage is
+left out of `positions` for a while, which pauses it and nothing else.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from stream_app.engine.errors import InputError
+from stream_app.runtime import tables
+from stream_app.runtime.intake import Intake
+from stream_app.runtime.partition import Partition, read_head
+from stream_app.runtime.ports import (
+    AvroReader,
+    Bookmark,
+    Fenced,
+    Fetched,
+    Log,
+    Meter,
+    Outage,
+    Place,
+    Store,
+    topic_id,
+)
+from stream_app.settings import Settings
+from stream_app.wire.journal import Origin
+from stream_app.wire.stored import FormatError
+from stream_app.wire.views import ModelView
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
+_TIDY_SECONDS = 2.0
+
+
+@dataclass
+class _Slot:
+    """An assigned partition. It is open when it has a `journal` or an `origin`."""
+
+    journal: Partition | None = None
+    origin: Origin | None = None
+    offset: int = 0
+    lag: int = 0
+    problem: str | None = "starting"
+    wait: float = 0.0
+    not_before: float = 0.0
+    tidied: float = 0.0
+
+
+class Status(NamedTuple):
+    """A picture of the node that other threads may read."""
+
+    views: Sequence[ModelView] = ()
+    lag: Mapping[Place, int] = {}
+    problems: Sequence[str] = ()
+
+
+def check_layout(settings: Settings, store: Store) -> None:
+    """Refuse a partition count that would send models to partitions that do not know them."""
+    for number in range(settings.partitions):
+        try:
+            head = read_head(store.read(number, [tables.HEAD])[0])
+        except FormatError:
+            continue
+        if head is not None and head.partitions != settings.partitions:
+            raise InputError(
+                f"`partitions` is {settings.partitions}, but the stored models are spread over "
+                f"{head.partitions}. To change it, export them and import them under a new prefix."
+            )
+
+
+class Node:
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        store: Store,
+        meter: Meter,
+        new_token: Callable[[], str],
+        avro: AvroReader | None = None,
+    ) -> None:
+        self._settings, self._log, self._store, self._meter = settings, log, store, meter
+        self._new_token = new_token
+        self._journal = settings.own_topics.journal
+        self._intake = Intake(settings, log, meter, avro)
+        self._slots: dict[Place, _Slot] = {}
+        # Somebody waits for the journal's decisions; and settings, rows, candidates is the order
+        # in which a producer most likely meant what arrives together.
+        own = settings.own_topics
+        self._turns = {own.journal: -2, own.control: -1, own.candidates: 1}
+
+    @property
+    def topics(self) -> list[str]:
+        return [*self._intake.topics, self._journal]
+
+    def assign(self, places: Iterable[Place]) -> None:
+        """Keep what is still assigned. If another worker had it meanwhile, the fence will tell."""
+        self._slots = {
+            place: self._slots.get(place) or _Slot()
+            for place in sorted(places)
+            if place.topic != self._journal or place.partition < self._settings.partitions
+        }
+
+    def positions(self, now: float) -> dict[Place, int]:
+        """Open what needs opening, do what is due, and say where to read."""
+        for place, slot in self._slots.items():
+            if now >= slot.not_before:
+                with self._guarding(place, slot, now):
+                    self._attend(place, slot, now)
+        return {
+            place: slot.offset
+            for place, slot in self._slots.items()
+            if now >= slot.not_before and (slot.journal or slot.origin)
+        }
+
+    def handle(self, fetched: Mapping[Place, Fetched], now: float) -> None:
+        for place in sorted(fetched, key=lambda each: self._turns.get(each.topic, 0)):
+            slot, batch = self._slots[place], fetched[place]
+            if batch.end > slot.offset:
+                with self._guarding(place, slot, now):
+                    self._process(place, slot, batch, now)
+                    self._recover(place, slot)
+            slot.lag = max(0, batch.high_water - slot.offset)
+
+    def out_of_range(self, place: Place) -> None:
+        """The partition no longer has the offset that was asked for, so open it anew."""
+        slot = self._slots[place]
+        slot.journal = slot.origin = None
+
+    def probe(self) -> None:
+        """Raise Outage if Kafka is away, and let go of a journal that has been recreated."""
+        journal_id = topic_id(self._log, self._journal)
+        for slot in self._slots.values():
+            if slot.journal is not None and slot.journal.head.journal_id != journal_id:
+                slot.journal = None
+
+    def bookmarks(self) -> dict[Place, Bookmark]:
+        """Give the offsets that are safe to commit. The journal's only serve lag monitors."""
+        marks = {}
+        for place, slot in self._slots.items():
+            if slot.origin is not None:
+                marks[place] = Bookmark(slot.offset, slot.origin.topic_id)
+            elif slot.journal is not None:
+                marks[place] = Bookmark(slot.offset, slot.journal.head.journal_id)
+        return marks
+
+    def status(self) -> Status:
+        journals = [slot.journal for slot in self._slots.values() if slot.journal]
+        problems = [f"{_name(p)}: {s.problem}" for p, s in self._slots.items() if s.problem]
+        problems += [
+            f"{_name(each.place)}: its history is lost; see docs/reliability.md"
+            for each in journals
+            if each.head.history_lost
+        ]
+        return Status(
+            [
+                listing.view
+                for each in journals
+                for listing in each.listings.values()
+                if listing.view
+            ],
+            {place: slot.lag for place, slot in self._slots.items()},
+            problems,
+        )
+
+    def _attend(self, place: Place, slot: _Slot, now: float) -> None:
+        if place.topic != self._journal:
+            if slot.origin is None:
+                self._open_source(place, slot)
+        elif slot.journal is None:
+            slot.journal = Partition(
+                place.partition,
+                self._new_token(),
+                self._settings,
+                self._log,
+                self._store,
+                self._meter,
+            )
+            slot.offset, slot.tidied, slot.problem = slot.journal.head.offset, now, None
+        else:
+            if now - slot.tidied >= _TIDY_SECONDS:
+                slot.journal.tidy()
+                slot.tidied = now
+                self._recover(place, slot)
+            if not slot.lag:
+                slot.journal.tick(now)
+
+    def _open_source(self, place: Place, slot: _Slot) -> None:
+        origin = Origin(place.topic, topic_id(self._log, place.topic), place.partition)
+        first, end = self._log.bounds(place)
+        mark = self._log.bookmark(place)
+        # An offset with no topic id was set by an operator's tool, and is taken at its word.
+        usable = mark is not None and mark.topic_id in ("", origin.topic_id) and mark.offset <= end
+        offset = mark.offset if mark is not None and usable else first
+        if offset < first:
+            self._intake.report_gap(origin, offset, first)
+        slot.origin, slot.offset, slot.problem = origin, max(offset, first), None
+
+    def _process(self, place: Place, slot: _Slot, batch: Fetched, now: float) -> None:
+        if slot.journal is not None:
+            slot.journal.process(batch.messages, batch.end)
+            slot.offset, slot.tidied = slot.journal.head.offset, now
+            if batch.messages:
+                self._meter.committed((batch.messages[0].timestamp or 0) / 1000)
+        elif slot.origin is not None:
+            # Fetches go by the topic's name, so these may be from a new topic of the same name.
+            if topic_id(self._log, place.topic) != slot.origin.topic_id:
+                log.warning("%s was recreated, and is read from its start", place.topic)
+                slot.origin = None
+                return
+            self._intake.take(slot.origin, batch.messages)
+            slot.offset = batch.end
+
+    def _recover(self, place: Place, slot: _Slot) -> None:
+        if slot.wait:
+            log.info("%s is running again", _name(place))
+        slot.problem, slot.wait = None, 0.0
+
+    @contextmanager
+    def _guarding(self, place: Place, slot: _Slot, now: float) -> Iterator[None]:
+        """Pause the partition if its servers fail it. Its memory may be ahead, and is dropped."""
+        try:
+            yield
+        except (Outage, Fenced, FormatError) as error:
+            if isinstance(error, Outage):
+                self._meter.outage(error.server)
+            problem = str(error) or "another worker claimed it, or Redis went back in time"
+            if problem != slot.problem:
+                log.warning("%s is paused, and will be tried again: %s", _name(place), problem)
+            slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
+            slot.journal, slot.problem, slot.not_before = None, problem, now + slot.wait
+
+
+def _name(place: Place) -> str:
+    return f"{place.topic}[{place.partition}]"

@@ -1,0 +1,153 @@
+"""What the runtime needs from Kafka, Redis and the metrics.
+
+An error's type chooses the response: an InputError is dead-lettered, an Outage is retried with the
+partition paused, Fenced drops the partition's memory, and all else halts a model or the worker.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+
+class Outage(ConnectionError):
+    """A server did not answer, or cannot take the request now. The request may have been done."""
+
+    def __init__(self, server: str, message: str) -> None:
+        super().__init__(f"{server}: {message}")
+        self.server = server
+
+
+class Fenced(Exception):
+    """The stored state is no longer the one that this worker claimed."""
+
+
+class Place(NamedTuple):
+    topic: str
+    partition: int
+
+
+class Message(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int | None:
+        """Milliseconds since 1970."""
+
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+
+
+class Outgoing(NamedTuple):
+    place: Place
+    key: bytes | None
+    value: bytes
+
+
+class TopicFacts(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Bookmark(NamedTuple):
+    """A consumer group's offset, and the id of the topic in which it was taken."""
+
+    offset: int
+    topic_id: str
+
+
+class Log(Protocol):
+    def append(self, messages: Sequence[Outgoing]) -> list[int]:
+        """Write and give the offsets. After an Outage, each partition has a prefix of its share."""
+
+    def read(self, place: Place, start: int, end: int) -> Iterator[Message]: ...
+
+    def bounds(self, place: Place) -> tuple[int, int]:
+        """Give the first offset that is kept, and the next to be written."""
+
+    def describe(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
+        """Describe those of the topics that exist."""
+
+    def bookmark(self, place: Place) -> Bookmark | None: ...
+
+
+def topic_id(log: Log, topic: str) -> str:
+    facts = log.describe([topic]).get(topic)
+    if facts is None:
+        raise Outage("kafka", f"the topic {topic} does not exist")
+    return facts.id
+
+
+@dataclass
+class TableWrite:
+    """Changes to one table, done in this order. A key with a rank can be found by `ranked`."""
+
+    table: str
+    clear: bool = False
+    deletes: set[str] = field(default_factory=set)
+    puts: dict[str, bytes] = field(default_factory=dict)
+    ranks: dict[str, int] = field(default_factory=dict)
+
+
+class Lease(NamedTuple):
+    partition: int
+    token: str
+    revision: int
+
+
+class Store(Protocol):
+    """For each journal partition, named tables of bytes by text key."""
+
+    def claim(self, partition: int, token: str) -> Lease:
+        """Take the partition, so that every earlier lease is fenced."""
+
+    def holds(self, lease: Lease) -> bool: ...
+
+    def commit(self, lease: Lease, writes: Sequence[TableWrite]) -> Lease:
+        """Write all or nothing, or raise Fenced. The same commit twice succeeds and writes once."""
+
+    def get(self, partition: int, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
+        """Read whole tables, all as of one moment."""
+
+    def size(self, partition: int, table: str) -> int: ...
+
+    def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
+        """Give up to `count` keys and their ranks, in order, from rank `lowest` on."""
+
+
+class Fetched(NamedTuple):
+    messages: Sequence[Message]
+    end: int
+    """The offset to read next. It may lie past the last message, behind aborted ones."""
+    high_water: int
+
+
+class OutOfRange(Exception):
+    def __init__(self, places: Sequence[Place]) -> None:
+        self.places = places
+
+
+class Feed(Protocol):
+    """A member of the consumer group."""
+
+    def assignment(self) -> frozenset[Place] | None:
+        """Give this member's partitions, or None during a rebalance."""
+
+    def fetch(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
+        """Read from exactly these offsets, or raise OutOfRange. Waits briefly for messages."""
+
+    def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool: ...
+
+
+class AvroReader(Protocol):
+    def __call__(self, topic: str, message: bytes) -> Mapping[str, Any]: ...
+
+
+class Meter(Protocol):
+    def dead_letter(self, reason: str) -> None: ...
+    def outage(self, server: str) -> None: ...
+    def committed(self, journalled_at: float) -> None:
+        """Note that a batch, whose first record was appended at this time, is published."""

@@ -1,0 +1,144 @@
+"""One candidate event in memory: whether its rows are there, and its test."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.engine import columns
+from stream_app.engine.errors import quoted
+from stream_app.engine.expression import parse_expression
+from stream_app.engine.rows import Rows
+from stream_app.engine.selector import Selector
+from stream_app.engine.window import Window
+from stream_app.runtime.announcer import to_answers
+from stream_app.wire.events_out import Answer
+from stream_app.wire.journal import Proposed
+from stream_app.wire.model_settings import suggestion
+from stream_app.wire.packing import unpack_candidates
+
+
+class Shortfall(NamedTuple):
+    """Why a candidate cannot be tested yet."""
+
+    rows: int
+    reason: str
+    enough: bool = False
+    """It has enough rows, but more of its own may be on their way."""
+
+
+class CarriedProposal:
+    """Fields that rows carry, or one expression over them. Each is tested when it has its rows."""
+
+    def __init__(self, event: Proposed) -> None:
+        self._event = event
+        text = event.expression
+        self._inputs = None if text is None else parse_expression(text).fields
+
+    def concerns(self, rows: Rows) -> bool:
+        inputs = self._event.names if self._inputs is None else self._inputs
+        return not inputs or not rows.features.keys().isdisjoint(inputs)
+
+    def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
+        window, short = selector.window, {}
+        for name in names:
+            fields = (name,) if self._inputs is None else self._inputs
+            carried = np.ones(len(window), dtype=bool)
+            for field in fields:
+                carried &= ~columns.missing(window.column(field))
+            count = int(carried.sum())
+            if count < needed and name not in selector.selected:
+                short[name] = Shortfall(count, _too_few_carry(fields, count, needed, window))
+        return short
+
+    def test(self, names: list[str], selector: Selector) -> list[Answer]:
+        event = self._event
+        common: dict[str, Any] = {"source": event.source, "allow_leak": event.allow_leak}
+        if event.expression is not None:
+            return to_answers(selector.propose_expression(names[0], event.expression, **common))
+        categorical = [name for name in event.categorical if name in names]
+        return to_answers(selector.propose_fields(names, categorical=categorical, **common))
+
+
+class BackfillProposal:
+    """Values by row id, from one or more events. They are tested together."""
+
+    def __init__(self, events: Sequence[Proposed]) -> None:
+        self._events = events
+        # Where a row's value is given twice, the later one counts.
+        self._index = {id_: i for i, id_ in enumerate(id_ for e in events for id_ in e.ids or ())}
+
+    def concerns(self, rows: Rows) -> bool:
+        return not self._index.keys().isdisjoint(rows.ids or ())
+
+    def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
+        window = selector.window
+        positions = window.positions(list(self._index))
+        present = np.flatnonzero(positions >= 0)
+        count, given = len(present), len(positions)
+        if {*selector.selected, *selector.held}.issuperset(names):
+            needed = 1
+        if count < needed:
+            advice = "Send more values under the same name" if given < needed else "Send the rows"
+            reason = f"{count:,} of its {given:,} rows are in the window; it needs {needed:,}."
+            return dict.fromkeys(names, Shortfall(count, f"{reason} {advice}."))
+        # Ids listed before the window's oldest row have left it, and will not come.
+        gone = int(present[0]) if window.first and positions[present].min() == 0 else 0
+        if count + gone == given or (count == window.capacity and positions[-1] >= 0):
+            return {}
+        reason = (
+            f"{count:,} of its {given:,} rows are in the window; it waits briefly for the rest."
+        )
+        return dict.fromkeys(names, Shortfall(count, reason, enough=True))
+
+    def test(self, names: list[str], selector: Selector) -> list[Answer]:
+        event = self._events[0]
+        positions = selector.window.positions(list(self._index))
+        taken = np.fromiter(self._index.values(), np.int64)[positions >= 0]
+        positions = positions[positions >= 0]
+        whole = np.array_equal(taken, np.arange(self._values.shape[1]))
+        values = self._values if whole else self._values[:, taken]
+        kept = {*selector.selected, *selector.held}
+        topped_up = [j for j, name in enumerate(names) if name in kept]
+        for j in topped_up:
+            selector.top_up(names[j], positions, columns.to_column(values[j], names[j]))
+        verdicts = selector.propose(
+            dict(zip(names, values, strict=True)) if values.dtype == object else values.T,
+            None if values.dtype == object else names,
+            source=event.source,
+            categorical=event.categorical,
+            positions=positions,
+            allow_leak=event.allow_leak,
+        )
+        answers = to_answers(verdicts)
+        for j in topped_up:
+            reason = f"It is in the model or held already; {len(positions):,} values were stored."
+            answers[j] = msgspec.structs.replace(answers[j], code="topped_up", reason=reason)
+        return answers
+
+    @cached_property
+    def _values(self) -> NDArray[Any]:
+        parts = [unpack_candidates(e.values, len(e.names)) for e in self._events if e.values]
+        if len(parts) == 1:
+            return parts[0]
+        if any(part.dtype == object for part in parts):
+            parts = [columns.as_cells(part) for part in parts]
+        return np.concatenate(parts, axis=1)
+
+
+Proposal = CarriedProposal | BackfillProposal
+
+
+def to_proposal(events: Sequence[Proposed]) -> Proposal:
+    return CarriedProposal(events[0]) if events[0].ids is None else BackfillProposal(events)
+
+
+def _too_few_carry(fields: Sequence[str], count: int, needed: int, window: Window) -> str:
+    known = window.names
+    for field in fields:
+        if len(window) and field not in known:
+            return f"No row in the window carries {quoted(field)}{suggestion(field, known) or '.'}"
+    return f"{count:,} rows in the window carry it; it needs {needed:,}."

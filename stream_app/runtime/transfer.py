@@ -1,0 +1,75 @@
+"""A model's export from storage, and its import through the journal."""
+
+import zlib
+from collections.abc import Iterator
+
+from stream_app.engine.errors import InputError, quoted
+from stream_app.runtime import tables
+from stream_app.runtime.ports import Log, Outgoing, Place, Store
+from stream_app.settings import Settings
+from stream_app.wire import limits, stored
+from stream_app.wire.journal import (
+    ALGORITHM_VERSION,
+    ExportPiece,
+    Imported,
+    Record,
+    partition_of,
+)
+from stream_app.wire.state import Export
+from stream_app.wire.stored import FormatError
+
+
+def export_model(store: Store, settings: Settings, model: str) -> bytes:
+    """Copy a model as of one commit. The bytes carry a checksum."""
+    names = [tables.model_table(kind, model) for kind in tables.CONTENT_TABLES]
+    states, *contents = store.read(
+        partition_of(model, settings.partitions), [tables.STATES, *names]
+    )
+    if model not in states:
+        raise InputError(f"there is no model {quoted(model)}")
+    export = Export(model, states[model], dict(zip(tables.CONTENT_TABLES, contents, strict=True)))
+    return zlib.compress(stored.dump(export), 1)
+
+
+def open_export(content: bytes) -> Export:
+    try:
+        return stored.load(zlib.decompress(content), Export, "the export")
+    except zlib.error:
+        raise FormatError("this is not an export, or it is cut short or damaged") from None
+
+
+def append_import(
+    log: Log, settings: Settings, model: str, content: bytes, *, import_id: str, replace: bool
+) -> None:
+    """Put an export into the journal, so that a replay imports it at the same point."""
+    place = Place(settings.own_topics.journal, partition_of(model, settings.partitions))
+
+    def append(record: Record) -> int:
+        return log.append([Outgoing(place, model.encode(), stored.dump(record))])[0]
+
+    common = (model, ALGORITHM_VERSION, settings.partitions)
+    offsets = [append(Record(*common, entries=[ExportPiece(import_id, p)])) for p in _cut(content)]
+    order = Imported(import_id, offsets[0], replace)
+    append(Record(*common, settings=settings.for_new_model(model), entries=[order]))
+
+
+def append_reopen(log: Log, settings: Settings, partition: int) -> None:
+    record = Record("", ALGORITHM_VERSION, settings.partitions, reopens=True)
+    log.append([Outgoing(Place(settings.own_topics.journal, partition), b"", stored.dump(record))])
+
+
+def read_export(log: Log, place: Place, offset: int, model: str, order: Imported) -> Export:
+    """Gather the pieces that lie before the order, which is at `offset`."""
+    pieces = []
+    for message in log.read(place, max(order.first_offset, log.bounds(place)[0]), offset):
+        if message.key == model.encode():
+            record = stored.load(message.value or b"", Record, f"journal record {message.offset}")
+            pieces += [
+                e.content for e in record.entries if isinstance(e, ExportPiece) and e.id == order.id
+            ]
+    return open_export(b"".join(pieces))
+
+
+def _cut(content: bytes) -> Iterator[bytes]:
+    for start in range(0, len(content), limits.EVENT_BYTES):
+        yield content[start : start + limits.EVENT_BYTES]

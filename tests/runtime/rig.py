@@ -1,0 +1,118 @@
+"""The production runtime over a log in memory and a clock that the test moves. Nothing fails."""
+
+import json
+from collections import Counter, defaultdict
+from itertools import count
+from typing import NamedTuple
+
+import msgspec
+
+from stream_app.runtime.directory import Directory
+from stream_app.runtime.memory_store import MemoryStore
+from stream_app.runtime.node import Node
+from stream_app.runtime.ports import Fetched, Outgoing, Place, TopicFacts
+from stream_app.settings import Settings
+
+
+class Stored(NamedTuple):
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+class Rig:
+    """It is its own node's log and meter."""
+
+    def __init__(self, topics=(), **defaults):
+        self.settings = Settings(partitions=1, defaults=defaults, topics=list(topics))
+        self.topics = self.settings.own_topics
+        self.now = 1_700_000_000.0
+        self.messages = defaultdict(list)
+        self.store = MemoryStore()
+        self.refusals = Counter()
+        self._marks, self._tokens = {}, count()
+        self.restart()
+
+    def restart(self, *, offsets_committed=True):
+        self._marks = self.node.bookmarks() if offsets_committed and hasattr(self, "node") else {}
+        self.node = Node(self.settings, self, self.store, self, lambda: str(next(self._tokens)))
+        self.node.assign(Place(topic, 0) for topic in self.node.topics)
+
+    def send(self, topic, *events, key=None):
+        raw = (e if e is None or isinstance(e, bytes) else json.dumps(e).encode() for e in events)
+        self.append([Outgoing(Place(topic, 0), key, value) for value in raw])
+        self.settle()
+
+    def observe(self, **fields):
+        self.send(self.topics.observations, {"model": "m", **fields})
+
+    def propose(self, **fields):
+        """Give the answers of the decisions that follow at once."""
+        return self._answers(self.topics.candidates, fields)
+
+    def order(self, action, **fields):
+        self.send(self.topics.control, {"model": "m", "action": action, **fields})
+        return [each for each in self.decisions if each["cause"] == "control"][-1]
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.settle()
+
+    def settle(self):
+        while True:
+            fetched = {
+                place: Fetched(messages[offset:], len(messages), len(messages))
+                for place, offset in self.node.positions(self.now).items()
+                if offset < len(messages := self.messages[place])
+            }
+            if not fetched:
+                return
+            self.node.handle(fetched, self.now)
+
+    def events(self, topic):
+        return [json.loads(message.value) for message in self.messages[Place(topic, 0)]]
+
+    def data(self, topic):
+        return [event["data"] for event in self.events(topic)]
+
+    @property
+    def decisions(self):
+        return self.data(self.topics.decisions)
+
+    @property
+    def view(self):
+        return msgspec.to_builtins(Directory(self.store, 1).model("m"))
+
+    def _answers(self, topic, fields):
+        before = len(self.decisions)
+        self.send(topic, {"model": "m", **fields})
+        return [answer for each in self.decisions[before:] for answer in each["candidates"]]
+
+    def append(self, messages):
+        offsets = []
+        for place, key, value in messages:
+            offsets.append(len(self.messages[place]))
+            self.messages[place].append(Stored(offsets[-1], int(self.now * 1000), key, value))
+        return offsets
+
+    def read(self, place, start, end):
+        return iter(self.messages[place][start:end])
+
+    def bounds(self, place):
+        return 0, len(self.messages[place])
+
+    def describe(self, topics):
+        return {topic: TopicFacts("topic-id", 1) for topic in topics}
+
+    def bookmark(self, place):
+        return self._marks.get(place)
+
+    def dead_letter(self, reason):
+        self.refusals[reason] += 1
+
+    def outage(self, server):
+        raise AssertionError(f"{server} cannot fail here")
+
+    def committed(self, journalled_at):
+        assert journalled_at <= self.now
