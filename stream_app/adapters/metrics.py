@@ -1,0 +1,120 @@
+"""Every Prometheus metric.
+
+A model's series are built at scrape time from the partitions that this worker owns, so they vanish
+here when a partition moves. Its counters come from its stored state, and outlive restarts.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from stream_app.runtime.node import Status
+from stream_app.wire.events_out import AnswerStatus
+from stream_app.wire.views import ModelView
+
+_PREFIX = "stream_app_"
+_LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+_DEAD_LETTER_REASONS = ("not_json", "wrong_type", "length_mismatch", "not_finite", "too_large")
+
+_Reading = tuple[str, Callable[[ModelView], float]]
+_MODEL_GAUGES: dict[str, _Reading] = {
+    "alpha_wealth": ("Alpha wealth, over all accounts.", lambda v: v.wealth),
+    "next_bid": ("The level at which the next candidate is tested.", lambda v: v.next_bid),
+    "budget_starved": ("1 if bids are too small to find anything.", lambda v: v.starved),
+    "discovery_rate": ("The share of tests that accepted.", lambda v: v.discovery_rate),
+    "selected_features": ("Features in the fit.", lambda v: len(v.selected)),
+    "held_features": ("Suspected leaks that wait for release.", lambda v: len(v.held)),
+    "pending_candidates": ("Candidates that wait for rows.", lambda v: v.pending_candidates),
+    "window_rows": ("Rows in the window.", lambda v: v.rows),
+    "waiting_rows": ("Rows that wait for their label.", lambda v: v.waiting),
+    "featureless_rows": ("Rows in the window with a label only.", lambda v: v.featureless),
+    "feature_coverage_min": (
+        "The lowest share of the window's rows that carry a selected feature.",
+        lambda v: min((feature.coverage for feature in v.selected), default=1),
+    ),
+    "model_version": ("Rises when the model's features change.", lambda v: v.version),
+    "model_halted": ("1 if the model needs an operator.", lambda v: v.state == "halted"),
+}
+_MODEL_COUNTERS: dict[str, _Reading] = {
+    "observations": ("Rows received.", lambda v: v.counts.observations),
+    "unlabelled_rows": ("Rows left out for having no label.", lambda v: v.counts.unlabelled),
+    "joined_rows": ("Rows that waited and got their label.", lambda v: v.counts.joined),
+    "unmatched_rows": ("Rows that expired without a label.", lambda v: v.counts.unmatched),
+    "repeats": ("Candidate and control events seen before.", lambda v: v.counts.repeats),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, status: Callable[[], Status]) -> None:
+        self._status = status
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+        self._dead_letters = Counter(
+            _PREFIX + "dead_letters", "Messages refused.", ["reason"], registry=self.registry
+        )
+        self._outages = Counter(
+            _PREFIX + "outages",
+            "Attempts that a server failed.",
+            ["server"],
+            registry=self.registry,
+        )
+        self._latency = Histogram(
+            _PREFIX + "latency_seconds",
+            "From the journal to committed state and published output, for each batch.",
+            buckets=_LATENCY_BUCKETS,
+            registry=self.registry,
+        )
+        # A series that starts at 0 lets `increase` see its first event.
+        for reason in _DEAD_LETTER_REASONS:
+            self._dead_letters.labels(reason)
+        for server in ("kafka", "redis"):
+            self._outages.labels(server)
+
+    def dead_letter(self, reason: str) -> None:
+        self._dead_letters.labels(reason).inc()
+
+    def outage(self, server: str) -> None:
+        self._outages.labels(server).inc()
+
+    def committed(self, journalled_at: float) -> None:
+        self._latency.observe(max(0, time.time() - journalled_at))
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status()
+        for kind, readings in (
+            (GaugeMetricFamily, _MODEL_GAUGES),
+            (CounterMetricFamily, _MODEL_COUNTERS),
+        ):
+            for name, (text, read) in readings.items():
+                family = kind(_PREFIX + name, text, labels=["model"])
+                for view in status.views:
+                    family.add_metric([view.model], float(read(view)))
+                yield family
+        yield from _labelled_families(status)
+        ready = float(not status.problems)
+        yield GaugeMetricFamily(_PREFIX + "ready", "1 if all partitions are running.", ready)
+
+
+def _labelled_families(status: Status) -> Iterator[Metric]:
+    candidates = CounterMetricFamily(
+        _PREFIX + "candidates", "Candidates, by the status reached.", labels=["model", "status"]
+    )
+    accounts = GaugeMetricFamily(
+        _PREFIX + "account_wealth", "Alpha wealth of one source.", labels=["model", "source"]
+    )
+    lag = GaugeMetricFamily(
+        _PREFIX + "lag_messages", "Messages not yet read.", labels=["topic", "partition"]
+    )
+    for view in status.views:
+        for each in get_args(AnswerStatus):
+            candidates.add_metric([view.model, each], view.counts.candidates.get(each, 0))
+        for account in view.accounts:
+            accounts.add_metric([view.model, account.name], account.wealth)
+    for place, behind in status.lag.items():
+        lag.add_metric([place.topic, str(place.partition)], behind)
+    yield from (candidates, accounts, lag)

@@ -1,0 +1,1 @@
+"""The Faust worker that runs intake and selection."""

@@ -1,0 +1,146 @@
+"""The worker's life: serve HTTP, wait for the servers, run until a signal, and stop cleanly."""
+
+import asyncio
+import logging
+import secrets
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from aiohttp import web
+from threadpoolctl import threadpool_limits
+
+from stream_app.adapters.avro import avro_reader
+from stream_app.adapters.kafka_admin import create_topics
+from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.adapters.metrics import Metrics
+from stream_app.adapters.redis_store import RedisStore
+from stream_app.engine.errors import InputError
+from stream_app.runtime.directory import Directory
+from stream_app.runtime.node import Node, Status, check_layout
+from stream_app.runtime.ports import Feed, Outage
+from stream_app.runtime.pump import Pump
+from stream_app.settings import Settings
+from stream_app.web.app import Site
+from stream_app.worker.app import App
+from stream_app.worker.logs import set_up_logging
+
+log = logging.getLogger(__name__)
+
+_STALL_SECONDS = 120
+_STOP_SECONDS = 10
+
+
+def run_worker(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    set_up_logging(settings)
+    # With one thread, sums are taken in the same order whatever the machine's core count.
+    with threadpool_limits(1):
+        asyncio.run(_Worker(settings).run())
+
+
+class _Worker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._store, self._log = RedisStore(settings), KafkaLog(settings)
+        self._waiting_for = "starting"
+        self._pump: Pump | None = None
+        self._metrics = Metrics(self._status)
+        self._node = Node(
+            settings,
+            self._log,
+            self._store,
+            self._metrics,
+            secrets.token_hex,
+            avro_reader(settings),
+        )
+        self._stopping = threading.Event()
+        self._drained = threading.Event()
+        self._joining_since: float | None = None
+
+    async def run(self) -> None:
+        signalled = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        runner = await self._serve_http()
+        app = App(self._settings, self._node.topics, self._consume)
+        starting = asyncio.create_task(self._start(app))
+        stopped = asyncio.create_task(signalled.wait())
+        try:
+            await asyncio.wait([starting, stopped], return_when=asyncio.FIRST_COMPLETED)
+            if starting.done():
+                starting.result()
+            await stopped
+            log.info("Stopping")
+        finally:
+            self._stopping.set()
+            starting.cancel()
+            if self._pump is not None:
+                await asyncio.to_thread(self._drained.wait)
+            if app.started:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(app.stop(), _STOP_SECONDS)
+            await runner.cleanup()
+            self._log.close()
+
+    async def _serve_http(self) -> web.AppRunner:
+        settings = self._settings
+        site = Site(
+            Directory(self._store, settings.partitions),
+            self._metrics.registry,
+            self._ailments,
+            lambda: self._status().problems,
+            settings.http_token,
+        )
+        runner = web.AppRunner(site.application(), access_log=None, shutdown_timeout=2)
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, settings.http_host, settings.http_port).start()
+        except OSError as error:
+            raise InputError(
+                f"cannot listen on {settings.http_host}:{settings.http_port} ({error.strerror}); "
+                "set STREAM_APP_HTTP_PORT to a free port"
+            ) from None
+        log.info("Serving http://%s:%d", settings.http_host, settings.http_port)
+        return runner
+
+    async def _start(self, app: App) -> None:
+        while True:
+            try:
+                await asyncio.to_thread(self._check_servers)
+                break
+            except Outage as error:
+                if str(error) != self._waiting_for:
+                    log.warning("Waiting for %s", error)
+                self._waiting_for = str(error)
+                await asyncio.sleep(1)
+        self._waiting_for, self._joining_since = "joining the consumer group", time.time()
+        await app.start()
+
+    def _check_servers(self) -> None:
+        self._store.check()
+        check_layout(self._settings, self._store)
+        create_topics(self._settings)
+        for topic in sorted(set(self._node.topics) - set(self._log.describe(self._node.topics))):
+            log.warning("The topic %r does not exist; it will be read once it does", topic)
+
+    def _consume(self, feed: Feed) -> None:
+        self._pump = pump = Pump(self._node, feed, self._metrics, time.time)
+        log.info("Joined the consumer group")
+        while not self._stopping.is_set():
+            pump.step()
+        pump.commit_offsets()
+        self._drained.set()
+
+    def _status(self) -> Status:
+        return Status(problems=[self._waiting_for]) if self._pump is None else self._pump.status
+
+    def _ailments(self) -> list[str]:
+        now, pump = time.time(), self._pump
+        if pump is not None and now - pump.last_step > _STALL_SECONDS:
+            return [f"the worker's loop has not turned for {now - pump.last_step:.0f} s"]
+        since = self._joining_since if pump is None else pump.unassigned_since
+        if since is not None and now - since > _STALL_SECONDS:
+            return [f"the worker has been joining its consumer group for {now - since:.0f} s"]
+        return []
