@@ -1,0 +1,308 @@
+"""Send rows and candidates, await verdicts, and follow what the service publishes."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import msgspec
+
+from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.adapters.kafka_tail import KafkaTail
+from stream_app.client import messages
+from stream_app.client.errors import ClientError, NoAnswer, Refused, SendFailed
+from stream_app.client.following import Awaited, Events, poll_events
+from stream_app.engine.candidates import to_candidates, to_names
+from stream_app.engine.config import name_set
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.rows import common_length, to_ids, to_rows
+from stream_app.runtime.ports import Outage, Outgoing, Place
+from stream_app.settings import Settings, load_settings
+from stream_app.wire import limits, parse
+from stream_app.wire.events_in import Action
+from stream_app.wire.events_out import Answer, Data, DeadLetter, Decision, Retrain
+from stream_app.wire.journal import Origin, partition_of
+from stream_app.wire.observations import check_block, check_text
+
+_HERE = Origin("client", "", 0)
+
+
+class Client:
+    """A connection to the service through Kafka, for one thread at a time.
+
+    With no arguments it takes the STREAM_APP_* variables. Bad input raises InputError before
+    anything is sent, and each call returns only once Kafka has confirmed its messages.
+    """
+
+    def __init__(self, brokers: str | None = None, *, settings: Settings | None = None) -> None:
+        settings = settings or load_settings()
+        self._settings = msgspec.structs.replace(settings, brokers=brokers or settings.brokers)
+        self._topics = self._settings.own_topics
+        self._log = KafkaLog(self._settings)
+        self._partitions: dict[str, int] = {}
+        self._answers: KafkaTail | None = None
+        self._followers: list[Events[Any]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for each in filter(None, (self._answers, *self._followers)):
+            each.close()
+        self._answers, self._followers = None, []
+        self._log.close()
+
+    def observe(
+        self,
+        model: str,
+        y: Any = None,
+        features: Any = None,
+        *,
+        ids: Any = None,
+        times: Any = None,
+        categorical: Iterable[str] = (),
+    ) -> None:
+        """Send rows. With `ids`, features and labels may go in separate calls, in either order."""
+        limits.check_names([model], "the model's name")
+        if y is None and ids is None:
+            raise InputError("rows need `y`, or `ids` for labels to join later", "no_label")
+        rows = to_rows(y, features, ids=ids, times=times)
+        rows = replace(rows, categorical=rows.categorical | name_set(categorical, "categorical"))
+        check_block(rows)
+        self._send(self._topics.observations, model, messages.observation_messages(model, rows))
+
+    def propose(
+        self,
+        model: str,
+        name: str,
+        values: Any = None,
+        *,
+        ids: Any = None,
+        expression: str | None = None,
+        source: str | None = None,
+        categorical: bool = False,
+        allow_leak: bool = False,
+        id: str | None = None,
+        timeout: float = 60,
+        wait_pending: bool = True,
+    ) -> Answer:
+        """Propose a field that rows carry, `values` for the rows `ids`, or an `expression`.
+
+        Waits for the verdict. The answer is `pending` if the candidate still lacks rows after
+        `timeout` seconds, or at once without `wait_pending`. Proposing again with the same `id`
+        spends nothing, and gives the same answer.
+        """
+        if expression is None:
+            return self.propose_many(
+                model,
+                values,
+                [name],
+                ids=ids,
+                source=source,
+                categorical=[name] * categorical,
+                allow_leak=allow_leak,
+                id=id,
+                timeout=timeout,
+                wait_pending=wait_pending,
+            )[0]
+        if values is not None or ids is not None:
+            raise InputError("an expression takes neither `values` nor `ids`")
+        header = _header(model, id, source, allow_leak)
+        event = header | {"name": name, "expression": expression, "categorical": categorical}
+        events = [messages.CandidateEvent(header["id"], [name], [msgspec.json.encode(event)])]
+        return self._ask(model, events, timeout, wait_pending)[0]
+
+    def propose_many(
+        self,
+        model: str,
+        X: Any = None,
+        names: Any = None,
+        *,
+        ids: Any = None,
+        source: str | None = None,
+        categorical: Iterable[str] = (),
+        allow_leak: bool = False,
+        id: str | None = None,
+        timeout: float = 60,
+        wait_pending: bool = True,
+    ) -> list[Answer]:
+        """Propose the columns of X, which has a row for each of `ids`; or without X, fields."""
+        header = _header(model, id, source, allow_leak)
+        declared = name_set(categorical, "categorical")
+        if (X is None) != (ids is None):
+            raise InputError("a backfill needs both its values and the `ids` of their rows")
+        if X is None:
+            fields = to_names(names)
+            event = header | {"names": fields, "categorical": sorted(declared)}
+            events = [messages.CandidateEvent(header["id"], fields, [msgspec.json.encode(event)])]
+            return self._ask(model, events, timeout, wait_pending)
+        candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
+        if not len(candidates):
+            return []
+        common_length([("ids", len(row_ids)), ("each candidate", candidates.rows)])
+        limits.check_names(candidates.names, "the name")
+        parse.refuse_repeats(candidates.names, "name")
+        candidates.refuse_infinite(0, len(candidates))
+        for index in candidates.categories:
+            check_text(candidates.column(index), candidates.names[index])
+        backfills = messages.backfill_events(header, candidates, row_ids)
+        return self._ask(model, backfills, timeout, wait_pending)
+
+    def configure(self, model: str, /, *, timeout: float = 60, **settings: Any) -> Decision:
+        """Change a model's settings, or create the model with them."""
+        return self.control(model, "configure", settings=settings, timeout=timeout)
+
+    def release(self, model: str, name: str, *, timeout: float = 60) -> Answer:
+        """Say that a held candidate is no leak, and give its new verdict."""
+        return self.control(model, "release", name=name, timeout=timeout).candidates[0]
+
+    def control(
+        self,
+        model: str,
+        action: Action,
+        *,
+        name: str | None = None,
+        settings: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        timeout: float = 60,
+    ) -> Decision:
+        """Send any control event and give its answer. Raises Refused if the service refuses it."""
+        event_id = id or uuid.uuid4().hex
+        event = {"model": model, "id": event_id, "action": action, "name": name}
+        message = msgspec.json.encode(event | {"settings": settings or {}})
+        parse.parse_control(message, _HERE, 0)
+        tail = self._listen()
+        self._send(self._topics.control, model, [message])
+        for decisions in _until(tail, model, timeout):
+            for decision in decisions:
+                if decision.cause == "control" and decision.candidate_id == event_id:
+                    if decision.refused:
+                        raise Refused(decision.note)
+                    return decision
+        raise _no_answer(model, event_id, timeout)
+
+    def decisions(
+        self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
+    ) -> Events[Decision]:
+        """Follow decisions from now on, until none has come for `timeout` seconds."""
+        return self._follow(self._topics.decisions, Decision, model, from_start, timeout)
+
+    def retrains(
+        self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
+    ) -> Events[Retrain]:
+        """Follow retrain events, as `decisions` does."""
+        return self._follow(self._topics.retrain, Retrain, model, from_start, timeout)
+
+    def dead_letters(
+        self, *, from_start: bool = False, timeout: float | None = None
+    ) -> Events[DeadLetter]:
+        """Follow dead letters, as `decisions` does."""
+        return self._follow(self._topics.dead_letters, DeadLetter, None, from_start, timeout)
+
+    def _ask(
+        self,
+        model: str,
+        events: Iterable[messages.CandidateEvent],
+        timeout: float,
+        wait_pending: bool,
+    ) -> list[Answer]:
+        awaited, tail, event_id = Awaited(), None, ""
+        for event in events:
+            if tail is None:
+                parse.parse_candidate(event.messages[0], _HERE, 0)
+                tail, event_id = self._listen(), event.id
+            awaited.expect(event.id, event.names)
+            self._send(self._topics.candidates, model, event.messages)
+        assert tail is not None
+        for decisions in _until(tail, model, timeout):
+            for decision in decisions:
+                awaited.hear(decision)
+            answers = awaited.answers
+            if answers and not (wait_pending and any(a.status == "pending" for a in answers)):
+                break
+        if awaited.answers is None:
+            raise _no_answer(model, event_id, timeout)
+        return list(awaited.answers)
+
+    def _send(self, topic: str, model: str, values: Sequence[bytes]) -> None:
+        with _raising(SendFailed):
+            place = Place(topic, partition_of(model, self._partition_count(topic)))
+            self._log.append([Outgoing(place, model.encode(), value) for value in values])
+
+    def _listen(self) -> KafkaTail:
+        """Give a reader that will see every decision published from now on."""
+        with _raising(ClientError):
+            self._answers = self._answers or self._tail(self._topics.decisions)
+            self._answers.seek(to_start=False)
+        return self._answers
+
+    def _follow(
+        self,
+        topic: str,
+        kind: type[Data],
+        model: str | None,
+        from_start: bool,
+        timeout: float | None,
+    ) -> Events[Data]:
+        with _raising(ClientError):
+            tail = self._tail(topic)
+            self._followers.append(Events(tail, kind, model, timeout))
+            tail.seek(to_start=from_start)
+        return self._followers[-1]
+
+    def _tail(self, topic: str) -> KafkaTail:
+        places = [Place(topic, number) for number in range(self._partition_count(topic))]
+        return KafkaTail(self._settings, places)
+
+    def _partition_count(self, topic: str) -> int:
+        if topic not in self._partitions:
+            facts = self._log.describe([topic]).get(topic)
+            if facts is None:
+                raise Outage(
+                    "kafka", f"there is no topic {topic}; a worker creates it as it starts"
+                )
+            self._partitions[topic] = facts.partitions
+        return self._partitions[topic]
+
+
+def _header(model: str, event_id: str | None, source: str | None, leak: bool) -> dict[str, Any]:
+    chosen = uuid.uuid4().hex if event_id is None else str(event_id)
+    # This leaves room for the suffix that a block gets when it is cut into several events.
+    limits.check_names([chosen], "the id", limits.NAME_LENGTH)
+    return {"model": model, "id": chosen, "source": source, "allow_leak": leak}
+
+
+def _backfill_ids(ids: Any) -> list[str]:
+    row_ids = [each or "" for each in to_ids(ids)]
+    if not row_ids:
+        raise InputError("a backfill needs at least one row")
+    limits.check_names(row_ids, "a row id", limits.ID_LENGTH)
+    parse.refuse_repeats(row_ids, "row id")
+    return row_ids
+
+
+def _until(tail: KafkaTail, model: str, timeout: float) -> Iterator[list[Decision]]:
+    deadline = time.monotonic() + timeout
+    while (left := deadline - time.monotonic()) > 0:
+        if events := list(poll_events(tail, Decision, model, left)):
+            yield [event.data for event in events]
+
+
+def _no_answer(model: str, event_id: str, timeout: float) -> NoAnswer:
+    return NoAnswer(
+        f"event {quoted(event_id)} for model {quoted(model)} is in Kafka, but got no answer in "
+        f"{timeout:g} s; `stream-app status` shows whether a worker runs, and the model too"
+    )
+
+
+@contextmanager
+def _raising(kind: type[ClientError]) -> Iterator[None]:
+    try:
+        yield
+    except Outage as error:
+        raise kind(str(error)) from error

@@ -1,0 +1,109 @@
+"""Rows and candidates as messages that fit: JSON when small, Arrow when large."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.engine.candidates import Candidates
+from stream_app.engine.columns import as_cells
+from stream_app.engine.rows import Rows
+from stream_app.wire import arrow, limits
+
+_JSON_CELLS = 1_000
+# About 4 MB of floats.
+_MESSAGE_CELLS = 500_000
+_MESSAGE_ROWS = 100_000
+
+
+class CandidateEvent(NamedTuple):
+    """One event, which gets its own decision, as the messages of its parts."""
+
+    id: str
+    names: list[str]
+    messages: list[bytes]
+
+
+def observation_messages(model: str, rows: Rows) -> list[bytes]:
+    header = {"model": model, "categorical": sorted(rows.categorical)}
+
+    def encode(start: int, stop: int) -> bytes:
+        some = rows.take(np.arange(start, stop))
+        if len(some) * (len(some.features) + 1) > _JSON_CELLS:
+            return arrow.write_observations(header, some)
+        lists = {
+            "ids": some.ids,
+            "times": None if some.times is None else some.times.tolist(),
+            "y": some.y.tolist(),
+            "features": {name: column.tolist() for name, column in some.features.items()},
+        }
+        return msgspec.json.encode(header | {key: each for key, each in lists.items() if each})
+
+    step = min(_MESSAGE_ROWS, _MESSAGE_CELLS // (len(rows.features) + 3))
+    return [message for _, _, message in _fitting(encode, len(rows), step)]
+
+
+def backfill_events(
+    header: Mapping[str, Any], candidates: Candidates, ids: Sequence[str]
+) -> Iterator[CandidateEvent]:
+    """Cut candidates into events of whole columns, and an event that is too large into parts."""
+    width = max(1, min(limits.EVENT_CANDIDATES, _MESSAGE_CELLS // len(ids)))
+    for start in range(0, len(candidates), width):
+        stop = min(start + width, len(candidates))
+        names = list(candidates.names[start:stop])
+        own = {
+            **header,
+            "id": f"{header['id']}/{start}" if len(candidates) > width else header["id"],
+            "categorical": [
+                candidates.names[j]
+                for j in range(start, stop)
+                if candidates.categories.get(j, "") is None
+            ],
+        }
+        messages = _parts(own, names, ids, _values(candidates, start, stop))
+        yield CandidateEvent(own["id"], names, messages)
+
+
+def _values(candidates: Candidates, start: int, stop: int) -> NDArray[Any]:
+    """Give an array with one row per candidate."""
+    if isinstance(candidates.values, list):
+        columns = candidates.values[start:stop]
+        has_text = any(column.dtype == object for column in columns)
+        return np.stack(list(map(as_cells, columns)) if has_text else columns)
+    block = candidates.values[:, start:stop].T
+    return np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+
+
+def _parts(
+    header: Mapping[str, Any], names: list[str], ids: Sequence[str], values: NDArray[Any]
+) -> list[bytes]:
+    def encode(start: int, stop: int, **part: int) -> bytes:
+        some_ids, some = ids[start:stop], values[:, start:stop]
+        if some.size > _JSON_CELLS:
+            return arrow.write_candidates({**header, **part}, names, some_ids, some)
+        lists = {"names": names, "ids": some_ids, "values": some.tolist()}
+        return msgspec.json.encode({**header, **part, **lists})
+
+    pieces = list(_fitting(encode, len(ids), _MESSAGE_ROWS))
+    if len(pieces) == 1:
+        return [pieces[0][2]]
+    limits.check_count(len(pieces), limits.EVENT_PARTS, "parts of one backfill")
+    return [encode(a, b, part=i, parts=len(pieces)) for i, (a, b, _) in enumerate(pieces)]
+
+
+def _fitting(
+    encode: Callable[[int, int], bytes], count: int, step: int
+) -> Iterator[tuple[int, int, bytes]]:
+    """Encode runs of rows, halving a run until it fits with room for its part's number."""
+    start = 0
+    while start < count:
+        stop = min(start + step, count)
+        message = encode(start, stop)
+        if len(message) > limits.EVENT_BYTES - 1024 and stop - start > 1:
+            step = (stop - start) // 2
+            continue
+        limits.check_count(len(message), limits.EVENT_BYTES, f"bytes in row {start}")
+        yield start, stop, message
+        start = stop
