@@ -1,6 +1,6 @@
 """Real Kafka and Redis for the tests: containers where Docker answers, else the local stack.
 
-STREAM_APP_TEST_SERVERS=local or =docker chooses by hand. Servers that do not start fail the tests.
+TEST_SERVERS=local or =docker chooses by hand. Servers that do not start fail the tests.
 """
 
 import os
@@ -24,9 +24,9 @@ class Servers(NamedTuple):
 def servers():
     """Shared by the whole run, so give each test a topic prefix of its own."""
     backends = {"docker": _containers, "local": LocalStack}
-    choice = os.environ.get("STREAM_APP_TEST_SERVERS") or ("docker" if _has_docker() else "local")
+    choice = os.environ.get("TEST_SERVERS") or ("docker" if _has_docker() else "local")
     if choice not in backends:
-        pytest.fail(f"STREAM_APP_TEST_SERVERS is {choice!r}; choose docker or local")
+        pytest.fail(f"TEST_SERVERS is {choice!r}; choose docker or local")
     with backends[choice]() as started:
         yield Servers(started.brokers, started.redis_url)
 

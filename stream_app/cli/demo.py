@@ -1,0 +1,99 @@
+"""Run Kafka, Redis and a worker on this machine, and stream real flights through them.
+
+The model predicts how late a flight from New York arrives. Flight fields, weather and pure noise
+are proposed as the flights of 2013 go by, and each verdict is printed as it comes.
+"""
+
+import argparse
+from collections.abc import Callable
+from datetime import datetime, timedelta, timezone
+from typing import TYPE_CHECKING, Any
+
+from stream_app.cli.local import say_exports
+from stream_app.cli.terminal import figure, say
+
+if TYPE_CHECKING:
+    from stream_app.client import Answer
+    from stream_app.demo.flights import Flights
+    from stream_app.demo.story import Chapter
+
+_FEWEST_FLIGHTS = 2_000
+_NEW_YORK = timezone(timedelta(hours=-5))  # standard time, near enough for a date
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--exit", action="store_true", help="end with the data, not at Ctrl-C")
+    parser.add_argument(
+        "--seconds",
+        type=_at_least(0),
+        default=60,
+        metavar="S",
+        help="spread the flights over this long; 0 is full speed (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--flights",
+        type=_at_least(_FEWEST_FLIGHTS),
+        metavar="N",
+        help="send only the first N flights (default: the whole year)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from stream_app.client import Client
+    from stream_app.demo.data_package import find_data
+    from stream_app.demo.flights import CREDIT, load_flights
+    from stream_app.demo.service import running_service
+    from stream_app.demo.story import MODEL, NOISE_PREFIX, Story
+    from stream_app.local.lifetime import stay_until_interrupted, treat_termination_as_interrupt
+    from stream_app.local.progress import to_stderr
+
+    treat_termination_as_interrupt()
+    flights = load_flights(find_data(to_stderr), args.flights)
+    with running_service(to_stderr) as service:
+        say(f"Predicting arrival delay for {len(flights):,} flights that left New York in 2013.")
+        say(CREDIT)
+        say("Each test bids some alpha wealth. A rejection loses the bid; a discovery earns more.")
+        say(f"Metrics: {service.address}/metrics")
+        answers: list[Answer] = []
+        with Client(settings=service.settings) as client:
+            for chapter in Story(client, flights, args.seconds):
+                _say_chapter(chapter, flights)
+                answers += chapter.answers
+        noise = [answer for answer in answers if answer.name.startswith(NOISE_PREFIX)]
+        _say_summary(service.read_model(MODEL), noise)
+
+        def announce() -> None:
+            say()
+            say(f"Still running at {service.address} until Ctrl-C. To use it from another shell:")
+            say_exports(service.environment)
+
+        if not args.exit:
+            stay_until_interrupted(announce, service.check)
+    return 0
+
+
+def _say_chapter(chapter: "Chapter", flights: "Flights") -> None:
+    day = datetime.fromtimestamp(int(flights.times[chapter.flights_sent - 1]), _NEW_YORK)
+    say()
+    say(f"{day:%Y-%m-%d}, {chapter.flights_sent:,} flights sent. Proposing {chapter.proposed}:")
+    for answer in chapter.answers:
+        line = f"  {answer.name:<14} {answer.status:<9} bid {figure(answer.bid):<9}"
+        line += f" wealth {figure(answer.wealth)}"
+        say(line if answer.status in ("accepted", "rejected") else f"{line}  {answer.reason}")
+
+
+def _say_summary(model: dict[str, Any], noise: "list[Answer]") -> None:
+    say()
+    say(f"Tested {model['tested']} candidates and accepted {model['accepted']}.")
+    say(f"Selected: {', '.join(feature['name'] for feature in model['selected'])}")
+    say(f"Noise accepted: {sum(answer.status == 'accepted' for answer in noise)} of {len(noise)}")
+    say(f"Wealth left: {figure(model['wealth'])}")
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"must be a whole number, {least} or more")
+        return int(text)
+
+    return whole_number

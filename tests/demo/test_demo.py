@@ -1,0 +1,56 @@
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from urllib.request import urlopen
+
+import pytest
+
+from stream_app.cli.main import main
+
+DEMO = [sys.executable, "-m", "stream_app", "demo", "--flights=24000", "--seconds=0"]
+
+
+def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
+    # The user's own settings are for some other cluster, and must not disturb the demo.
+    environment = {**os.environ, "STREAM_APP_CONFIG": str(tmp_path / "missing.toml")}
+    with subprocess.Popen(
+        DEMO, stdout=subprocess.PIPE, text=True, cwd=tmp_path, env=environment
+    ) as demo:
+        try:
+            output = ""
+            for line in demo.stdout:
+                output += line
+                if line.startswith("export STREAM_APP_HTTP_PORT"):
+                    break
+            with urlopen(re.search(r"Metrics: (\S+)", output)[1]) as response:
+                metrics = response.read().decode()
+        finally:
+            demo.send_signal(signal.SIGINT)
+    assert demo.returncode == 0
+
+    verdicts = dict(re.findall(r"^  (\w+) +(\w+) +bid", output, re.MULTILINE))
+    assert verdicts["dep_delay"] == verdicts["carrier"] == "accepted"
+    assert verdicts["year"] == "skipped"
+    assert set(verdicts.values()) == {"accepted", "rejected", "skipped"}
+    selected = re.search(r"Selected: (.*)", output)[1].split(", ")
+    assert selected == [name for name, status in verdicts.items() if status == "accepted"]
+    assert len([name for name in selected if name.startswith("noise_")]) <= 2
+    wealth = re.search(r'stream_app_alpha_wealth\{model="arrival_delay"\} (\S+)', metrics)[1]
+    assert f"Wealth left: {float(wealth):.3g}\n" in output
+
+    assert not list(tmp_path.iterdir())
+    ports = re.findall(r"^export .*[:=](\d+)(?:/0)?$", output, re.MULTILINE)
+    assert len(ports) == 3
+    for port in ports:
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", int(port)))
+
+
+@pytest.mark.parametrize("option", ["--flights=10", "--seconds=-1", "--seconds=soon"])
+def test_bad_options_are_refused_before_anything_starts(option, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["demo", option])
+    assert "must be a whole number" in capsys.readouterr().err

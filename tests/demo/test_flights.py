@@ -1,0 +1,21 @@
+import numpy as np
+import pandas as pd
+
+from stream_app.demo.data_package import find_data
+from stream_app.demo.flights import load_flights
+
+
+def test_flights_are_in_time_order_with_their_own_airports_weather():
+    data = find_data(print)
+    flights = load_flights(data)
+
+    expected = pd.read_csv(data / "flights.csv.zip").dropna(subset="arr_delay")
+    expected = expected.sort_values(["time_hour", "minute"], kind="stable")
+    weather = pd.read_csv(data / "weather.csv")
+    expected = expected.merge(weather, how="left", on=["origin", "time_hour"])
+    assert len(set(flights.ids)) == len(expected)
+    assert flights.times[0] == pd.Timestamp("2013-01-01 05:15", tz="America/New_York").timestamp()
+    assert (np.diff(flights.times) >= 0).all()
+    np.testing.assert_array_equal(flights.arrival_delay, expected["arr_delay"])
+    np.testing.assert_array_equal(flights.fields["carrier"], expected["carrier"])
+    np.testing.assert_array_equal(flights.weather["visibility"], expected["visib"])
