@@ -41,9 +41,13 @@ class Feature:
         terms = np.zeros((len(self.fills), len(column)))
         if self.levels:
             absent = missing(column)
-            places = _level_places(column, self.levels)
-            marked = np.flatnonzero(places)
-            terms[places[marked] - 1, marked] = 1
+            seen, indices = _distinct_levels(column[~absent])
+            term_of = {level: term for term, level in enumerate(self.levels, start=-1)}
+            other = len(self.levels) - 1
+            marked = np.array([term_of.get(level, other) for level in seen], dtype=np.int64)[
+                indices
+            ]
+            terms[marked, np.flatnonzero(~absent)] = marked >= 0
         else:
             terms[0] = as_numbers(column)
             absent = np.isnan(terms[0])
@@ -65,9 +69,9 @@ def number_feature(name: str, column: Floats) -> Feature:
 
 def category_feature(name: str, column: Column, max_levels: int) -> Feature | None:
     """Describe a category, or give None if none of its levels is frequent enough."""
-    cells = Counter(column[~missing(column)].tolist())
+    seen, indices = _distinct_levels(column[~missing(column)])
     counts = Counter[str]()
-    for level, count in zip(_levels_of(list(cells)), cells.values(), strict=True):
+    for level, count in zip(seen, np.bincount(indices).tolist(), strict=True):
         counts[level] += count
     frequent = [level for level, count in counts.items() if count >= MIN_GROUP_ROWS]
     levels = tuple(sorted(frequent, key=lambda level: (-counts[level], level))[:max_levels])
@@ -97,20 +101,13 @@ def _feature(
     return Feature(name, (*fills, 1 - present / rows), levels, marks_missing=True)
 
 
-def _level_places(column: Column, levels: tuple[str, ...]) -> Integers:
-    """Give each row's index among the levels: one more for any other level, and 0 if missing."""
-    present = ~missing(column)
-    cells = column[present].tolist()
-    distinct = list(set(cells))
-    place_of_level = {level: place for place, level in enumerate(levels)}
-    place_of_cell = {
-        cell: place_of_level.get(level, len(levels))
-        for cell, level in zip(distinct, _levels_of(distinct), strict=True)
-    }
-    places = np.zeros(len(column), dtype=np.int64)
-    places[present] = list(map(place_of_cell.__getitem__, cells))
-    return places
-
-
-def _levels_of(cells: list[float | str]) -> list[str]:
-    return [str(level) for level in as_levels(np.array(cells, dtype=object))]
+def _distinct_levels(present: Column) -> tuple[list[str], Integers]:
+    """Give the level of each distinct cell, and each row's index among those. Levels may repeat."""
+    if present.dtype == object:
+        cells = present.tolist()
+        index_of = {cell: index for index, cell in enumerate(dict.fromkeys(cells))}
+        distinct = np.array(list(index_of), dtype=object)
+        indices = np.fromiter(map(index_of.__getitem__, cells), np.int64, len(cells))
+    else:
+        distinct, indices = np.unique(present, return_inverse=True)
+    return [str(level) for level in as_levels(distinct)], indices

@@ -38,6 +38,10 @@ class _FilteredFit:
     residual: Floats
     leverage: Floats
 
+    @property
+    def freedom(self) -> int:
+        return len(self.residual) - len(self.vectors)
+
 
 class Guard:
     """The further tests against one fit."""
@@ -49,14 +53,20 @@ class Guard:
         self._usual_fit = self._filtered_fit(self._autoregression_of_errors())
 
     def p_value(self, directions: Floats, stop_above: float = 1.0) -> float:
-        """Give the larger of the two p-values, or the first that is above `stop_above`."""
+        """Give the larger of the two p-values, or a lower bound once one is above `stop_above`."""
         directions = directions[:, self._order]
         fit = self._filtered_fit_for(directions)
         z = new_directions(fit.vectors, standardised(fit.autoregression.filter(directions)))
-        if not len(z) or len(z) + len(fit.vectors) >= len(fit.residual):
+        if not len(z) or len(z) >= fit.freedom:
             return 1.0
         scores = z @ fit.residual
-        wald = float(special.chdtrc(len(z), _wald_statistic(fit, z, scores)))
+        errors = fit.residual - scores @ z
+        pooled = max(float(errors @ errors) / (fit.freedom - len(z)), _TINY)
+        # The Wald p-value is never below this one, which costs far less.
+        plain = float(special.chdtrc(len(z), scores @ scores / pooled))
+        if plain > stop_above:
+            return plain
+        wald = float(special.chdtrc(len(z), _wald_statistic(fit, z, errors, pooled)))
         if wald > stop_above or not scores.any():
             return wald
         # With several directions, the tail is corrected along the one that fits best.
@@ -94,11 +104,8 @@ class Guard:
         return _FilteredFit(autoregression, vectors, residual, _column_squares(vectors))
 
 
-def _wald_statistic(fit: _FilteredFit, z: Floats, scores: Floats) -> float:
+def _wald_statistic(fit: _FilteredFit, z: Floats, errors: Floats, pooled: float) -> float:
     """Give the robust Wald statistic, with each direction's t turned into a normal score."""
-    errors = fit.residual - scores @ z
-    freedom = len(errors) - len(fit.vectors) - len(z)
-    pooled = max(float(errors @ errors) / freedom, _TINY)
     weighted = z * (errors / np.maximum(1 - fit.leverage - _column_squares(z), 1e-6))
     variance = _floored(weighted @ weighted.T, pooled)  # HC3
 
@@ -108,13 +115,11 @@ def _wald_statistic(fit: _FilteredFit, z: Floats, scores: Floats) -> float:
     inflation = _floored(((waves * noise) @ waves.conj().T).real, 1.0, power=0.5)
 
     variances, axes = np.linalg.eigh(inflation @ variance @ inflation)
-    t = np.abs(axes.T @ scores) / np.sqrt(np.maximum(variances, pooled))
+    t = np.abs(axes.T @ (z @ fit.residual)) / np.sqrt(np.maximum(variances, pooled))
     # Satterthwaite's degrees of freedom, for a variance that rests on few rows or few frequencies.
-    rows = np.minimum(
-        _effective_count((axes.T @ z) ** 2), _effective_count((axes.T @ weighted) ** 2)
-    )
+    rows = _effective_count((axes.T @ z) ** 2)
     frequencies = _effective_count(_smoothed(np.abs(axes.T @ waves) ** 2) * noise)
-    degrees = np.minimum(np.minimum(3 * rows, 2 * frequencies), freedom)
+    degrees = np.minimum(2 * np.minimum(rows, frequencies), fit.freedom - len(z))
     return float(np.square(special.ndtri(special.stdtr(degrees, -t))).sum())
 
 

@@ -24,7 +24,7 @@ from stream_app.engine.verdicts import Code, Verdicts
 from stream_app.engine.wealth import Account, plan_bids
 
 _SHORTEST_RUN = 128
-_LONGEST_RUN = 4096
+_LONGEST_RUN = 2048
 # A list of columns is stacked a run at a time, and this bounds the copy.
 _STACKED_CELLS = 1 << 22
 # Far wider than the rounding by which a score can depend on its block.

@@ -101,7 +101,7 @@ class Verdict:
     bid: float
     """0 for a skipped candidate."""
     p_value: float
-    """1 for a skipped candidate. For a rejected one, that of the first test that it failed."""
+    """1 for a skipped candidate. The guard stops early, so a rejected one's is a lower bound."""
     wealth: float
     """The model's total, after this candidate."""
     rows: int

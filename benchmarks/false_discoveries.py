@@ -1,0 +1,103 @@
+"""How much noise is accepted, with the guard and with the textbook test.
+
+python -m benchmarks.false_discoveries [--data DIR]
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks.simulation import (
+    FURTHER_NULLS,
+    NULLS,
+    Null,
+    accepted,
+    argument_parser,
+    generators,
+    marginal_fdr,
+    print_table,
+    real_nulls,
+    standard_error,
+    with_signal,
+)
+from stream_app.engine.config import RULES
+
+NOISE_COLUMNS = 1_000
+MIXED_COLUMNS, TRUE_COLUMNS, EFFECT = 200, 10, 0.5
+MIXED_DESIGNS = (*NULLS, FURTHER_NULLS[2], FURTHER_NULLS[4], FURTHER_NULLS[7])
+
+
+def noise_accepted(
+    null: Null, runs: int, seed: int, columns: int = NOISE_COLUMNS, **settings
+) -> list[int]:
+    """Give each run's count of accepted columns, all of which are noise."""
+    return [
+        int(accepted(*null.draw(rng, columns), null.categorical, **settings).sum())
+        for rng in generators(seed, runs)
+    ]
+
+
+def mixed_counts(
+    null: Null, runs: int, seed: int, columns: int = MIXED_COLUMNS, **settings
+) -> tuple[list[int], list[int]]:
+    """Give each run's count of false acceptances, and of all acceptances."""
+    false, total = [], []
+    for rng in generators(seed, runs):
+        y, X, true = with_signal(null, rng, columns, TRUE_COLUMNS, EFFECT)
+        chosen = accepted(y, X, null.categorical, **settings)
+        false.append(int((chosen & ~true).sum()))
+        total.append(int(chosen.sum()))
+    return false, total
+
+
+def _textbook_runs(runs: int) -> int:
+    """The textbook test accepts so much that its runs are slow, and few are needed."""
+    return max(2, runs // 20)
+
+
+def _noise_rows(nulls: Sequence[Null], runs: int, seed: int, columns: int) -> Iterator[list[str]]:
+    for null in nulls:
+        guarded = [
+            noise_accepted(null, runs, seed, columns, rule=rule) for rule in ("steady", "vif")
+        ]
+        textbook = noise_accepted(
+            null, _textbook_runs(runs), seed, columns, rule="vif", test="paper"
+        )
+        cells = [f"{np.mean(counts):.2f} ± {standard_error(counts):.2f}" for counts in guarded]
+        yield [null.name, *cells, f"{np.mean(textbook):.1f}"]
+
+
+def _mixed_rows(runs: int, seed: int) -> Iterator[list[str]]:
+    for null in MIXED_DESIGNS:
+        cells = []
+        for rule in RULES:
+            false, total = mixed_counts(null, runs, seed, rule=rule)
+            rate, error = marginal_fdr(false, total)
+            cells.append(f"{rate:.3f} ± {error:.3f} ({np.mean(total) - np.mean(false):.1f})")
+        textbook, _ = marginal_fdr(*mixed_counts(null, _textbook_runs(runs), seed, test="paper"))
+        yield [null.name, *cells, f"{textbook:.2f}"]
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, runs=50)
+    parser.add_argument("--data", type=Path, help="a folder with the files that real_nulls reads")
+    args = parser.parse_args()
+    nulls = (*NULLS, *(real_nulls(args.data) if args.data else ()))
+    for designs, columns in ((nulls, NOISE_COLUMNS), (FURTHER_NULLS, MIXED_COLUMNS)):
+        print_table(
+            f"Noise columns accepted out of {columns:,}, mean ± standard error",
+            ["Target / candidates", "Guarded, steady", "Guarded, vif", "Textbook, vif"],
+            _noise_rows(designs, args.runs, args.seed, columns),
+        )
+    print_table(
+        f"mFDR ± standard error (true features found), {TRUE_COLUMNS} true among {MIXED_COLUMNS}",
+        ["Noise / candidates", *(f"Guarded, {rule}" for rule in RULES), "Textbook, steady"],
+        _mixed_rows(args.runs, args.seed),
+    )
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()
