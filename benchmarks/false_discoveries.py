@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.simulation import (
     FURTHER_NULLS,
+    HARD_NULLS,
     NULLS,
     Null,
     accepted,
@@ -85,7 +86,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with the files that real_nulls reads")
     args = parser.parse_args()
     nulls = (*NULLS, *(real_nulls(args.data) if args.data else ()))
-    for designs, columns in ((nulls, NOISE_COLUMNS), (FURTHER_NULLS, MIXED_COLUMNS)):
+    for designs, columns in ((nulls, NOISE_COLUMNS), (FURTHER_NULLS + HARD_NULLS, MIXED_COLUMNS)):
         print_table(
             f"Noise columns accepted out of {columns:,}, mean ± standard error",
             ["Target / candidates", "Guarded, steady", "Guarded, vif", "Textbook, vif"],

@@ -65,6 +65,23 @@ def levels(count_of_levels: int, stay: float = 0.0) -> Columns:
     return make
 
 
+def rolling_means(columns: Columns, length: int) -> Columns:
+    def make(rng: Generator, rows: int, count: int) -> np.ndarray:
+        sums = columns(rng, rows + length, count).cumsum(axis=0)
+        return (sums[length:] - sums[:-length]) / length
+
+    return make
+
+
+def by_group(groups: int) -> Columns:
+    """One value for each group, such as a customer. Every column has the same scattered groups."""
+
+    def make(rng: Generator, rows: int, count: int) -> np.ndarray:
+        return normal(rng, groups, count)[np.random.default_rng(0).integers(groups, size=rows)]
+
+    return make
+
+
 def with_gaps(columns: Columns, gaps: Columns) -> Columns:
     """Missing wherever `gaps` is above zero."""
     return lambda *size: np.where(gaps(*size) > 0, np.nan, columns(*size))
@@ -117,6 +134,21 @@ FURTHER_NULLS = (
     ),
     Null("random walk / 12 levels in runs", random_walks, levels(12, 0.95), categorical=True),
 )
+
+
+HARD_NULLS = (
+    Null(
+        "random walk / rolling means of random walks", random_walks, rolling_means(random_walks, 50)
+    ),
+    Null("both rolling means", rolling_means(normal, 50), rolling_means(normal, 50)),
+    Null(
+        "faint random walk in noise / random walks",
+        lambda *size: 0.02 * random_walks(*size) + normal(*size),
+        random_walks,
+    ),
+    Null("both constant within 100 scattered groups", by_group(100), by_group(100)),
+)
+"""Dependence that the guard sees only in part, or not at all."""
 
 
 def real_nulls(folder: Path) -> tuple[Null, ...]:
