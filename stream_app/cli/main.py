@@ -19,6 +19,13 @@ _COMMANDS = {
     "demo": "run the whole service on real flights, on this machine",
     "local": "start Kafka and Redis on this machine",
     "worker": "run the service",
+    "inspect": "show how a file or a topic would be read",
+    "send": "send a file's rows to a model",
+    "propose": "propose features to a model",
+    "release": "accept a candidate that is held as a suspected leak",
+    "configure": "change a model's settings",
+    "status": "show models, their features and their wealth",
+    "watch": "follow decisions, retrain events and dead letters",
 }
 # Failures that are no bug. They are named by module, since importing them all would be slow.
 _EXPECTED = {
@@ -76,7 +83,7 @@ def _run(argv: list[str]) -> int:
             module = import_module(f"stream_app.cli.{name}")
             command.description = module.__doc__
             module.add_arguments(command)
-            return int(module.run(command.parse_args(argv[1:])))
+            return int(module.run(command.parse_intermixed_args(argv[1:])))
     parser.parse_args(argv)
     parser.print_help(sys.stderr)
     return _BAD_USAGE

@@ -8,6 +8,7 @@ from time import monotonic
 
 # Output that goes to a file or a pipe is never wrapped.
 _UNWRAPPED = 100_000
+_NAMES_LISTED = 40
 _SECONDS_BETWEEN_REPORTS = 2.0
 
 
@@ -74,6 +75,12 @@ def progress() -> Iterator[Callable[[str], None]]:
 def counted(count: int, noun: str) -> str:
     """Give '1 row' or '1,200 rows'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str]) -> str:
+    """Join names, and count those that would be too many to read."""
+    rest = len(names) - _NAMES_LISTED
+    return ", ".join(names[:_NAMES_LISTED]) + f" and {rest:,} more" * (rest > 0)
 
 
 def figure(value: float | None) -> str:

@@ -1,0 +1,71 @@
+"""Read a worker's HTTP API."""
+
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from stream_app.engine.errors import InputError, quoted
+from stream_app.settings import Settings
+from stream_app.wire.model_settings import suggestion
+from stream_app.wire.views import ModelView
+
+_T = TypeVar("_T")
+
+_TIMEOUT_SECONDS = 10
+# A worker that listens on every interface is reached on loopback.
+_ANY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _Models(msgspec.Struct):
+    models: list[ModelView]
+
+
+def fetch_models(settings: Settings) -> list[ModelView]:
+    """Describe every model."""
+    listed = _get(settings, "/api/models", _Models)
+    if listed is None:
+        raise OSError(f"{_address(settings)} is not a stream-app worker")
+    return listed.models
+
+
+def fetch_model(settings: Settings, model: str) -> ModelView:
+    """Describe one model, or suggest the nearest name."""
+    view = _get(settings, f"/api/models/{quote(model, safe='', errors='replace')}", ModelView)
+    if view is None:
+        hint = suggestion(model, (each.model for each in fetch_models(settings)))
+        raise InputError(f"there is no model {quoted(model)}{hint}")
+    return view
+
+
+def _address(settings: Settings) -> str:
+    return f"{settings.http_host}:{settings.http_port}"
+
+
+def _get(settings: Settings, path: str, kind: type[_T]) -> _T | None:
+    host = _ANY_INTERFACE.get(settings.http_host, settings.http_host)
+    headers = {"Authorization": f"Bearer {settings.http_token}"} if settings.http_token else {}
+    try:
+        with closing(HTTPConnection(host, settings.http_port, timeout=_TIMEOUT_SECONDS)) as worker:
+            worker.request("GET", path, headers=headers)
+            response = worker.getresponse()
+            body = response.read()
+    except (OSError, HTTPException, ValueError) as error:
+        raise OSError(
+            f"no worker answers at {_address(settings)} ({error}); start `stream-app worker`, or "
+            "set STREAM_APP_HTTP_HOST and STREAM_APP_HTTP_PORT"
+        ) from None
+    if response.status == HTTPStatus.NOT_FOUND:
+        return None
+    if response.status == HTTPStatus.UNAUTHORIZED:
+        raise OSError(f"the worker at {_address(settings)} needs the right STREAM_APP_HTTP_TOKEN")
+    if response.status != HTTPStatus.OK:
+        answer = quoted(body.decode(errors="replace"))
+        raise OSError(f"{_address(settings)} answered {response.status}: {answer}")
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise OSError(f"{_address(settings)} did not answer as a worker does: {error}") from None

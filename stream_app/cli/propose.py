@@ -1,0 +1,100 @@
+"""Propose features to a model, and print the verdicts.
+
+  stream-app propose delay dep_delay carrier                fields that the rows carry
+  stream-app propose delay far --expression 'log(distance)' a formula over such fields
+  stream-app propose delay --file weather.csv --id flight   values for rows sent earlier
+
+An expression may use + - * / // % **, comparisons, and, or, not, in, and functions such as log,
+sqrt, abs, min, max, where, fill and missing. Text goes in "quotes", and a name with spaces in
+`backticks`.
+
+Each test spends wealth. The exit code is 0 whatever the verdicts are.
+"""
+
+import argparse
+from typing import Any
+
+from stream_app.cli import reading
+from stream_app.cli.answers import say_answers
+from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.terminal import progress, warn
+from stream_app.client import Answer, Client
+from stream_app.engine.errors import InputError
+from stream_app.engine.expression import parse_expression
+from stream_app.wire.model_settings import refuse_unknown
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="the candidates (with --file, default: all)")
+    add("--expression", metavar="TEXT", help="compute the one candidate from carried fields")
+    add("--file", metavar="FILE", help=f"backfill from {reading.FILE_HELP}")
+    add("--id", metavar="COLUMN", help="the file's column of row ids")
+    reading.add_column_options(parser)
+    add("--source", metavar="NAME", help="who proposes, and so which account pays")
+    add("--allow-leaks", action="store_true", help="accept a suspected leak in place of holding it")
+    add("--event-id", metavar="ID", help="a repeat with the same id spends nothing")
+    add("--no-wait", action="store_true", help="answer `pending` at once if rows are lacking")
+    add("--json", action="store_true", help="print the verdicts as a JSON list")
+    add_timeout(parser)
+    reading.add_reading_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check(args)
+    settings = settings_of(args)
+    candidates = _carried(args) if args.file is None else _backfills(args)
+    with Client(settings=settings) as client, progress() as report:
+        report(f"waiting up to {args.timeout:g} s for the verdict")
+        answers = _ask(client, args, candidates)
+    say_answers(answers, as_json=args.json)
+    if any(answer.status == "pending" for answer in answers):
+        warn("a pending candidate is tested once its rows are there; see `stream-app watch`")
+    return 0
+
+
+def _check(args: argparse.Namespace) -> None:
+    if (args.file is None) != (args.id is None):
+        raise InputError("--file and --id go together: the ids say which rows the values are for")
+    if args.expression is not None:
+        if args.file is not None or len(args.names) != 1:
+            raise InputError("--expression takes one NAME for the result, and no --file")
+        parse_expression(args.expression)
+    if args.file is None and not args.names:
+        raise InputError("name at least one field, or pass --file")
+    if args.file is None and args.ignore:
+        raise InputError("--ignore goes with --file")
+
+
+def _carried(args: argparse.Namespace) -> dict[str, Any]:
+    categorical = reading.split_names(args.categorical, args.names)
+    refuse_unknown(categorical, args.names, "candidate")
+    return {"names": args.names, "categorical": categorical}
+
+
+def _backfills(args: argparse.Namespace) -> dict[str, Any]:
+    table = reading.open_table(args.file, args)
+    id_name = table.find(args.id)
+    ids = table.ids(id_name)
+    names = [table.find(name) for name in args.names] or table.names
+    features = reading.read_features(table, args, names, [id_name])
+    if not features:
+        raise InputError(f"{table.name} has no column to propose, besides the ids")
+    reading.say_notes(table)
+    values = {name: field.values for name, field in features.items()}
+    return {"X": values, "ids": ids, "categorical": reading.categories(features)}
+
+
+def _ask(client: Client, args: argparse.Namespace, candidates: dict[str, Any]) -> list[Answer]:
+    options = {
+        "source": args.source,
+        "allow_leak": args.allow_leaks,
+        "id": args.event_id,
+        "timeout": args.timeout,
+        "wait_pending": not args.no_wait,
+    }
+    if args.expression is None:
+        return client.propose_many(args.model, **candidates, **options)
+    options |= {"expression": args.expression, "categorical": bool(candidates["categorical"])}
+    return [client.propose(args.model, args.names[0], **options)]

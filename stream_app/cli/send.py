@@ -1,0 +1,91 @@
+"""Send a file's rows to a model.
+
+  stream-app send delay flights.csv --target arr_delay --id flight --time departed
+
+Labels may come before or after their features, and join them by id:
+
+  stream-app send delay features.csv --id flight
+  stream-app send delay labels.csv --id flight --target arr_delay
+
+Every other column is sent as a field, for `stream-app propose`. No id is ever made up: without
+--id each row is added as a new one, and with it a row updates the earlier row of that id.
+"""
+
+import argparse
+
+import numpy as np
+
+from stream_app.cli import reading
+from stream_app.cli.service import add_model, settings_of
+from stream_app.cli.terminal import counted, progress, say
+from stream_app.client import Client
+from stream_app.engine.errors import InputError
+from stream_app.engine.rows import Rows
+from stream_app.wire.observations import check_block
+
+_CELLS_BETWEEN_REPORTS = 2_000_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("file", metavar="FILE", help=reading.FILE_HELP)
+    parser.add_argument("--target", metavar="COLUMN", help="the labels")
+    parser.add_argument("--id", metavar="COLUMN", help="row ids, for late labels and backfills")
+    reading.add_role_options(parser)
+    reading.add_reading_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.target is None and args.id is None:
+        raise InputError("name the labels with --target, or pass --id so that they can come later")
+    settings = settings_of(args)
+    rows = _read(args)
+    # The whole file is checked first, so that a mistake in it sends nothing.
+    check_block(rows)
+    # The window keeps the rows that came last, which should be the newest.
+    order = np.arange(len(rows)) if rows.times is None else np.argsort(rows.times, kind="stable")
+    unlabelled = np.isnan(rows.y)
+    if rows.ids is None:
+        order = order[~unlabelled[order]]
+    step = max(1, _CELLS_BETWEEN_REPORTS // (len(rows.features) + 1))
+    with Client(settings=settings) as client, progress() as report:
+        for start in range(0, len(order), step):
+            report(f"sent {start:,} of {counted(len(order), 'row')}")
+            some = rows.take(order[start : start + step])
+            client.observe(
+                args.model,
+                some.y,
+                some.features,
+                ids=some.ids,
+                times=some.times,
+                categorical=some.categorical,
+            )
+    say(f"Sent {counted(len(order), 'row')} to {args.model}.")
+    if unlabelled.any():
+        fate = "left out, having no id" if rows.ids is None else "to join their label by id"
+        say(f"With no label: {counted(int(unlabelled.sum()), 'row')}, {fate}.")
+    if rows.ids is None:
+        say("Without --id, sending again adds the rows again, and no backfill can name them.")
+    return 0
+
+
+def _read(args: argparse.Namespace) -> Rows:
+    table = reading.open_table(args.file, args)
+    roles = reading.find_roles(table, args, "target", "id", "time")
+    labels = np.full(len(table), np.nan)
+    if "target" in roles:
+        labels = table.target(roles["target"], args.positive)
+    ids = table.ids(roles["id"]) if "id" in roles else None
+    times = table.times(roles["time"]) if "time" in roles else None
+    features = reading.read_features(table, args, table.names, roles.values())
+    if not features and "target" not in roles:
+        raise InputError(f"{table.name} has no features to send, and no --target was named")
+    reading.say_types(table, roles, features)
+    reading.say_notes(table)
+    return Rows(
+        labels,
+        {name: field.values for name, field in features.items()},
+        None if ids is None else [*ids],
+        times,
+        frozenset(reading.categories(features)),
+    )

@@ -1,0 +1,104 @@
+"""Show all models in brief, or one in full, as a worker's HTTP API gives them."""
+
+import argparse
+from datetime import UTC, datetime
+
+import msgspec
+
+from stream_app.cli.api import fetch_model, fetch_models
+from stream_app.cli.service import add_config, settings_of
+from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table
+from stream_app.wire.views import ModelView
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="one model (default: all)")
+    parser.add_argument("--json", action="store_true", help="print JSON, with the settings too")
+    add_config(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_of(args)
+    shown = fetch_models(settings) if args.model is None else fetch_model(settings, args.model)
+    if args.json:
+        say_json(msgspec.to_builtins(shown if args.model is not None else {"models": shown}))
+    elif isinstance(shown, ModelView):
+        _say_model(shown)
+    elif shown:
+        _say_models(shown)
+    else:
+        say("There are no models yet. `stream-app send` creates one.")
+    return 0
+
+
+def _say_models(models: list[ModelView]) -> None:
+    def cells(view: ModelView) -> list[str]:
+        counts = (view.rows, view.waiting, len(view.selected), view.tested, view.pending_candidates)
+        money = map(figure, (view.wealth, view.next_bid))
+        return [view.model, view.state, *(f"{count:,}" for count in counts), *money]
+
+    headings = ["rows", "waiting", "selected", "tested", "pending", "wealth", "next bid"]
+    say_table(["model", "state", *headings], map(cells, models))
+    for view in models:
+        for warning in _warnings(view):
+            say(f"Warning: {view.model}: {warning}")
+
+
+def _say_model(view: ModelView) -> None:
+    counts = view.counts
+    say(f"{view.model}: {view.state}, version {view.version}")
+    say(f"  rows        {view.rows:,} in the window, of {counts.observations:,} received")
+    say(
+        f"  labels      {view.waiting:,} rows waiting, {counts.joined:,} joined, "
+        f"{counts.unmatched:,} expired, {counts.unlabelled:,} left out with no label and no id"
+    )
+    say(f"  candidates  {view.tested:,} tested, {view.accepted:,} accepted")
+    say(f"  wealth      {figure(view.wealth)}, next bid {figure(view.next_bid)}")
+    _say_section(
+        ["selected", "coverage"], [[each.name, f"{each.coverage:.1%}"] for each in view.selected]
+    )
+    _say_section(
+        ["account", "wealth", "next bid", "tested", "accepted"],
+        [
+            [a.name, figure(a.wealth), figure(a.next_bid), f"{a.tested:,}", f"{a.accepted:,}"]
+            for a in view.accounts
+        ],
+    )
+    _say_section(
+        ["pending", "candidates", "expires"],
+        [
+            [
+                ", ".join(each.names),
+                f"{each.count:,}",
+                f"{datetime.fromtimestamp(each.expires, UTC):%Y-%m-%d %H:%M} UTC",
+            ]
+            for each in view.pending
+        ],
+    )
+    for warning in _warnings(view):
+        say()
+        say(f"Warning: {warning}")
+
+
+def _say_section(headings: list[str], rows: list[list[str]]) -> None:
+    if rows:
+        say()
+        say_table(headings, rows)
+
+
+def _warnings(view: ModelView) -> list[str]:
+    warnings = [view.problem] if view.problem else []
+    starved = [account.name for account in view.accounts if account.starved]
+    if starved or view.starved:
+        where = f" (account {listing(starved)})" if starved else ""
+        warnings.append(
+            f"bids have become too small to find anything{where}. Propose from a source that has "
+            "wealth, or start a new model."
+        )
+    if view.held:
+        warnings.append(
+            f"held as a suspected leak: {listing(view.held)}. `stream-app release` accepts one."
+        )
+    if view.featureless:
+        warnings.append(f"a label but no features yet: {counted(view.featureless, 'row')}.")
+    return warnings

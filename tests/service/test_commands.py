@@ -1,0 +1,179 @@
+"""The commands that reach the service, against a real worker."""
+
+import json
+import signal
+import subprocess
+import sys
+import uuid
+
+import numpy as np
+import pytest
+
+from stream_app.local.ports import free_ports
+from tests.cli.harness import run, save
+
+ROWS = 600
+RANDOM = np.random.default_rng(0)
+X, Z, LATE, NOISE, ERROR = RANDOM.normal(size=(5, ROWS))
+HOUR = RANDOM.integers(0, 4, ROWS)
+Y = 2 * X + Z**2 + LATE + 2 * np.isin(HOUR, [1, 2]) + ERROR
+IDS = [2**63 + row for row in range(ROWS)]
+
+
+@pytest.fixture(autouse=True)
+def _point_at_the_service(service, monkeypatch):
+    for name, value in service.environment.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def model():
+    return f"m/{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def fed(service, model, tmp_path):
+    """A model that has all its rows."""
+    path = save(tmp_path / "rows.csv", id=IDS, x=X, z=Z, hour=HOUR, noise=NOISE, copy=Y, y=Y)
+    sent = run("send", model, path, "--target", "Y", "--id", "id", "--categorical", "hour")
+    assert f"Sent {ROWS} rows" in sent.out, sent.err
+    service.await_view(model, rows=ROWS)
+    return model
+
+
+def verdicts(*arguments):
+    return {answer["name"]: answer["status"] for answer in run(*arguments, "--json").json}
+
+
+def test_fields_expressions_and_backfills_get_verdicts(service, fed, tmp_path):
+    carried = verdicts("propose", fed, "x", "hour", "noise")
+    assert carried == {"x": "accepted", "hour": "accepted", "noise": "rejected"}
+    assert verdicts("propose", fed, "--expression", "z ** 2", "zz") == {"zz": "accepted"}
+    backfill = save(tmp_path / "late.csv", key=IDS[::-1], late=LATE[::-1], flat=[1] * ROWS)
+    table = run("propose", fed, "--file", backfill, "--id", "key").out
+    assert [line.split()[:2] for line in table.splitlines()[1:]] == [
+        ["late", "accepted"],
+        ["flat", "skipped"],
+    ]
+
+    view = run("status", fed, "--json").json
+    assert view == service.view(fed)
+    assert [each["name"] for each in view["selected"]] == ["x", "hour", "zz", "late"]
+    assert ["late", "100.0%"] in map(str.split, run("status", fed).out.splitlines())
+    assert [fed, "running", "600"] in [row.split()[:3] for row in run("status").out.splitlines()]
+
+
+def test_a_repeated_event_id_spends_nothing(service, fed):
+    first = run("propose", fed, "noise", "--event-id", "once", "--json").json
+    assert run("propose", fed, "noise", "--event-id", "once", "--json").json == first
+    assert service.view(fed)["tested"] == 1
+
+
+def test_a_leak_is_held_until_released(fed):
+    assert verdicts("propose", fed, "copy") == {"copy": "held"}
+    assert "suspected leak: copy" in run("status", fed).out
+    assert verdicts("release", fed, "copy") == {"copy": "accepted"}
+    assert "'x'" in run("release", fed, "x").refusal
+
+
+def test_labels_join_features_that_were_sent_earlier(service, model, tmp_path):
+    run("send", model, save(tmp_path / "features.csv", id=IDS, x=X), "--id", "id")
+    service.await_view(model, waiting=ROWS, rows=0)
+    assert verdicts("propose", model, "x", "--no-wait") == {"x": "pending"}
+    status = run("status", model).out
+    assert "600 rows waiting" in status
+    assert "pending" in status
+
+    labels = save(tmp_path / "labels.csv", id=IDS[::-1], y=Y[::-1])
+    run("send", model, labels, "--id", "id", "--target", "y")
+    service.await_view(model, waiting=0, rows=ROWS, joined=ROWS, accepted=1)
+
+
+def test_files_with_no_ids_never_overwrite_each_other(service, model, tmp_path):
+    path = save(tmp_path / "rows.csv", x=[1, 2, 3], y=[1, "", 3])
+    for _ in range(2):
+        assert "1 row, left out" in run("send", model, path, "--target", "y").out
+    service.await_view(model, rows=4)
+
+
+def test_the_window_keeps_the_newest_rows_of_a_file_in_reverse(service, model, tmp_path):
+    run("configure", model, "window=2")
+    path = save(tmp_path / "rows.csv", t=[4, 3, 2, 1], x=[1, 2, "", ""], y=[1, 2, 3, 4])
+    run("send", model, path, "--target", "y", "--time", "t")
+    service.await_view(model, rows=2, observations=4, featureless=0)
+
+
+def test_configure(service, fed):
+    changes = ["rule=vif", "max_bid=.01", "leak_r2=None", "categorical=a,7", "sources.ops=0.5"]
+    assert run("configure", f"{fed}-new", *changes).code == 0
+    settings = service.view(f"{fed}-new")["settings"]
+    names = ["rule", "max_bid", "leak_r2", "categorical", "sources"]
+    assert [settings[name] for name in names] == ["vif", 0.01, None, ["7", "a"], {"ops": 0.5}]
+    run("propose", fed, "x")
+    assert "wealth" in run("configure", fed, "initial_wealth=0.5").refusal
+
+
+def test_status_says_when_bids_are_too_small(fed):
+    run("configure", fed, "initial_wealth=1e-30")
+    assert "too small to find anything" in run("status", fed).out
+    assert f"{fed}: bids have become too small" in run("status").out
+
+
+def test_status_failures(fed, monkeypatch):
+    assert f"did you mean '{fed}'" in run("status", fed.upper()).refusal
+    monkeypatch.setenv("STREAM_APP_HTTP_PORT", str(*free_ports(1)))
+    assert "no worker answers" in run("status").refusal
+
+
+def test_watch_shows_each_kind_of_event_and_ends_on_ctrl_c(service, fed):
+    run("configure", fed, "retrain_seconds=0")
+    command = [sys.executable, "-m", "stream_app", "watch", fed]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as watch:
+        try:
+            assert "watching" in watch.stderr.readline()
+            run("propose", fed, "\x1b[2J[red]x", "--expression", "x")
+            service.send(service.topics.observations, b"{oops")
+            lines = sorted(watch.stdout.readline() for _ in range(3))
+        finally:
+            watch.send_signal(signal.SIGINT)
+        assert (watch.wait(), watch.stderr.read()) == (130, "stream-app: interrupted\n")
+    assert lines[0].startswith(f"dead letter: {service.topics.observations}, partition 0")
+    assert lines[1].startswith(rf"{fed} #2 accepted: \x1b[2J[red]x")
+    assert lines[2].startswith(f"{fed} retrain: version 1")
+
+    again = [*command, "--only", "decisions", "--from-start", "--timeout", "2", "--json"]
+    replay = subprocess.run(again, check=True, **pipes).stdout.splitlines()
+    assert [json.loads(line)["cause"] for line in replay] == ["control", "candidate"]
+
+
+def test_inspect_samples_topics_and_spends_nothing(own_service):
+    # With no worker, any two topics of this prefix can stand for a user's own.
+    own_service.create_topics()
+    flights, arrivals = own_service.topics.observations, own_service.topics.candidates
+    rows = [{"k": n, "at": "2024-01-01", "w": {"wind": n / 2}, "by": "UA"} for n in range(4)]
+    own_service.send(flights, *rows, b"{oops", b"[", {"by": "AA"})
+    own_service.send(arrivals, *({"k": n, "delay": 1} for n in (0, 1, 2, 9)), partition=1)
+    options = ["--id", "k", "--target", "delay", "--time", "at", "--labels", arrivals]
+    by_options = run("inspect", "--topic", flights, *options, "--json").json
+
+    source = by_options["sources"][0]
+    assert [(c["name"], c["use"], c["type"]) for c in source["columns"]] == [
+        ("k", "id", "category"),
+        ("at", "time", "time"),
+        ("w.wind", "feature", "number"),
+        ("by", "feature", "category"),
+    ]
+    assert [failure["count"] for failure in source["failures"]] == [2, 1]
+    assert "offset 6: the record has no field 'k'" in source["failures"][1]["first"]
+    joins = {"model": None, "rows": 4, "joined": 3, "rate": 0.75, "labels_alone": 1}
+    assert by_options["joins"] == [joins]
+
+    own_service.configure(
+        f'[[topics]]\ntopic = "{flights}"\nmodel = "delay"\nid = "k"\n'
+        f'[[topics]]\ntopic = "{arrivals}"\nmodel = "delay"\nid = "k"\ntarget = "delay"\n'
+    )
+    mapped = run("inspect", "--topic", flights, "--config", own_service.folder / "stream-app.toml")
+    assert "Labels of delay: 3 of 4 rows with features have one (75.0%)" in mapped.out
+    assert own_service.read(own_service.topics.journal) == []
+    assert "no topic 'absent'" in run("inspect", "--topic", "absent").refusal
