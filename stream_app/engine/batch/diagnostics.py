@@ -1,0 +1,119 @@
+"""What a finished search may have missed, and what its suspected leaks rest on.
+
+The submodularity ratio of a set S, given a fit, is
+
+    Σ (gain of each member alone) / (gain of S together)                                    (1)
+
+At 1 or more, testing one candidate at a time loses nothing by it. Near 0, the members are
+suppressors: each is useless until the other is in, so no such test finds them.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from stream_app.engine.batch.search import Search, Suspect
+from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.config import MIN_GROUP_ROWS
+from stream_app.engine.orthogonal import REDUNDANT_SHARE, new_directions, outside, standardised
+from stream_app.engine.verdicts import Code
+
+_LOW_RATIO = 0.5
+# The chance of naming a pair of pure noise, over all pairs.
+_PAIR_ERROR = 0.01
+# Pairs are sought among the rejected numbers that came closest: O(nq²) for q of them.
+_MOST_PAIRED = 1_000
+_MOST_PAIRED_CELLS = 1 << 24
+_PAIRS_CHECKED = 50
+_PAIRS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class SuppressorPair:
+    """Two rejected candidates that are useful only together."""
+
+    names: tuple[str, str]
+    gain: float
+    """The share of the remaining variance that they explain together."""
+    ratio: float
+    """Their submodularity ratio, given the selected features."""
+
+
+def submodularity_ratio(search: Search) -> float | None:
+    """Give (1) for the selected set, given the intercept, or None if the set is empty."""
+    if not search.selected:
+        return None
+    target = search.target
+    alone = math.fsum(
+        np.square(target.directions(search.terms(*entry)) @ target.residual).sum()
+        for entry in search.selected.items()
+    )
+    return alone / (target.rss - search.basis.rss)
+
+
+def suppressor_pairs(search: Search) -> list[SuppressorPair]:
+    """Find rejected pairs with a low ratio and a joint gain that chance does not explain."""
+    basis, codes = search.basis, search.verdicts.codes[: len(search.pool)]
+    rejected = np.flatnonzero(codes == Code.NOT_SIGNIFICANT)
+    if len(rejected) < 2 or basis.fault is not None or basis.freedom - 2 < MIN_GROUP_ROWS:
+        return []
+    search.report("Looking for pairs that help only together")
+    level = _PAIR_ERROR / math.comb(len(rejected), 2)
+    indices, vectors = _closest_numbers(search, rejected)
+    alone = vectors @ basis.probes[-1]
+    overlap = vectors @ vectors.T
+    apart = 1 - overlap**2
+    apart[apart < 1e3 * REDUNDANT_SHARE] = np.inf
+    separately = np.add.outer(alone**2, alone**2)
+    together = (separately - 2 * overlap * np.outer(alone, alone)) / apart
+    least = np.maximum(special.chdtri(2, level) / basis.freedom, separately / _LOW_RATIO)
+    firsts, seconds = np.nonzero(np.triu(together > least))
+    pairs: list[SuppressorPair] = []
+    for at in np.argsort(-together[firsts, seconds], kind="stable")[:_PAIRS_CHECKED]:
+        a, b = firsts[at], seconds[at]
+        names = (search.pool.name(int(indices[a])), search.pool.name(int(indices[b])))
+        if len(pairs) == _PAIRS_NAMED or any(set(names) & set(pair.names) for pair in pairs):
+            continue
+        directions = new_directions(basis.vectors, vectors[[a, b]])
+        if search.settings.test == "paper" or basis.guard.p_value(directions, level) <= level:
+            gain = min(float(together[a, b]), 1.0)
+            pairs.append(SuppressorPair(names, gain, float(separately[a, b]) / gain))
+    return pairs
+
+
+def leak_partners(search: Search, suspect: Suspect) -> list[str]:
+    """Name the selected features without which a held candidate would not look like a leak."""
+    earlier = list(search.selected.items())[: suspect.after]
+    groups = [search.terms(*entry) for entry in (*earlier, (suspect.index, suspect.feature))]
+    owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    terms = standardised(np.concatenate(groups))
+    gram, products = terms @ terms.T, terms @ search.target.residual
+    kept = np.ones(len(owners), dtype=bool)
+    partners = []
+    for owner in reversed(range(len(earlier))):
+        rest = kept & (owners != owner)
+        fitted = np.linalg.lstsq(gram[np.ix_(rest, rest)], products[rest])[0]
+        if products[rest] @ fitted >= (search.settings.leak_r2 or 1):
+            kept = rest
+        else:
+            partners.append(earlier[owner][1].name)
+    return partners[::-1]
+
+
+def _closest_numbers(search: Search, rejected: Integers) -> tuple[Integers, Floats]:
+    """Give some of the rejected numbers, and unit vectors for what each adds to the fit."""
+    basis, pool = search.basis, search.pool
+    most = max(2, min(_MOST_PAIRED, _MOST_PAIRED_CELLS // basis.rows))
+    closest = rejected[np.argsort(search.verdicts.p_value[rejected], kind="stable")[:most]]
+    indices = np.array([i for i in sorted(closest.tolist()) if not pool.is_category(i)], np.int64)
+    parts = [np.empty((0, basis.rows))]
+    for block in pool.blocks(indices):
+        values = np.array(pool.take(block).matrix(0, len(block)).T, dtype=np.float64, order="C")
+        filled = np.where(np.isnan(values), np.nanmean(values, axis=1, keepdims=True), values)
+        parts.append(outside(basis.vectors, standardised(filled)))
+    vectors = np.concatenate(parts)
+    shares = np.vecdot(vectors, vectors)
+    new = shares > REDUNDANT_SHARE
+    return indices[new], vectors[new] / np.sqrt(shares[new])[:, None]

@@ -1,0 +1,150 @@
+"""What all whole-table methods share: the fit so far, and each candidate's latest verdict."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from stream_app.engine.basis import Basis
+from stream_app.engine.batch.pool import Pool
+from stream_app.engine.candidates import Candidates
+from stream_app.engine.columns import Floats, Integers, Mask
+from stream_app.engine.config import MAX_TERMS, SelectorSettings
+from stream_app.engine.features import Feature
+from stream_app.engine.scoring import Examination, Scores
+from stream_app.engine.verdicts import Code, LazySequence, Verdicts
+
+# A suspected leak that explains this much of the rest is no accident of where R² stood.
+_DECISIVE_GAIN = 0.5
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A held candidate."""
+
+    index: int
+    feature: Feature
+    after: int
+    """How many features had been selected when it was held."""
+
+
+class Search:
+    """A candidate is open until it is accepted or held. Until then its verdict can change."""
+
+    def __init__(
+        self,
+        target: Basis,
+        columns: Candidates,
+        settings: SelectorSettings,
+        progress: Callable[[str], None] | None,
+    ) -> None:
+        self.target = self.basis = target
+        self.settings = settings
+        self.pool = Pool(columns, settings)
+        self.wealth = settings.initial_wealth
+        self.selected: dict[int, Feature] = {}
+        """By index, in order of entry."""
+        self.suspects: list[Suspect] = []
+        factors = min(len(columns), settings.max_features) * settings.interactions
+        room = len(columns) + factors * (factors + 1) // 2
+        self.verdicts = Verdicts(LazySequence(room, self.pool.name))
+        """With room for every product that could be proposed."""
+        self.verdicts.rows[:] = target.rows
+        self._closed = np.zeros(room, dtype=bool)
+        self._leak_found = False
+        self._progress = progress
+
+    @property
+    def open(self) -> Integers:
+        return np.flatnonzero(~self._closed[: len(self.pool)])
+
+    def scan(self) -> tuple[Integers, Scores] | None:
+        """Score the open candidates against the fit, or give None if none can be tested."""
+        indices = self.open
+        fault = self.basis.fault
+        if len(self.selected) >= self.settings.max_features:
+            fault = Code.MODEL_FULL
+        if fault is not None:
+            if not self.selected:
+                self.pool.columns.refuse_infinite(0, len(self.pool.columns))
+            self.record(indices, fault)
+            return None
+        self.report(f"Testing {len(indices):,} candidates")
+        scores = self.pool.score(self.basis, indices)
+        testable = scores.codes == 0
+        self.record(indices[~testable], scores.codes[~testable])
+        self.verdicts.degrees[indices] = scores.degrees
+        if not testable.any():
+            return None
+        return indices[testable], scores_at(scores, testable)
+
+    def record(
+        self,
+        indices: Integers | int,
+        codes: Code | np.typing.NDArray[np.uint8],
+        bid: Floats | float = 0.0,
+        p_values: Floats | float = 1.0,
+    ) -> None:
+        verdicts = self.verdicts
+        verdicts.codes[indices] = codes
+        verdicts.bid[indices] = bid
+        verdicts.p_value[indices] = p_values
+        verdicts.wealth[indices] = self.wealth
+        verdicts.freedom[indices] = self.basis.freedom
+
+    def settle(self, index: int, found: Examination, bid: float, p_value: float) -> bool:
+        """Close a candidate that passed its test, and tell whether it was accepted."""
+        features = (*self.selected.values(), found.feature)
+        if (
+            len(features) > self.settings.max_features
+            or sum(len(feature.fills) for feature in features) > MAX_TERMS
+        ):
+            self._closed[index] = True
+            self.record(index, Code.MODEL_FULL)
+            return False
+        decisive = found.gain >= _DECISIVE_GAIN
+        # Beside what is left of a leak, R² is high, and an ordinary feature may tip it over.
+        if found.looks_like_leak(self.settings.leak_r2) and (decisive or not self._leak_found):
+            self._leak_found |= decisive
+            self.record(index, Code.SUSPECTED_LEAK, bid, p_value)
+            self.hold(index, found.feature)
+            return False
+        self.record(index, Code.SIGNIFICANT, bid, p_value)
+        self.admit(index, found.feature)
+        self.basis = self.basis.extended(found.terms)
+        return True
+
+    def admit(self, index: int, feature: Feature) -> None:
+        self._closed[index] = True
+        self.selected[index] = feature
+        if self.settings.interactions and self.pool.product(index) is None:
+            self.pool.add_products(index, feature)
+
+    def hold(self, index: int, feature: Feature) -> None:
+        self._closed[index] = True
+        self.suspects.append(Suspect(index, feature, len(self.selected)))
+
+    def terms(self, index: int, feature: Feature) -> Floats:
+        return feature.terms(self.pool.column(index))
+
+    def report(self, doing: str) -> None:
+        if self._progress is not None:
+            self._progress(f"{doing}; {len(self.selected):,} selected so far")
+
+
+def copy_verdicts(source: Verdicts, into: Verdicts, indices: Integers) -> None:
+    """Write the first of the source's verdicts at the given indices."""
+    for name, values in vars(Verdicts([])).items():
+        if isinstance(values, np.ndarray):
+            getattr(into, name)[indices] = getattr(source, name)[: len(indices)]
+
+
+def scores_at(scores: Scores, kept: Mask) -> Scores:
+    return Scores(*(values[kept] for values in vars(scores).values()))
+
+
+def strengths(scores: Scores, freedom: int) -> Floats:
+    """Give about −2 ln p, by Chernoff's bound. It ranks candidates whose p-values underflow."""
+    ratios = np.maximum(scores.gains * freedom / scores.degrees, 1)
+    ranked: Floats = scores.degrees * (ratios - 1 - np.log(ratios))
+    return ranked

@@ -1,0 +1,193 @@
+"""`select`: from a whole table to its selected features, a verdict on each column, and a fit."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stream_app.engine.basis import Basis
+from stream_app.engine.batch import diagnostics
+from stream_app.engine.batch.diagnostics import SuppressorPair
+from stream_app.engine.batch.predictor import Predictor
+from stream_app.engine.batch.revisit import revisit
+from stream_app.engine.batch.search import Search, copy_verdicts
+from stream_app.engine.batch.stepwise import StepwiseVerdicts, stepwise
+from stream_app.engine.batch.stream import stream
+from stream_app.engine.candidates import Candidates, to_candidates
+from stream_app.engine.columns import Floats
+from stream_app.engine.config import SelectorSettings, name_set
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.rows import Rows, common_length, to_rows
+from stream_app.engine.trial import category_notes
+from stream_app.engine.verdicts import Code, Verdicts
+from stream_app.engine.window import Window
+
+_SEARCHES = {"revisit": revisit, "stream": stream, "stepwise": stepwise}
+METHODS = tuple(_SEARCHES)
+_SETTINGS = (
+    "rule",
+    "test",
+    "initial_wealth",
+    "payout",
+    "max_bid",
+    "leak_r2",
+    "max_features",
+    "max_levels",
+)
+_LEAKS_NAMED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The outcome of `select`."""
+
+    method: str
+    rows: int
+    """How many rows had a label."""
+    tested: int
+    """How many candidates were accepted or rejected, each counted once."""
+    wealth: float
+    """What is left. Stepwise spends none."""
+    selected: list[str]
+    """In order of entry. A product is called "a * b"."""
+    held: list[str]
+    """The suspected leaks."""
+    verdicts: Verdicts = field(repr=False)
+    """The last verdict on each column, in the table's order, and then on each product."""
+    warnings: list[str]
+    r_squared: float
+    coefficients: dict[str, float]
+    """Named as a `Selector` names them."""
+    intercept: float
+    submodularity: float | None
+    """The selected features' gains alone, added up, over their gain together."""
+    suppressors: list[SuppressorPair]
+    _predictor: Predictor = field(repr=False)
+
+    def predict(self, features: Any) -> Floats:
+        """Predict from a table with the selected columns, or a matrix with all of the columns."""
+        return self._predictor.predict(features)
+
+
+def select(
+    y: Any,
+    features: Any,
+    *,
+    names: Any = None,
+    method: str = "revisit",
+    interactions: bool = False,
+    categorical: Iterable[str] = (),
+    times: Any = None,
+    allow_leaks: bool = False,
+    progress: Callable[[str], None] | None = None,
+    **settings: Any,
+) -> Selection:
+    """Select among the columns of a mapping, a DataFrame or a matrix.
+
+    Rows are taken to be in time order unless `times` gives another. `progress` is called with a
+    line of text now and then. `settings` are a `Selector`'s: rule (which only "stream" uses), test,
+    initial_wealth, payout, max_bid, leak_r2, max_features and max_levels.
+
+    >>> X = np.random.default_rng(0).normal(size=(500, 5))
+    >>> select(X[:, 0] + X[:, 2] + 2 * X[:, 4], X[:, 1:], names=list("abcd")).selected
+    ['d', 'b']
+    """
+    if method not in METHODS:
+        raise InputError(f"method must be one of {', '.join(METHODS)}, not {quoted(method)}")
+    for name in settings.keys() - _SETTINGS:
+        raise InputError(f"{quoted(name)} is not a setting; there are {', '.join(_SETTINGS)}")
+    if allow_leaks:
+        settings["leak_r2"] = None
+    chosen = SelectorSettings(interactions=interactions, **settings)
+    rows = to_rows(y, times=times)
+    columns = _read_columns(features, names, name_set(categorical, "categorical"), len(rows))
+
+    labelled = np.flatnonzero(~np.isnan(rows.y))
+    warnings = []
+    if not len(labelled):
+        raise InputError("no row has a value for the target")
+    if len(labelled) < len(rows):
+        left_out = len(rows) - len(labelled)
+        warnings.append(f"Rows with no target were left out: {left_out:,} of {len(rows):,}.")
+        rows, columns = rows.take(labelled), columns.on_rows(labelled)
+
+    search = Search(_fit_of_target(rows), columns, chosen, progress)
+    _SEARCHES[method](search)
+    return _conclude(search, method, rows.y, warnings)
+
+
+def _read_columns(features: Any, names: Any, categorical: frozenset[str], rows: int) -> Candidates:
+    columns = to_candidates(features, names, categorical)
+    if not len(columns):
+        raise InputError("there are no columns to select from")
+    common_length([("y", rows), ("each column", columns.rows)])
+    if names is not None or categorical:
+        distinct = set(columns.names)
+        if len(distinct) < len(columns):
+            raise InputError("two columns have the same name")
+        for name in sorted(categorical - distinct):
+            raise InputError(f"categorical: there is no column {quoted(name)}")
+    return columns
+
+
+def _fit_of_target(rows: Rows) -> Basis:
+    window = Window(len(rows))
+    window.write(rows)
+    return Basis.of_target(rows.y, window.time_order())
+
+
+def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Selection:
+    pool = search.pool
+    names = [*pool.columns.names, *(product.name for product in pool.products)]
+    verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
+    copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
+    verdicts.notes = category_notes(pool.columns)
+    suppressors = diagnostics.suppressor_pairs(search)
+    predictor = Predictor.fit(search, y)
+    coefficients, intercept = predictor.equation()
+    return Selection(
+        method=method,
+        rows=len(y),
+        tested=int(np.isin(verdicts.codes, (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT)).sum()),
+        wealth=search.wealth,
+        selected=[feature.name for feature in search.selected.values()],
+        held=[suspect.feature.name for suspect in search.suspects],
+        verdicts=verdicts,
+        warnings=[*warnings, *_warnings(search, verdicts, suppressors)],
+        r_squared=predictor.solution.r_squared,
+        coefficients=coefficients,
+        intercept=intercept,
+        submodularity=diagnostics.submodularity_ratio(search),
+        suppressors=suppressors,
+        _predictor=predictor,
+    )
+
+
+def _warnings(search: Search, verdicts: Verdicts, pairs: list[SuppressorPair]) -> Iterator[str]:
+    if search.target.fault is not None:
+        yield f"Nothing could be tested. {verdicts.reason[0]}"
+    if crowded_out := np.count_nonzero(verdicts.codes == Code.MODEL_FULL):
+        yield f"The model is full, so candidates went untested: {crowded_out:,}. See max_features."
+    for suspect in search.suspects[:_LEAKS_NAMED]:
+        name, partners = quoted(suspect.feature.name), diagnostics.leak_partners(search, suspect)
+        if partners:
+            yield (
+                f"{name} is held as a suspected leak: with {', '.join(map(quoted, partners))} it "
+                "explains nearly all of the target. Leave out whichever of these are not known "
+                "before the target is, or allow leaks."
+            )
+        else:
+            yield (
+                f"{name} is held as a suspected leak: alone it explains nearly all of the target. "
+                "If it is known before the target is, allow leaks."
+            )
+    if (unnamed := len(search.suspects) - _LEAKS_NAMED) > 0:
+        yield f"More candidates are held as suspected leaks: {unnamed:,}."
+    for pair in pairs:
+        yield (
+            f"{quoted(pair.names[0])} and {quoted(pair.names[1])} are a suppressor pair, which "
+            f"testing one at a time misses: together they explain {pair.gain:.1%} of the remaining "
+            f"variance (submodularity ratio {pair.ratio:.2g}). Add both, or their difference or "
+            "sum as one column."
+        )
