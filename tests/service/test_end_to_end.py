@@ -1,0 +1,167 @@
+import base64
+import json
+import runpy
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from stream_app import Selector
+from stream_app.wire import limits, stored
+from stream_app.wire.journal import Observed, Record, source_offsets
+from stream_app.wire.packing import unpack_candidates, unpack_rows
+from tests.service.harness import eventually
+
+SCHEMAS = Path(__file__).parents[2] / "schemas"
+
+
+def validate(topic, events):
+    schema = json.loads((SCHEMAS / f"{topic}.schema.json").read_text())
+    assert events
+    for event in events:
+        jsonschema.validate(event, schema)
+
+
+def metric(service, name, **labels):
+    families = text_string_to_metric_families(service.worker.get("/metrics")[1])
+    samples = (sample for family in families for sample in family.samples)
+    wanted = f"stream_app_{name}", labels
+    return next((s.value for s in samples if (s.name, s.labels) == wanted), None)
+
+
+def test_the_schemas_are_those_of_the_code():
+    generated = runpy.run_path(SCHEMAS / "generate.py")["files"]()
+    assert generated == {path.name: path.read_text() for path in SCHEMAS.glob("*.json")}
+
+
+def test_events_go_in_and_valid_events_metrics_and_views_come_out(service):
+    model = 'a/b "c" {d}\né'
+    a, b, noise, error = np.random.default_rng(0).normal(size=(4, 601)).tolist()
+    y, ids = (np.add(a, b) + error).tolist(), [f"r{i}" for i in range(601)]
+    settings = {"retrain_on": "accepted", "retrain_seconds": 0}
+    inputs = {
+        "control": [{"action": "configure", "settings": settings}],
+        "observations": [
+            {"id": "r0", "time": "2013-01-01T05:15:00Z", "y": y[0], "features": {"a": a[0]}},
+            {"ids": ids[1:], "y": y[1:], "features": {"a": a[1:]}},
+        ],
+        "candidates": [
+            {"id": "c1", "name": "a", "source": "ops"},
+            {"id": "c2", "names": ["noise", "b"], "ids": ids, "values": [noise, b]},
+            {"id": "c3", "name": "absent", "expression": "log(z)"},
+        ],
+    }
+    service.send(service.topics.control, b"{}")
+    for (topic, events), done in zip(
+        inputs.items(),
+        ({"state": "running"}, {"rows": 601}, {"pending_candidates": 1}),
+        strict=True,
+    ):
+        events = [event | {"model": model} for event in events]
+        validate(topic, events)
+        service.send(getattr(service.topics, topic), *events)
+        view = service.await_view(model, **done)
+
+    assert [feature["name"] for feature in view["selected"]] == ["a", "b"]
+    assert (view["tested"], view["accepted"]) == (3, 2)
+    assert view in json.loads(service.worker.get("/api/models")[1])["models"]
+    eventually(lambda: metric(service, "pending_candidates", model=model) == 1)
+    for name, field in (("alpha_wealth", "wealth"), ("next_bid", "next_bid")):
+        assert metric(service, name, model=model) == view[field]
+    assert metric(service, "discovery_rate", model=model) == 2 / 3
+    assert metric(service, "selected_features", model=model) == 2
+    assert metric(service, "observations_total", model=model) == 601
+    assert metric(service, "candidates_total", model=model, status="rejected") == 1
+    for topic in ("decisions", "retrain", "dead-letters"):
+        validate(topic, service.events(getattr(service.topics, topic.replace("-", "_"))))
+    retrains = [e["data"] for e in service.events(service.topics.retrain) if e["subject"] == model]
+    assert [(e["sequence"], e["features"]) for e in retrains] == [(1, ["a"]), (2, ["a", "b"])]
+
+
+def test_http_is_read_only_and_has_none_of_fausts_routes(service):
+    statuses = {
+        path: service.worker.get(path)[0]
+        for path in ("/", "/healthz", "/readyz", "/api/models/nobody", "/table/", "/router/")
+    }
+    assert list(statuses.values()) == [200, 200, 200, 404, 404, 404]
+
+
+def test_bad_input_is_dead_lettered_and_counted_and_stalls_nothing(service):
+    bad = {
+        "not_json": b"\xff\xfe{",
+        "wrong_type": b'{"model": "bad", "y": {"a": 1}}',
+        "length_mismatch": b'{"model": "bad", "y": [1, 2], "ids": [1]}',
+        "not_finite": b'{"model": "bad", "y": Infinity}',
+        "too_large": b'{"model": "bad", "y": 1}'.ljust(limits.EVENT_BYTES + 1),
+    }
+    before = {reason: metric(service, "dead_letters_total", reason=reason) for reason in bad}
+    topic = service.topics.observations
+    offsets = service.send(topic, *bad.values(), {"model": "bad", "y": 1}, partition=1)
+    service.await_view("bad", rows=1)
+    for reason, count in before.items():
+        eventually(lambda: metric(service, "dead_letters_total", reason=reason) == count + 1)  # noqa: B023
+    letters = {
+        (each["topic"], each["partition"], each["offset"]): each
+        for each in (event["data"] for event in service.events(service.topics.dead_letters))
+    }
+    for offset, (reason, original) in zip(offsets, bad.items(), strict=False):
+        letter = letters[topic, 1, offset]
+        assert (letter["reason"], base64.b64decode(letter["original"])) == (reason, original)
+
+
+def replay_in_process(service):
+    """Feed a plain Selector each event once, in journal order. It knows nothing of the runtime."""
+    selector, last, paid = Selector(window=3000), {}, set()
+    for message in service.read(service.topics.journal):
+        record = stored.load(message.value, Record, "a record")
+        for entry in record.entries:
+            new = np.flatnonzero(source_offsets(entry) > last.get(record.origin, -1))
+            last[record.origin] = max(source_offsets(entry)[-1], last.get(record.origin, -1))
+            if isinstance(entry, Observed):
+                selector.observe_rows(unpack_rows(entry.rows).take(new))
+            elif entry.id not in paid:
+                paid.add(entry.id)
+                if entry.ids is None:
+                    selector.propose_fields(entry.names)
+                else:
+                    values = unpack_candidates(entry.values, 1).T
+                    at = selector.window.positions(entry.ids)
+                    selector.propose(values, entry.names, positions=at)
+    return selector
+
+
+@pytest.mark.timeout(400)
+def test_a_worker_killed_in_mid_stream_ends_as_the_selector_does_in_process(own_service):
+    service, rng = own_service, np.random.default_rng(2)
+    service.configure("[defaults]\nwindow = 3000")
+    service.start_worker()
+    X = rng.normal(size=(3000, 40))
+    y = X[:, ::8].sum(axis=1) + rng.normal(size=3000)
+    rows = [
+        {"model": "m", "id": i, "y": y[i], "features": {f"x{j}": X[i, j] for j in range(20)}}
+        for i in range(3000)
+    ]
+    candidates = [{"model": "m", "id": j, "name": f"x{j}"} for j in range(40)]
+    for j in range(20, 40):
+        candidates[j] |= {"ids": list(range(1000)), "values": X[:1000, j].tolist()}
+    service.send(service.topics.observations, *rows[:1000])
+    service.await_view("m", rows=1000)
+
+    for step, candidate in enumerate(candidates):
+        some = rows[1000 + 50 * step :][:50]
+        service.send(service.topics.observations, *some, partition=int(rng.integers(4)))
+        for _ in range(2):
+            service.send(service.topics.candidates, candidate, partition=int(rng.integers(4)))
+        if step == 17:
+            eventually(lambda: service.view("m")["tested"] >= 10)
+            service.worker.kill()
+    assert service.view("m") == {}
+    service.start_worker()
+
+    view = service.await_view("m", observations=3000, tested=40, repeats=40)
+    expected = replay_in_process(service)
+    assert [feature["name"] for feature in view["selected"]] == expected.selected
+    assert view["wealth"] == expected.wealth
+    assert set(expected.selected) >= {"x0", "x8", "x16", "x24", "x32"}

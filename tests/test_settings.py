@@ -1,0 +1,61 @@
+import subprocess
+import sys
+
+import pytest
+
+from stream_app import InputError
+from stream_app.settings import load_settings
+
+TOPIC = "[[topics]]\ntopic = 't'\nmodel = 'm'\n"
+
+
+def load(tmp_path, text="", **variables):
+    (tmp_path / "s.toml").write_text(text)
+    return load_settings(tmp_path / "s.toml", {f"STREAM_APP_{k}": v for k, v in variables.items()})
+
+
+def test_variables_win_over_the_file_and_a_models_table_over_the_defaults(tmp_path):
+    text = "http_port = 1\nbrokers = 'a:1, b:2'\n[defaults]\nwindow = 7\nmin_rows = 3\n"
+    settings = load(tmp_path, text + "[models.big]\nwindow = 9", HTTP_PORT="2", HTTP_TOKEN="null")
+    assert (settings.http_port, settings.http_token) == (2, "null")
+    assert settings.broker_list == ["a:1", "b:2"]
+    big, other = settings.for_new_model("big"), settings.for_new_model("other")
+    assert (big.selector.window, big.service.min_rows, other.selector.window) == (9, 3, 7)
+
+
+@pytest.mark.parametrize(
+    ("text", "variables", "cause"),
+    [
+        ("brokers = ", {}, "s.toml: Invalid value"),
+        ("broker = 'a'", {}, "no setting 'broker'; did you mean 'brokers'"),
+        ("", {"REDIS_URI": "x"}, "did you mean 'STREAM_APP_REDIS_URL'"),
+        ("", {"HTTP_PORT": "eighty"}, "STREAM_APP_HTTP_PORT: Expected `int`"),
+        ("[defaults]\nrule = 'fast'", {}, "rule must be one of"),
+        ("[models.m]\nminrows = 1", {}, "did you mean 'min_rows'"),
+        (TOPIC + "targt = 'y'", {}, "did you mean 'target'"),
+        (TOPIC, {}, "needs a `target`, or an `id`"),
+        ((TOPIC + "id = 'a'\n") * 2, {}, "mapped twice"),
+        (TOPIC + "id = 'a'\nformat = 'avro'", {}, "needs `schema_registry_url`"),
+        ("sasl_username = 'u'", {}, "go with a `security_protocol`"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, variables, cause):
+    with pytest.raises(InputError) as raised:
+        load(tmp_path, text, **variables)
+    assert cause in str(raised.value)
+
+
+def test_what_kubernetes_adds_to_the_environment_is_no_mistake(tmp_path):
+    assert load(tmp_path, PORT="tcp://x:1", SERVICE_HOST="x").http_port == 6066
+
+
+def test_secrets_stay_out_of_the_repr(tmp_path):
+    settings = load(tmp_path, REDIS_URL="redis://:hunter2@localhost", HTTP_TOKEN="hunter2")
+    assert "hunter2" not in repr(settings)
+
+
+def test_the_python_api_loads_neither_faust_nor_redis():
+    code = "import sys; from stream_app import *; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert b"stream_app.client" in loaded.split()
+    assert not {b"faust", b"redis"} & set(loaded.split())
