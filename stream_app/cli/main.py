@@ -16,6 +16,7 @@ from typing import NoReturn
 from stream_app.cli.terminal import printable, warn
 
 _COMMANDS = {
+    "select": "select features from a file, with no server",
     "demo": "run the whole service on real flights, on this machine",
     "local": "start Kafka and Redis on this machine",
     "worker": "run the service",
