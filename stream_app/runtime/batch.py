@@ -6,7 +6,7 @@ replace the model.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from stream_app.runtime.dead_letters import late_letter
 from stream_app.runtime.model import Model
 from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store, TableWrite
-from stream_app.runtime.published import Published
+from stream_app.runtime.published import Birth, Contradiction, Published
 from stream_app.runtime.transfer import read_export
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import (
@@ -40,17 +40,14 @@ HISTORY_LOST = (
 )
 
 
-class RecordFailed(Exception):
+class _RecordFailed(Exception):
     """A record broke its model. What the batch changed in memory must be thrown away."""
 
-    def __init__(self, offset: int) -> None:
-        self.offset = offset
+    def __init__(self, model: str, offset: int) -> None:
+        self.model, self.offset = model, offset
 
 
 def halted(name: str, partition: int, listing: Listing | None, halt: Halt, offset: int) -> Listing:
-    log.error(
-        "Model %r is halted at journal offset %d/%d: %s", name, partition, offset, halt.reason
-    )
     listing = listing or Listing(None, offset)
     view = listing.view or ModelView(
         model=name, state="halted", partition=partition, counts=Counts()
@@ -72,16 +69,33 @@ class Batch:
         outbox: list[Output],
         published: Published,
     ) -> None:
-        self.head = replace(head)
+        self._start = self.head = head
         self.listings: dict[str, Listing] = {}
-        self.touched: dict[str, int] = {}
-        """Each model that changed, with the offset of its last record."""
+        self._touched: dict[str, int] = {}  # each changed model, with its last record's offset
         self._place, (self._log, self._store) = place, servers
         self._committed, self._models = listings, models
         self._outbox, self._published = outbox, published
 
-    def apply(self, messages: Sequence[Message], end: int, failures: Mapping[int, str]) -> None:
-        """Apply records up to the offset `end`. Those known to fail halt their model instead."""
+    def run(
+        self, messages: Sequence[Message], end: int, check_lease: Callable[[], None]
+    ) -> list[TableWrite]:
+        """Apply the records before the offset `end`, and give the models' writes."""
+        failures: dict[int, str] = {}
+        while True:
+            self.head, self.listings, self._touched = replace(self._start), {}, {}
+            try:
+                self._apply(messages, end, failures)
+                return self._writes()
+            except _RecordFailed as failure:
+                # What looks like damage may only be another owner's newer writes.
+                check_lease()
+                failures[failure.offset] = _explain(failure.__cause__)
+                for name in (*self._touched, failure.model):
+                    self._models.pop(name, None)
+                self._outbox.clear()
+
+    def _apply(self, messages: Sequence[Message], end: int, failures: Mapping[int, str]) -> None:
+        """Apply records. Those known to fail halt their model instead."""
         self.head.offset = end
         for message in messages:
             name = (message.key or b"").decode(errors="replace")
@@ -93,23 +107,25 @@ class Batch:
                 continue
             try:
                 rewind = self._step(name, message)
-            except (Outage, Fenced, MemoryError):
+            except (Outage, Fenced):
                 raise
             except Exception as error:
-                raise RecordFailed(message.offset) from error
+                raise _RecordFailed(name, message.offset) from error
             if rewind is not None:
                 self.head.offset = rewind
                 return
 
-    def writes(self) -> list[TableWrite]:
+    def _writes(self) -> list[TableWrite]:
         writes = []
-        for name, offset in self.touched.items():
+        for name, offset in self._touched.items():
             model, listing = self._models[name], self.listings[name]
             try:
                 writes += model.take_writes()
                 view = model.view()
+            except (Outage, Fenced):
+                raise
             except Exception as error:
-                raise RecordFailed(offset) from error
+                raise _RecordFailed(name, offset) from error
             if listing.halt is None:
                 self.listings[name] = replace(listing, view=view, due=model.due)
             elif view is not None:
@@ -124,8 +140,12 @@ class Batch:
     def _step(self, name: str, message: Message) -> int | None:
         """Apply one record. Give an offset if the partition must read again from there."""
         listing, offset = self._listing(name), message.offset
-        record = self._read(message)
-        birth = f"{self.head.journal_id[:8]}-{self._place.partition}-{offset}"
+        try:
+            record = self._read(message)
+        except FormatError as error:
+            self._fail(name, offset, _explain(error))
+            return None
+        birth = Birth.at(self.head.journal_id, offset).name(self._place.partition)
         if record.reopens:
             self.head.history_lost = False
         stateless = listing is None or not listing.has_state
@@ -136,13 +156,13 @@ class Batch:
         if listing is not None and listing.halt is not None:
             if listing.halt.resumable and offset > listing.resumed_at and _resumes(record):
                 return self._resume(name, listing, offset)
-            replacing = self._replace(name, record, birth)
+            replacing = self._replace(name, listing, record, offset)
             if replacing is None:
                 return None
             record = replacing
         elif stateless:
             if listing is None and self._is_full():
-                self._refuse(name, record, message)
+                self._refuse(name, record)
                 return None
             self._new_model(name).start(record.settings or ModelSettings(), birth, None)
         elif name not in self._models:
@@ -154,7 +174,7 @@ class Batch:
             self._published.check(output)
         listing = listing or Listing(None, 0)
         self.listings[name] = replace(listing, offset=offset + 1, halt=None, has_state=True)
-        self.touched[name] = offset
+        self._touched[name] = offset
         return None
 
     def _read(self, message: Message) -> Record:
@@ -177,7 +197,11 @@ class Batch:
 
     def _fail(self, name: str, offset: int, reason: str) -> None:
         listing = self._listing(name)
-        if listing is None or listing.halt is None:
+        if not name:
+            log.warning(
+                "Journal offset %d, which is for no model, is passed over: %s", offset, reason
+            )
+        elif listing is None or listing.halt is None:
             known = listing is not None or not self.head.history_lost
             self._halt(name, Halt(reason, resumable=known), offset)
 
@@ -193,16 +217,23 @@ class Batch:
         self.listings[name] = replace(listing, halt=None, resumed_at=offset)
         return listing.offset
 
-    def _replace(self, name: str, record: Record, birth: str) -> Record | None:
+    def _replace(self, name: str, listing: Listing, record: Record, offset: int) -> Record | None:
         """Start a halted model afresh if the record says so, and give what is left to apply."""
-        first = next((i for i, entry in enumerate(record.entries) if _replaces(entry)), None)
-        if first is None or record.settings is None:
+        # State that could still be resumed gives way only to an order sent in view of the halt.
+        sound = listing.halt is not None and listing.halt.resumable
+        first = next((i for i, e in enumerate(record.entries) if _replaces(e, sound)), None)
+        if first is None or record.settings is None or (sound and offset == listing.offset):
             return None
         earlier, entry = self._earlier_state(name), record.entries[first]
         seen = earlier.seen.get(record.origin.key, -1) if earlier and record.origin else -1
         if isinstance(entry, Ordered) and entry.offset <= seen:
             return None
-        self._new_model(name).start(record.settings, birth, earlier)
+        model, birth = self._new_model(name), Birth.at(self.head.journal_id, offset)
+        model.start(record.settings, birth.name(self._place.partition), earlier)
+        # The stored numbers may be lost, or behind the published ones.
+        outputs, last = model.state.outputs, self._published.last_sequence
+        outputs.decisions = max(outputs.decisions, last("decisions", name, birth))
+        outputs.retrains = max(outputs.retrains, last("retrain", name, birth))
         return replace(record, entries=record.entries[first:])
 
     def _earlier_state(self, name: str) -> ModelState | None:
@@ -220,16 +251,16 @@ class Batch:
         new = sum(name not in self._committed for name in self.listings)
         return live + new >= limits.MODELS_PER_PARTITION
 
-    def _refuse(self, name: str, record: Record, message: Message) -> None:
+    def _refuse(self, name: str, record: Record) -> None:
         cause = (
             f"Journal partition {self._place.partition} holds its limit of "
             f"{limits.MODELS_PER_PARTITION:,} models, so this one was not created."
         )
-        time = (message.timestamp or 0) / 1000
         for entry in record.entries:
             if record.origin is not None and isinstance(entry, Observed | Proposed | Ordered):
                 offset = int(source_offsets(entry)[0])
-                letter = late_letter(name, record.origin, offset, "too_many_models", cause, time)
+                # It has no time, since a repeat of the event is journalled at another.
+                letter = late_letter(name, record.origin, offset, "too_many_models", cause, 0)
                 self._outbox.append(letter)
 
 
@@ -237,7 +268,14 @@ def _resumes(record: Record) -> bool:
     return any(isinstance(each, Ordered) and each.action == "resume" for each in record.entries)
 
 
-def _replaces(entry: Entry) -> bool:
+def _replaces(entry: Entry, sound: bool) -> bool:
     if isinstance(entry, Ordered):
         return entry.action in ("reset", "delete")
-    return isinstance(entry, Imported)
+    return isinstance(entry, Imported) and (entry.replace or not sound)
+
+
+def _explain(error: BaseException | None) -> str:
+    if isinstance(error, FormatError | Contradiction):
+        return f"{error}."
+    log.error("A model failed", exc_info=error)
+    return f"The model failed with {type(error).__name__}; the worker's log has the details."

@@ -7,8 +7,9 @@ left out of `positions` for a while, which pauses it and nothing else.
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from stream_app.engine.errors import InputError
@@ -28,7 +29,8 @@ from stream_app.runtime.ports import (
     topic_id,
 )
 from stream_app.settings import Settings
-from stream_app.wire.journal import Origin
+from stream_app.wire import stored
+from stream_app.wire.journal import Origin, Record
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
 
@@ -45,6 +47,8 @@ class _Slot:
     journal: Partition | None = None
     origin: Origin | None = None
     offset: int = 0
+    reached: Bookmark | None = None
+    """How far intake had come when the partition was last closed."""
     lag: int = 0
     problem: str | None = "starting"
     wait: float = 0.0
@@ -60,17 +64,23 @@ class Status(NamedTuple):
     problems: Sequence[str] = ()
 
 
-def check_layout(settings: Settings, store: Store) -> None:
+def check_layout(settings: Settings, store: Store, log: Log) -> None:
     """Refuse a partition count that would send models to partitions that do not know them."""
-    for number in range(settings.partitions):
-        try:
-            head = read_head(store.read(number, [tables.HEAD])[0])
-        except FormatError:
-            continue
-        if head is not None and head.partitions != settings.partitions:
+    journal = settings.own_topics.journal
+    facts = log.describe([journal]).get(journal)
+    for number in range(max(settings.partitions, facts.partitions if facts else 0)):
+        counts = []
+        with suppress(FormatError):
+            if head := read_head(store.read(number, [tables.HEAD])[0]):
+                counts = [head.partitions]
+            elif facts and number < facts.partitions:
+                place = Place(journal, number)
+                oldest = islice(log.read(place, *log.bounds(place)), 1)
+                counts = [stored.load(m.value or b"", Record, "").partitions for m in oldest]
+        if counts and counts[0] != settings.partitions:
             raise InputError(
-                f"`partitions` is {settings.partitions}, but the stored models are spread over "
-                f"{head.partitions}. To change it, export them and import them under a new prefix."
+                f"`partitions` is {settings.partitions}, but the models are spread over "
+                f"{counts[0]}. To change it, export them and import them under a new prefix."
             )
 
 
@@ -130,14 +140,18 @@ class Node:
     def out_of_range(self, place: Place) -> None:
         """The partition no longer has the offset that was asked for, so open it anew."""
         slot = self._slots[place]
+        if slot.origin is not None:
+            slot.reached = Bookmark(slot.offset, slot.origin.topic_id)
         slot.journal = slot.origin = None
 
     def probe(self) -> None:
-        """Raise Outage if Kafka is away, and let go of a journal that has been recreated."""
-        journal_id = topic_id(self._log, self._journal)
-        for slot in self._slots.values():
-            if slot.journal is not None and slot.journal.head.journal_id != journal_id:
-                slot.journal = None
+        """Raise Outage if Kafka is away, and let go of the topics that have been recreated."""
+        facts = self._log.describe(self.topics)
+        for place, mark in self.bookmarks().items():
+            if place.topic in facts and facts[place.topic].id != mark.topic_id:
+                self.out_of_range(place)
+        if self._journal not in facts:
+            raise Outage("kafka", f"the topic {self._journal} does not exist")
 
     def bookmarks(self) -> dict[Place, Bookmark]:
         """Give the offsets that are safe to commit. The journal's only serve lag monitors."""
@@ -193,10 +207,12 @@ class Node:
     def _open_source(self, place: Place, slot: _Slot) -> None:
         origin = Origin(place.topic, topic_id(self._log, place.topic), place.partition)
         first, end = self._log.bounds(place)
-        mark = self._log.bookmark(place)
+        marks = [mark for mark in (self._log.bookmark(place), slot.reached) if mark is not None]
         # An offset with no topic id was set by an operator's tool, and is taken at its word.
-        usable = mark is not None and mark.topic_id in ("", origin.topic_id) and mark.offset <= end
-        offset = mark.offset if mark is not None and usable else first
+        own = [mark.offset for mark in marks if mark.topic_id in ("", origin.topic_id)]
+        if marks and not own:
+            log.warning("%s was recreated, and is read from its start", _name(place))
+        offset = max((each for each in own if each <= end), default=first)
         if offset < first:
             self._intake.report_gap(origin, offset, first)
         slot.origin, slot.offset, slot.problem = origin, max(offset, first), None
@@ -210,8 +226,7 @@ class Node:
         elif slot.origin is not None:
             # Fetches go by the topic's name, so these may be from a new topic of the same name.
             if topic_id(self._log, place.topic) != slot.origin.topic_id:
-                log.warning("%s was recreated, and is read from its start", place.topic)
-                slot.origin = None
+                self.out_of_range(place)
                 return
             self._intake.take(slot.origin, batch.messages)
             slot.offset = batch.end
@@ -234,6 +249,9 @@ class Node:
                 log.warning("%s is paused, and will be tried again: %s", _name(place), problem)
             slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
             slot.journal, slot.problem, slot.not_before = None, problem, now + slot.wait
+            if isinstance(error, Outage) and error.server == "kafka":
+                # If all of Kafka is away, the other partitions need not each wait for a timeout.
+                self.probe()
 
 
 def _name(place: Place) -> str:

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from stream_app.runtime import tables
-from stream_app.runtime.batch import HISTORY_LOST, Batch, RecordFailed, halted
+from stream_app.runtime.batch import HISTORY_LOST, Batch, halted
 from stream_app.runtime.dead_letters import reason_of
 from stream_app.runtime.model import Model
 from stream_app.runtime.ports import (
@@ -30,11 +30,11 @@ from stream_app.runtime.ports import (
     TableWrite,
     topic_id,
 )
-from stream_app.runtime.published import Contradiction, Published
+from stream_app.runtime.published import Birth, Contradiction, Published, numbered_places
 from stream_app.settings import Settings
 from stream_app.wire import stored
 from stream_app.wire.journal import ALGORITHM_VERSION, Record
-from stream_app.wire.state import Halt, Head, Listing, Output, OutputKind
+from stream_app.wire.state import Halt, Head, Listing, Output
 from stream_app.wire.stored import FormatError
 
 log = logging.getLogger(__name__)
@@ -58,58 +58,47 @@ class Partition:
         self._lease = store.claim(number, token)
 
         heads, listings, unsent = store.read(number, [tables.HEAD, tables.LISTINGS, tables.OUTBOX])
-        self._outputs: dict[OutputKind, Place] = {
-            "decisions": Place(topics.decisions, number),
-            "retrain": Place(topics.retrain, number),
-            "dead_letters": Place(topics.dead_letters, number),
-        }
-        self.head = read_head(heads) or fresh
-        self.listings: Mapping[str, Listing] = {
-            name: self._read_listing(name, value) for name, value in listings.items()
-        }
+        numbered = numbered_places(settings, number)
+        self._outputs = numbered | {"dead_letters": Place(topics.dead_letters, number)}
+        head = read_head(heads)
+        if head is None or not (head.offset or head.models or head.history_lost):
+            head = fresh
+        self.head = head
+        self.listings, halts = self._read_listings(listings)
         first, self._replay_end = log.bounds(self.place)
-        changed = {}
-        if (
-            self.head.journal_id != fresh.journal_id
-            or not first <= self.head.offset <= self._replay_end
-            or (heads and self.head.models != len(listings))
-        ):
-            changed = self._lose_history(fresh, first)
-        self._published = Published(log, self._outputs, self.head.published)
+        self._published = Published(log, numbered, head.published)
 
         outputs = [
             stored.load(unsent[key], Output, "the outbox") for key in sorted(unsent, key=int)
         ]
-        self._publish(outputs)
-        self._stale_outbox = bool(outputs)
-        self._commit(replace(self.head, models=len(listings)), changed, [], [])
+        for output in outputs:
+            try:
+                self._published.check(output)
+            except Contradiction as error:  # A backup from before the model was replaced.
+                name, halt = output.model, Halt(f"{error}.", resumable=False)
+                halts[name] = halted(name, number, self.listings.get(name), halt, head.offset)
+                outputs = [each for each in outputs if each.model != name]
+        self._publish([output for output in outputs if output not in self._published])
+        self._stale_outbox = bool(unsent)
+        if loss := self._find_loss(fresh, first):
+            self._lose_history(fresh, loss)
+        else:
+            self._commit(head, halts, [], [])
 
     def process(self, messages: Sequence[Message], end: int) -> None:
         """Apply, commit and publish the records before `end`. `head` says what to read next."""
-        failures: dict[int, str] = {}
-        while True:
-            batch = Batch(
-                self.place,
-                (self._log, self._store),
-                self.head,
-                self.listings,
-                self._models,
-                self._outbox,
-                self._published,
-            )
-            try:
-                batch.apply(messages, end, failures)
-                writes = batch.writes()
-                break
-            except RecordFailed as failure:
-                # What looks like damage may only be another owner's newer writes.
-                self.check_lease()
-                failures[failure.offset] = _explain(failure.__cause__)
-                for message in messages:
-                    self._models.pop((message.key or b"").decode(errors="replace"), None)
-                self._outbox.clear()
+        batch = Batch(
+            self.place,
+            (self._log, self._store),
+            self.head,
+            self.listings,
+            self._models,
+            self._outbox,
+            self._published,
+        )
+        writes = batch.run(messages, end, self.check_lease)
         self._replay_end = max(self._replay_end, end)
-        outputs = self._outbox.copy()
+        outputs = [output for output in self._outbox if output not in self._published]
         self._outbox.clear()
         self._commit(batch.head, batch.listings, writes, outputs)
         self._publish(outputs)
@@ -162,51 +151,66 @@ class Partition:
         for name, listing in listings.items():
             if listing.halt is not None:
                 self._models.pop(name, None)
+                where = f"{self.place.partition}/{listing.offset}"
+                log.error("Model %r is halted at journal %s: %s", name, where, listing.halt.reason)
 
     def _publish(self, outputs: Sequence[Output]) -> None:
-        new = [output for output in outputs if output not in self._published]
-        if not new:
+        if not outputs:
             return
-        messages = [Outgoing(self._outputs[o.kind], o.model.encode(), o.value) for o in new]
-        for output, offset in zip(new, self._log.append(messages), strict=True):
+        messages = [Outgoing(self._outputs[o.kind], o.model.encode(), o.value) for o in outputs]
+        for output, offset in zip(outputs, self._log.append(messages), strict=True):
             if output.kind == "dead_letters":
                 self._meter.dead_letter(reason_of(output.value))
             else:
-                self._published.ends[output.kind] = offset + 1
+                self._published.sent(output, offset)
 
-    def _read_listing(self, name: str, value: bytes) -> Listing:
-        try:
-            return stored.load(value, Listing, "the model's listing")
-        except FormatError as error:
-            halt = Halt(str(error), resumable=False)
-            return halted(name, self.place.partition, None, halt, self.head.offset)
+    def _read_listings(
+        self, values: Mapping[str, bytes]
+    ) -> tuple[Mapping[str, Listing], dict[str, Listing]]:
+        """Give all listings, and those among them that stand in for unreadable ones."""
+        listings, damaged = {}, {}
+        for name, value in values.items():
+            try:
+                listings[name] = stored.load(value, Listing, "the model's listing")
+            except FormatError as error:
+                halt = Halt(f"{error}.", resumable=False)
+                damaged[name] = halted(name, self.place.partition, None, halt, self.head.offset)
+        return listings | damaged, damaged
 
-    def _lose_history(self, fresh: Head, first: int) -> dict[str, Listing]:
+    def _find_loss(self, fresh: Head, first: int) -> str | None:
+        """Say why the stored state and the journal together do not give the whole history."""
+        head = self.head
+        if head.journal_id != fresh.journal_id:
+            return "the journal's topic is not the one from which the state in Redis follows"
+        if not first <= head.offset <= self._replay_end:
+            return (
+                f"Redis has its state up to offset {head.offset}, but the journal holds offsets "
+                f"{first} to {self._replay_end}"
+            )
+        if head.models != len(self.listings):
+            return f"Redis lists {len(self.listings)} models where {head.models} are expected"
+        if head is fresh and self._published.journals - {Birth.at(head.journal_id, 0).journal}:
+            return "Redis has no state, and some published decisions follow from another journal"
+        return None
+
+    def _lose_history(self, fresh: Head, cause: str) -> None:
         """Halt every model, since any of them may have spent wealth that is not recorded here."""
-        number = self.place.partition
-        log.error(
-            "Journal partition %d is stopped: Redis has its state up to offset %d, which does not "
-            "fit the journal, now at offsets %d to %d. No model in it runs, and none is created, "
-            "until you restore Redis, or import or reset its models and run "
-            "`stream-app reopen %d`.",
-            *(number, self.head.offset, first, self._replay_end, number),
-        )
         # Orders from before the loss, such as an old reset, must not be obeyed a second time.
-        start = self._replay_end
-        self.head = replace(fresh, offset=start, history_lost=True, published=self.head.published)
+        number, start = self.place.partition, self._replay_end
         halt = Halt(HISTORY_LOST, resumable=False)
-        return {
-            name: halted(name, number, each, halt, start) for name, each in self.listings.items()
+        listings = {
+            name: halted(name, number, self.listings.get(name), halt, start)
+            for name in sorted({*self.listings, *self._published.models()})
         }
+        head = replace(fresh, offset=start, models=len(listings), history_lost=True)
+        self._commit(head, listings, [], [])
+        log.error(
+            "Journal partition %d is stopped: %s. No model in it runs, and none is created, until "
+            "you restore Redis, or import or reset its models and run `stream-app reopen %d`.",
+            *(number, cause, number),
+        )
 
 
 def read_head(table: Mapping[str, bytes]) -> Head | None:
     value = table.get(tables.HEAD)
     return None if value is None else stored.load(value, Head, "the partition's stored head")
-
-
-def _explain(error: BaseException | None) -> str:
-    if isinstance(error, FormatError | Contradiction):
-        return f"{error}."
-    log.error("A model failed", exc_info=error)
-    return f"The model failed with {type(error).__name__}; the worker's log has the details."

@@ -139,6 +139,9 @@ class Feed(Protocol):
     def fetch(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
         """Read from exactly these offsets, or raise OutOfRange. Waits briefly for messages."""
 
+    def rest(self) -> None:
+        """Wait briefly, after an outage."""
+
     def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool: ...
 
 

@@ -1,19 +1,55 @@
 """What a partition published beyond its stored state, so that a replay cannot contradict it.
 
-That is little after a restart, and everything after Redis was wiped.
+That is little after a restart, and everything after Redis was wiped. Events are matched by model
+and sequence number, which must never have two contents, whichever life of the model they are from.
 """
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
 from stream_app.runtime.ports import Log, Place
+from stream_app.settings import Settings
 from stream_app.wire.state import Output, OutputKind
+
+_EVENT_ID = re.compile(r"(?:decisions|retrain)/(.+)-\d+-(\d+)(?:\.\d+)?/(\d+)")
 
 
 class Contradiction(Exception):
-    """A replay gave an event that differs from the one published under its id."""
+    """A replay gave an event that differs from the one published under its number."""
+
+
+class Birth(NamedTuple):
+    """The journal record with which one life of a model began. Event ids carry it."""
+
+    journal: str
+    offset: int
+
+    @classmethod
+    def at(cls, journal_id: str, offset: int) -> "Birth":
+        return cls(journal_id[:8], offset)
+
+    def name(self, partition: int) -> str:
+        return f"{self.journal}-{partition}-{self.offset}"
+
+
+class Number(NamedTuple):
+    kind: OutputKind
+    model: str
+    sequence: int
+
+
+class Event(NamedTuple):
+    """A decision or a retrain event, in brief."""
+
+    number: Number
+    birth: Birth
+    digest: bytes
 
 
 class _Identified(msgspec.Struct):
@@ -23,36 +59,95 @@ class _Identified(msgspec.Struct):
 _identify = msgspec.json.Decoder(_Identified).decode
 
 
+def numbered_places(settings: Settings, partition: int) -> dict[OutputKind, Place]:
+    """Give the places of a journal partition's numbered output."""
+    topics = settings.own_topics
+    return {
+        "decisions": Place(topics.decisions, partition),
+        "retrain": Place(topics.retrain, partition),
+    }
+
+
+def to_event(output: Output) -> Event | None:
+    """Give None for what has no number of its own: a dead letter or a resend."""
+    found = None if output.kind == "dead_letters" else _EVENT_ID.fullmatch(output.id)
+    if found is None:
+        return None
+    number = Number(output.kind, output.model, int(found[3]))
+    return Event(number, Birth(found[1], int(found[2])), hashlib.sha256(output.value).digest()[:16])
+
+
+def read_events(log: Log, kind: OutputKind, place: Place, start: int, end: int) -> Iterator[Event]:
+    for message in log.read(place, start, end):
+        value, model = message.value or b"", (message.key or b"").decode(errors="replace")
+        try:
+            event = to_event(Output(kind, model, _identify(value).id, value))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue  # Somebody else's message.
+        if event is not None:
+            yield event
+
+
 class Published:
     def __init__(
         self, log: Log, places: Mapping[OutputKind, Place], since: Mapping[OutputKind, int]
     ) -> None:
-        self._digests: dict[str, bytes] = {}
+        self._log, self._places = log, places
+        self._digests: dict[Number, bytes] = {}
+        self.journals: set[str] = set()
+        """The journals from which the events since `since` follow."""
         self.ends: dict[OutputKind, int] = {}
         """In each topic, the offset after the last event known here."""
-        for kind in ("decisions", "retrain"):
-            first, end = log.bounds(places[kind])
+        for kind, place in places.items():
+            first, end = log.bounds(place)
             known = since.get(kind, 0)
-            for message in log.read(places[kind], known if first <= known <= end else first, end):
-                try:
-                    event_id = _identify(message.value or b"").id
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    continue
-                self._digests.setdefault(event_id, _digest(message.value or b""))
+            start = known if first <= known <= end else first
+            for event in read_events(log, kind, place, start, end):
+                self._digests.setdefault(event.number, event.digest)
+                self.journals.add(event.birth.journal)
             self.ends[kind] = end
 
     def __contains__(self, output: Output) -> bool:
-        return output.id in self._digests
+        event = to_event(output) if self._digests else None
+        return event is not None and self._digests.get(event.number) == event.digest
 
     def check(self, output: Output) -> None:
-        if output in self and self._digests[output.id] != _digest(output.value):
+        event = to_event(output) if self._digests else None
+        if event is not None and self._digests.get(event.number, event.digest) != event.digest:
             raise Contradiction(
-                f"a replay of the journal differs from published event {output.id}, which stands"
+                f"a replay of the journal differs from number {event.number.sequence} of the "
+                f"model's published {output.kind} events, which stands"
             )
+
+    def sent(self, output: Output, offset: int) -> None:
+        self.ends[output.kind] = offset + 1
+        if "_lives" in self.__dict__ and (event := to_event(output)):
+            _note(self._lives, event)
 
     def forget(self) -> None:
         self._digests.clear()
 
+    def models(self) -> set[str]:
+        """Name every model that the output topics still know."""
+        return {model for _, model in self._lives}
 
-def _digest(value: bytes) -> bytes:
-    return hashlib.sha256(value).digest()[:16]
+    def last_sequence(self, kind: OutputKind, model: str, before: Birth) -> int:
+        """Give the highest number that the model published in the lives before this one."""
+        lives = self._lives.get((kind, model), {})
+        earlier = (b for b in lives if b.journal != before.journal or b.offset < before.offset)
+        return max((lives[birth] for birth in earlier), default=0)
+
+    @cached_property
+    def _lives(self) -> dict[tuple[OutputKind, str], dict[Birth, int]]:
+        """Each life's last number. This reads the whole topics, which only a recovery needs."""
+        lives: dict[tuple[OutputKind, str], dict[Birth, int]] = defaultdict(dict)
+        for kind, place in self._places.items():
+            for event in read_events(self._log, kind, place, *self._log.bounds(place)):
+                _note(lives, event)
+        return lives
+
+
+def _note(lives: dict[tuple[OutputKind, str], dict[Birth, int]], event: Event) -> None:
+    kind, model, sequence = event.number
+    last = lives[kind, model]
+    last[event.birth] = max(sequence, last.get(event.birth, 0))

@@ -13,7 +13,7 @@ _PROBE_SECONDS = 2.0
 
 
 class Pump:
-    """`status`, `last_step` and `unassigned_since` may be read from other threads."""
+    """`status`, `last_step` and `stuck_since` may be read from other threads."""
 
     def __init__(self, node: Node, feed: Feed, meter: Meter, clock: Callable[[], float]) -> None:
         self._node, self._feed, self._meter, self._clock = node, feed, meter, clock
@@ -23,8 +23,8 @@ class Pump:
         self._outage: str | None = None
         self.status = Status(problems=["joining the consumer group"])
         self.last_step = clock()
-        self.unassigned_since: float | None = None
-        """Since when the group has been rebalancing, although Kafka answers."""
+        self.stuck_since: float | None = None
+        """Since when the group has been rebalancing, or fetches failing, though Kafka answers."""
 
     def step(self) -> None:
         assignment = self._feed.assignment()
@@ -32,24 +32,28 @@ class Pump:
             self._node.assign(assignment)
             self._committed = {}
         self._assignment = assignment
+        answers, outage = False, None
         try:
             self._probe()
+            answers = True
             positions = {} if assignment is None else self._node.positions(self._clock())
             self._node.handle(self._feed.fetch(positions), self._clock())
         except OutOfRange as error:
             for place in error.places:
                 self._node.out_of_range(place)
         except Outage as error:
-            self._note(error)
+            outage = self._note(error)
+            self._feed.rest()
+        self._outage = outage
         if self._clock() - self._last_commit >= _COMMIT_SECONDS:
             self.commit_offsets()
-        if assignment is not None or self._outage:
-            self.unassigned_since = None
-        elif self.unassigned_since is None:
-            self.unassigned_since = self._clock()
+        if not answers or (assignment is not None and outage is None):
+            self.stuck_since = None
+        elif self.stuck_since is None:
+            self.stuck_since = self._clock()
         status = self._node.status()
         group = "the consumer group is rebalancing" if assignment is None else None
-        problems = [*filter(None, (self._outage, group)), *status.problems]
+        problems = [*filter(None, (outage, group)), *status.problems]
         self.status, self.last_step = status._replace(problems=problems), self._clock()
 
     def commit_offsets(self) -> None:
@@ -63,13 +67,12 @@ class Pump:
             self._committed |= changed
 
     def _probe(self) -> None:
-        if self._clock() - self._last_probe >= _PROBE_SECONDS:
+        if self._outage or self._clock() - self._last_probe >= _PROBE_SECONDS:
             self._last_probe = self._clock()
             self._node.probe()
-            self._outage = None
 
-    def _note(self, error: Outage) -> None:
+    def _note(self, error: Outage) -> str:
         self._meter.outage(error.server)
         if str(error) != self._outage:
             log.warning("Will try again: %s", error)
-        self._outage = str(error)
+        return str(error)

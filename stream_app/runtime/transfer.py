@@ -2,6 +2,9 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
 
 from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime import tables
@@ -15,19 +18,26 @@ from stream_app.wire.journal import (
     Record,
     partition_of,
 )
-from stream_app.wire.state import Export
+from stream_app.wire.state import Aged, Export, Head, Listing, Remembered
 from stream_app.wire.stored import FormatError
 
 
 def export_model(store: Store, settings: Settings, model: str) -> bytes:
     """Copy a model as of one commit. The bytes carry a checksum."""
     names = [tables.model_table(kind, model) for kind in tables.CONTENT_TABLES]
-    states, *contents = store.read(
-        partition_of(model, settings.partitions), [tables.STATES, *names]
+    heads, listings, states, *contents = store.read(
+        partition_of(model, settings.partitions),
+        [tables.HEAD, tables.LISTINGS, tables.STATES, *names],
     )
     if model not in states:
         raise InputError(f"there is no model {quoted(model)}")
     export = Export(model, states[model], dict(zip(tables.CONTENT_TABLES, contents, strict=True)))
+    with suppress(KeyError, FormatError):  # A model must be saved from damage around it too.
+        head = stored.load(heads[tables.HEAD], Head, "the head")
+        listing = stored.load(listings[model], Listing, "the listing")
+        if listing.halt is None:
+            offset = max(head.offset, listing.offset)
+            export = msgspec.structs.replace(export, journal_id=head.journal_id, offset=offset)
     return zlib.compress(stored.dump(export), 1)
 
 
@@ -67,7 +77,17 @@ def read_export(log: Log, place: Place, offset: int, model: str, order: Imported
             pieces += [
                 e.content for e in record.entries if isinstance(e, ExportPiece) and e.id == order.id
             ]
-    return open_export(b"".join(pieces))
+    export = open_export(b"".join(pieces))
+    remembered = export.tables.get(tables.REMEMBERED, {})
+    remembered.update({key: _without_answers(value) for key, value in remembered.items()})
+    return export
+
+
+def _without_answers(value: bytes) -> bytes:
+    """Keep an id, but not its decisions, whose name and numbers may not be this model's."""
+    entry = stored.load(value, Aged[Remembered], "a remembered id of the export")
+    known = msgspec.structs.replace(entry.value, answers=None)
+    return stored.dump(Aged(entry.rank, entry.time, known))
 
 
 def _cut(content: bytes) -> Iterator[bytes]:

@@ -143,3 +143,6 @@ class Export(Struct, frozen=True):
     model: str
     state: bytes
     tables: dict[str, dict[str, bytes]]
+    journal_id: str = ""
+    offset: int = 0
+    """It follows from that journal's records before this offset. An audit can start there."""

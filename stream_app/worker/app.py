@@ -22,9 +22,11 @@ log = logging.getLogger(__name__)
 _DAY_SECONDS = 86_400
 
 
-def die(error: BaseException) -> NoReturn:
+def die(cause: BaseException | str) -> NoReturn:
     """Stop at once. Faust's own crash can hang, and all that matters is committed already."""
-    log.critical("The worker stops on an unexpected error", exc_info=error)
+    error = cause if isinstance(cause, BaseException) else None
+    # This module's own logger is Faust's too, and is kept quiet below this level.
+    log.critical("The worker stops: %s", cause, exc_info=error)
     logging.shutdown()
     os._exit(1)
 

@@ -7,6 +7,7 @@ can race with it.
 """
 
 import asyncio
+import time
 from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
@@ -46,6 +47,9 @@ class FaustFeed:
     def fetch(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
         return self._call(self._fetch(positions))
 
+    def rest(self) -> None:
+        time.sleep(_WAIT_SECONDS)
+
     def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool:
         return self._call(self._commit(bookmarks))
 
@@ -73,7 +77,6 @@ class FaustFeed:
         except OffsetOutOfRangeError as error:
             raise OutOfRange([Place(*tp) for tp in error.args[0] if tp in wanted]) from None
         except KafkaError as error:
-            await asyncio.sleep(_WAIT_SECONDS)
             raise Outage("kafka", str(error)) from error
         if assignment is not self._current():
             return {}

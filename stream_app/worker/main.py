@@ -23,13 +23,14 @@ from stream_app.runtime.ports import Feed, Outage
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
 from stream_app.web.app import Site
-from stream_app.worker.app import App
+from stream_app.worker.app import App, die
 from stream_app.worker.logs import set_up_logging
 
 log = logging.getLogger(__name__)
 
 _STALL_SECONDS = 120
-_STOP_SECONDS = 10
+_DRAIN_SECONDS = 25
+_STOP_SECONDS = 4
 
 
 def run_worker(settings: Settings) -> None:
@@ -76,8 +77,8 @@ class _Worker:
         finally:
             self._stopping.set()
             starting.cancel()
-            if self._pump is not None:
-                await asyncio.to_thread(self._drained.wait)
+            if self._pump and not await asyncio.to_thread(self._drained.wait, _DRAIN_SECONDS):
+                die(f"its batch was not done {_DRAIN_SECONDS} s after the signal")
             if app.started:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(app.stop(), _STOP_SECONDS)
@@ -120,7 +121,7 @@ class _Worker:
 
     def _check_servers(self) -> None:
         self._store.check()
-        check_layout(self._settings, self._store)
+        check_layout(self._settings, self._store, self._log)
         create_topics(self._settings)
         for topic in sorted(set(self._node.topics) - set(self._log.describe(self._node.topics))):
             log.warning("The topic %r does not exist; it will be read once it does", topic)
@@ -140,7 +141,9 @@ class _Worker:
         now, pump = time.time(), self._pump
         if pump is not None and now - pump.last_step > _STALL_SECONDS:
             return [f"the worker's loop has not turned for {now - pump.last_step:.0f} s"]
-        since = self._joining_since if pump is None else pump.unassigned_since
+        since = self._joining_since if pump is None else pump.stuck_since
         if since is not None and now - since > _STALL_SECONDS:
-            return [f"the worker has been joining its consumer group for {now - since:.0f} s"]
+            return [
+                f"the worker has been unable to join its group or to fetch for {now - since:.0f} s"
+            ]
         return []
