@@ -1,0 +1,170 @@
+"""Alpha-investing as a scikit-learn feature selector. It needs the `sklearn` extra."""
+
+import warnings
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from sklearn import get_config
+    from sklearn.base import BaseEstimator
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError(
+        "stream_app.sklearn needs scikit-learn 1.6 or later: pip install 'stream-app[sklearn]'"
+    ) from error
+
+from stream_app.engine.batch import select
+from stream_app.engine.columns import (
+    Floats,
+    Mask,
+    as_levels,
+    as_numbers,
+    is_numeric,
+    missing,
+    to_column,
+)
+from stream_app.engine.config import SelectorSettings
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.verdicts import Code
+
+__all__ = ["AlphaInvestingSelector"]
+
+
+class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Keep the columns that improve a linear model, with a bound on false discoveries.
+
+    X may have missing values, and a pandas or polars DataFrame may have text and category columns.
+    `transform` gives the kept columns unchanged. y is a number, or has two classes. Rows are taken
+    to be in time order. Suspected leaks and suppressor pairs are reported as warnings.
+
+    Parameters
+    ----------
+    method : "revisit", "stream" or "stepwise"
+        Passes in which strong features enter first, one pass in column order, or forward stepwise,
+        which has no bound on false discoveries.
+    categorical : names or positions
+        Columns that are categories although they hold numbers.
+    allow_leaks : bool
+        Whether to keep a column with which the model explains nearly all of the target.
+    rule, test, initial_wealth, payout, max_bid, leak_r2, max_features, max_levels
+        As for `stream_app.Selector`. Only "stream" uses `rule`.
+
+    Attributes
+    ----------
+    support_ : array of bool
+        Marks the kept columns.
+    selection_ : Selection
+        The order of entry, a verdict with a reason for each column, and the fit.
+    n_features_in_, feature_names_in_
+        As for any scikit-learn estimator.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(500, 5))
+    >>> AlphaInvestingSelector().fit(X[:, 1:], X[:, 0] + X[:, 2]).get_support().tolist()
+    [False, True, False, False]
+    """
+
+    def __init__(
+        self,
+        method: str = "revisit",
+        *,
+        categorical: Sequence[str | int] = (),
+        allow_leaks: bool = False,
+        rule: str = SelectorSettings.rule,
+        test: str = SelectorSettings.test,
+        initial_wealth: float = SelectorSettings.initial_wealth,
+        payout: float = SelectorSettings.payout,
+        max_bid: float = SelectorSettings.max_bid,
+        leak_r2: float | None = SelectorSettings.leak_r2,
+        max_features: int = SelectorSettings.max_features,
+        max_levels: int = SelectorSettings.max_levels,
+    ) -> None:
+        self.method = method
+        self.categorical = categorical
+        self.allow_leaks = allow_leaks
+        self.rule = rule
+        self.test = test
+        self.initial_wealth = initial_wealth
+        self.payout = payout
+        self.max_bid = max_bid
+        self.leak_r2 = leak_r2
+        self.max_features = max_features
+        self.max_levels = max_levels
+
+    def fit(self, X: Any, y: Any, times: Any = None) -> Self:
+        """Select among X's columns. `times` gives each row's time, if they are not in order."""
+        is_frame = hasattr(X, "columns")
+        X, y = validate_data(self, X, y, skip_check_array=True)
+        if not is_frame:
+            X = validate_data(self, X, ensure_all_finite="allow-nan")
+        if hasattr(self, "feature_names_in_"):
+            names = self.feature_names_in_.tolist()
+        else:
+            names = [f"x{position}" for position in range(self.n_features_in_)]
+        options = self.get_params() | {"categorical": _names_of(self.categorical, names)}
+        self.selection_ = select(_to_target(y), X, names=names, times=times, **options)
+        self.support_: Mask = self.selection_.verdicts.codes == Code.SIGNIFICANT
+        for message in self.selection_.warnings:
+            warnings.warn(message, UserWarning, stacklevel=2)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Give the kept columns."""
+        chosen = getattr(self, "_sklearn_output_config", {})
+        output = chosen.get("transform", get_config()["transform_output"])
+        if output != "polars" or not hasattr(X, "get_columns"):
+            return super().transform(X)
+        # scikit-learn would pass a polars frame through NumPy, which loses its columns' types.
+        kept = self.get_support(indices=True).tolist()
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return X[:, kept]
+
+    def _get_support_mask(self) -> Mask:
+        check_is_fitted(self, "support_")
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _to_target(y: Any) -> Floats:
+    column = to_column(column_or_1d(y, warn=True), "y")
+    if (absent := missing(column)).any():
+        raise InputError(f"y is missing (NaN) at index {absent.argmax()}; leave such rows out")
+    if is_numeric(column):
+        return as_numbers(column)
+    classes, codes = np.unique(np.array(as_levels(column)), return_inverse=True)
+    if len(classes) > 2:
+        raise InputError(
+            f"y has {len(classes):,} classes, but must be a number or have two; "
+            "select for each class against the rest"
+        )
+    return codes.astype(np.float64)
+
+
+def _names_of(columns: Any, names: list[str]) -> list[str]:
+    found = []
+    for column in [columns] if isinstance(columns, str | Integral) else columns:
+        if isinstance(column, str):
+            found.append(column)
+        elif (
+            isinstance(column, Integral)
+            and not isinstance(column, bool)
+            and int(column) in range(-len(names), len(names))
+        ):
+            found.append(names[int(column)])
+        else:
+            raise InputError(
+                f"categorical: {quoted(column)} is neither a name nor the position of one of the "
+                f"{len(names):,} columns"
+            )
+    return found
