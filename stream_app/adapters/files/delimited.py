@@ -118,7 +118,8 @@ def _read_any(
     rows = []
     lines = []
     spans = False
-    for number, cells in _lines(text, delimiter, origin, strict=True):
+    for line in _lines(text, delimiter, origin, strict=True):
+        number, cells = line.number, line.cells
         if number <= header.number or number in origin.options.skip_line:
             continue
         if len(cells) != width:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from statistics import median_high
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -21,17 +22,18 @@ _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?",
 _SUMMARY_ROWS = 3
 
 
-class Line(NamedTuple):
+@dataclass(frozen=True)
+class Line:
     """One row of cells, and the line on which it starts."""
 
     number: int
     cells: list[str]
 
-    @property
+    @cached_property
     def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
+        return list(filter(None, map(str.strip, self.cells)))
 
-    @property
+    @cached_property
     def numbers(self) -> list[str]:
         return [cell for cell in self.filled if _NUMBER.fullmatch(cell)]
 

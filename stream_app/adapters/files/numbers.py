@@ -40,17 +40,22 @@ def decimal_marks(columns: Iterable[Array]) -> set[str]:
     return marks
 
 
+def read_plain(column: RawColumn) -> Floats | None:
+    """Read numbers quickly, if they are written as programs write them and leave no doubt."""
+    asked = column.origin.options.decimal
+    numbers = None if asked == "comma" else _cast(column.values)
+    if numbers is None or asked or _no_grouping_gives(numbers[:_SAMPLE]):
+        return numbers
+    sure = not _holds(column.values, r"\.\d\d\d$") or _holds(column.values, r"\.\d?\d?$|^0\.")
+    return numbers if sure else None
+
+
 def read_numbers(
     column: RawColumn, marks_in_file: Callable[[], set[str]], points_may_group: bool
 ) -> Floats | None:
     """Read trimmed text as numbers. Give None if it is not mostly numbers."""
-    asked = column.origin.options.decimal
-    plain = None if asked == "comma" else _cast(column.values)
-    if plain is not None:
-        if asked or _no_grouping_gives(plain[:_SAMPLE]) or not _holds(column.values, r"\."):
-            return plain
-        if not points_may_group and "comma" not in marks_in_file():
-            return plain
+    if (plain := read_plain(column)) is not None:
+        return plain
     if _is_words(column.values):
         return None
 
@@ -68,7 +73,7 @@ def read_numbers(
     if words.any():
         refuse_stray(column, words, f"number in {unit}" if unit else "number")
 
-    mark = asked or _mark_in_column(column, fits)
+    mark = column.origin.options.decimal or _mark_in_column(column, fits)
     if mark is None:
         unsure = matches(texts, ".*[.,].*")
         marks = marks_in_file() if unsure.any() else {"point"}

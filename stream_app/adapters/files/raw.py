@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from stream_app.engine.columns import Integers, Mask
 from stream_app.engine.errors import InputError, quoted
+from stream_app.wire.model_settings import suggestion
 
 Array: TypeAlias = Any
 """An Arrow array. Arrow ships no type hints."""
@@ -149,13 +149,11 @@ def find_name(wanted: str, names: Sequence[str], noun: str, origin: Origin) -> s
     alike = [name for name in names if name.casefold() == wanted.casefold()]
     if len(alike) == 1:
         return alike[0]
-    folded = {name.casefold(): name for name in names}
-    nearest = alike or [folded[name] for name in get_close_matches(wanted.casefold(), folded, 3)]
-    if nearest:
-        hint = f"did you mean {' or '.join(map(quoted, nearest))}?"
+    if alike:
+        hint = f"; did you mean {' or '.join(map(quoted, alike))}?"
     else:
-        hint = f"the {noun}s are {listed(names)}"
-    raise origin.error(f"there is no {noun} {quoted(wanted)}; {hint}")
+        hint = suggestion(wanted, names) or f"; the {noun}s are {listed(names)}"
+    raise origin.error(f"there is no {noun} {quoted(wanted)}{hint}")
 
 
 def listed(names: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_app.adapters.files.numbers import decimal_marks, read_numbers
+from stream_app.adapters.files.numbers import decimal_marks, read_numbers, read_plain
 from stream_app.adapters.files.raw import (
     TEXT,
     Array,
@@ -82,10 +82,12 @@ class Table:
 
     def field(self, name: str, *, categorical: bool = False) -> Field:
         """Read a feature, as a category if told so, and otherwise as what it holds."""
-        column = self._column(name)
-        if categorical or pa.types.is_dictionary(self._raw.columns[name].type):
-            return Field(Kind.CATEGORY, _levels(column))
-        field = self._infer(column)
+        column = RawColumn(name, self._raw.columns[name], self._raw.lines, self._origin)
+        if categorical or pa.types.is_dictionary(column.values.type):
+            return Field(Kind.CATEGORY, _levels(self._column(name)))
+        # Most columns of most files need no cleaning, which costs as much as reading them.
+        plain = read_plain(column) if column.values.type == TEXT else None
+        field = self._infer(self._column(name)) if plain is None else _numbers(column, plain)
         if field.kind is not Kind.CATEGORY:
             _check_range(column, field.values)
         return field
@@ -197,10 +199,7 @@ class Table:
             return Field(kind, np.asarray(values.cast(pa.float64(), safe=False)))
         numbers = read_numbers(column, lambda: self._decimal_marks, self._raw.points_may_group)
         if numbers is not None:
-            _note_codes(column, numbers)
-            if markers := self._origin.options.missing:
-                numbers = np.where(np.isin(numbers, _as_floats(markers)), np.nan, numbers)
-            return Field(Kind.NUMBER, numbers)
+            return _numbers(column, numbers)
         present = marked(values.is_valid())
         lower = pc.ascii_lower(values)
         true, false = among(lower, ["true"]), among(lower, ["false"])
@@ -213,6 +212,13 @@ class Table:
         if amounts.sum() > present.sum() / 2 and len(values.unique()) > _MANY_LEVELS:
             column.note(f"values like {column.describe(amounts)} are text, so it is a category")
         return Field(Kind.CATEGORY, _levels(column))
+
+
+def _numbers(column: RawColumn, numbers: Floats) -> Field:
+    _note_codes(column, numbers)
+    if markers := column.origin.options.missing:
+        numbers = np.where(np.isin(numbers, _as_floats(markers)), np.nan, numbers)
+    return Field(Kind.EMPTY if np.isnan(numbers).all() else Kind.NUMBER, numbers)
 
 
 def _is_time(kind: object) -> bool:
