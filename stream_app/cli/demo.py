@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"Metrics: {service.address}/metrics")
         answers: list[Answer] = []
         with Client(settings=service.settings) as client:
-            for chapter in Story(client, flights, args.seconds):
+            for chapter in Story(client, flights, args.seconds, service.check):
                 _say_chapter(chapter, flights)
                 answers += chapter.answers
         noise = [answer for answer in answers if answer.name.startswith(NOISE_PREFIX)]

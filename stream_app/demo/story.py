@@ -1,7 +1,7 @@
 """What the demo proposes, and when."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,9 +69,15 @@ class Chapter:
 
 
 class Story:
-    """Sends the flights over about `seconds`, and stops now and then to propose features."""
+    """Sends the flights over about `seconds`, and stops now and then to propose features.
 
-    def __init__(self, client: Client, flights: Flights, seconds: float) -> None:
+    `check` raises if the service has died, which sending alone would not notice.
+    """
+
+    def __init__(
+        self, client: Client, flights: Flights, seconds: float, check: Callable[[], None]
+    ) -> None:
+        self._check = check
         self._client = client
         self._flights = flights
         self._seconds = seconds
@@ -86,6 +92,7 @@ class Story:
             while self._sent < stop:
                 due = started + self._seconds * self._sent / count
                 time.sleep(max(0.0, due - time.monotonic()))
+                self._check()
                 self._send(min(self._sent + _BLOCK, stop))
             yield Chapter(self._sent, *self._propose(proposal))
 
