@@ -20,13 +20,23 @@ _PREFIX = "stream_app_"
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 _DEAD_LETTER_REASONS = ("not_json", "wrong_type", "length_mismatch", "not_finite", "too_large")
 
-_Reading = tuple[str, Callable[[ModelView], float]]
+_Reading = tuple[str, Callable[[ModelView], float | None]]
 _MODEL_GAUGES: dict[str, _Reading] = {
     "alpha_wealth": ("Alpha wealth, over all accounts.", lambda v: v.wealth),
     "next_bid": ("The level at which the next candidate is tested.", lambda v: v.next_bid),
     "budget_starved": ("1 if bids are too small to find anything.", lambda v: v.starved),
     "discovery_rate": ("The share of tests that accepted.", lambda v: v.discovery_rate),
     "selected_features": ("Features in the fit.", lambda v: len(v.selected)),
+    "confirmed_features": ("Features that fresh rows have confirmed.", lambda v: len(v.confirmed)),
+    "uncarried_features": (
+        "Provisional features that new rows do not carry.",
+        lambda v: sum(feature.state == "uncarried" for feature in v.selected),
+    ),
+    "prediction_error": ("RMS error of rows not yet learned from.", lambda v: v.prediction_error),
+    "usual_error": ("The prediction error that counts as normal.", lambda v: v.usual_error),
+    "drifting": ("1 from a drift until the window has turned over.", lambda v: v.drifting),
+    "holdout_rows": ("Rows set aside.", lambda v: v.holdout and v.holdout.rows),
+    "holdout_budget": ("Answers left in the holdout.", lambda v: v.holdout and v.holdout.budget),
     "held_features": ("Suspected leaks that wait for release.", lambda v: len(v.held)),
     "pending_candidates": ("Candidates that wait for rows.", lambda v: v.pending_candidates),
     "window_rows": ("Rows in the window.", lambda v: v.rows),
@@ -36,7 +46,7 @@ _MODEL_GAUGES: dict[str, _Reading] = {
         "The lowest share of the window's rows that carry a selected feature.",
         lambda v: min((feature.coverage for feature in v.selected), default=1),
     ),
-    "model_version": ("Rises when the model's features change.", lambda v: v.version),
+    "model_version": ("Rises when the features change, and on drift.", lambda v: v.version),
     "model_halted": ("1 if the model needs an operator.", lambda v: v.state == "halted"),
 }
 _MODEL_COUNTERS: dict[str, _Reading] = {
@@ -45,6 +55,8 @@ _MODEL_COUNTERS: dict[str, _Reading] = {
     "joined_rows": ("Rows that waited and got their label.", lambda v: v.counts.joined),
     "unmatched_rows": ("Rows that expired without a label.", lambda v: v.counts.unmatched),
     "repeats": ("Candidate and control events seen before.", lambda v: v.counts.repeats),
+    "drifts": ("Lasting rises of the prediction error.", lambda v: v.counts.drifts),
+    "retrains": ("Retrain events.", lambda v: v.retrains),
 }
 
 
@@ -93,7 +105,8 @@ class Metrics(Collector):
             for name, (text, read) in readings.items():
                 family = kind(_PREFIX + name, text, labels=["model"])
                 for view in status.views:
-                    family.add_metric([view.model], float(read(view)))
+                    if (value := read(view)) is not None:
+                        family.add_metric([view.model], float(value))
                 yield family
         yield from _labelled_families(status)
         ready = float(not status.problems)

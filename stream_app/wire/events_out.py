@@ -5,11 +5,13 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
-AnswerStatus: TypeAlias = Literal["accepted", "rejected", "pending", "skipped", "held"]
-Cause: TypeAlias = Literal["candidate", "control", "revisit", "import"]
+AnswerStatus: TypeAlias = Literal[
+    "accepted", "rejected", "pending", "skipped", "held", "uncarried", "confirmed", "retired"
+]
+Cause: TypeAlias = Literal["candidate", "control", "revisit", "import", "review", "drift"]
 
 
-class Answer(Struct, frozen=True, gc=False):
+class Answer(Struct, frozen=True, gc=False, omit_defaults=True):
     """What became of one candidate."""
 
     name: str
@@ -19,6 +21,35 @@ class Answer(Struct, frozen=True, gc=False):
     bid: float
     wealth: float
     rows: int
+    p_value: float | None = None
+    """Only where the model's `disclosure` is `full`."""
+
+
+class ResidualBin(Struct, frozen=True):
+    """The held-out rows whose predictions lie in one range."""
+
+    prediction: float
+    mean: float
+    """Their mean residual."""
+    spread: float
+    """Their mean absolute residual."""
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """How well a set of features predicts, as the reusable holdout answers it."""
+
+    metric: str
+    value: float
+    tolerance: float
+    """The held-out rows give a value within about this distance."""
+    overfit: bool
+    """Whether the training rows were found to disagree, so that the holdout had to answer."""
+    charged: int
+    budget: int
+    """What is left."""
+    rows: int
+    """The held-out rows behind the answer."""
+    residuals: list[ResidualBin] = []
 
 
 class Decision(Struct, frozen=True, kw_only=True):
@@ -33,10 +64,11 @@ class Decision(Struct, frozen=True, kw_only=True):
     note: str | None = None
     refused: bool = False
     merged_into: str | None = None
+    evaluation: Evaluation | None = None
 
 
 class Retrain(Struct, frozen=True, kw_only=True):
-    """A model's features have changed."""
+    """A model's features have changed, or its data has drifted. `sequence` names the trigger."""
 
     model: str
     sequence: int
@@ -45,6 +77,10 @@ class Retrain(Struct, frozen=True, kw_only=True):
     added: list[str]
     removed: list[str]
     reason: str
+    drift: bool = False
+    expressions: dict[str, str] = {}
+    """The formula of each feature that has one."""
+    categorical: list[str] = []
 
 
 class DeadLetter(Struct, frozen=True, kw_only=True):

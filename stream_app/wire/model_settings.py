@@ -33,6 +33,10 @@ class ServiceSettings:
     """Which list of features a retrain event follows."""
     retrain_seconds: _Seconds = 5.0
     """A retrain event waits until the features have not changed for this long."""
+    disclosure: Literal["rounded", "full"] = "rounded"
+    """`full` publishes p-values and unrounded estimates, for proposers who are trusted."""
+    holdout: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
+    """The share of new rows that is set aside for `evaluate`, and never used for selection."""
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,31 @@ from typing import Any, Literal
 from msgspec import Struct
 
 
+class EstimateView(Struct, frozen=True):
+    """One coefficient. Without full disclosure it is rounded to about its standard error."""
+
+    term: str
+    value: float
+    error: float
+
+
 class FeatureView(Struct, frozen=True):
     name: str
     coverage: float
     """The share of the window's rows that carry the feature."""
+    state: Literal["provisional", "uncarried", "confirmed"] = "provisional"
+    """`uncarried` is provisional with no value in any recent fresh row."""
+    fresh_rows: int = 0
+    """The fresh rows that have carried it, up to its confirmation."""
+    estimates: list[EstimateView] = []
+    expression: str | None = None
+
+
+class HoldoutView(Struct, frozen=True):
+    rows: int
+    budget: int
+    """How many more answers may come from the held-out rows."""
+    queries: int
 
 
 class AccountView(Struct, frozen=True):
@@ -43,6 +64,8 @@ class Counts(Struct):
     """Candidate and control events whose id and content had been seen."""
     candidates: dict[str, int] = {}
     """Candidates by the status that they reached."""
+    drifts: int = 0
+    """Lasting rises of the prediction error."""
 
 
 class ModelView(Struct, frozen=True, kw_only=True):
@@ -61,6 +84,15 @@ class ModelView(Struct, frozen=True, kw_only=True):
     """Bids have become too small to find anything."""
     discovery_rate: float = 0.0
     selected: list[FeatureView] = []
+    confirmed: list[str] = []
+    prediction_error: float | None = None
+    """The root mean square error of the latest rows, each scored before it was learned from."""
+    usual_error: float | None = None
+    """The level against which a rise is judged."""
+    drifting: bool = False
+    """The error has risen, and the window still holds rows from before that."""
+    retrains: int = 0
+    holdout: HoldoutView | None = None
     held: list[str] = []
     pending: list[PendingView] = []
     pending_candidates: int = 0
