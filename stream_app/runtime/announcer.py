@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from stream_app.engine.verdicts import Verdicts
+from stream_app.runtime.history import History
 from stream_app.runtime.tables import AgeingTable, Table
 from stream_app.wire import limits
 from stream_app.wire.events_out import Answer, Cause, Decision, Retrain, envelope
@@ -20,8 +21,15 @@ _LONGEST_WAIT = 12
 
 
 class Announcer:
-    def __init__(self, model: str, state: ModelState, remembered: Table, outbox: list[Output]):
-        self._model, self._state, self._outbox = model, state, outbox
+    def __init__(
+        self,
+        model: str,
+        state: ModelState,
+        remembered: Table,
+        history: History,
+        outbox: list[Output],
+    ) -> None:
+        self._model, self._state, self._history, self._outbox = model, state, history, outbox
         self._remembered = AgeingTable(remembered, state.remembered, Remembered)
 
     def decide(
@@ -38,7 +46,8 @@ class Announcer:
     ) -> None:
         outputs, counts = self._state.outputs, self._state.counts.candidates
         outputs.decisions += 1
-        for status, count in Counter(answer.status for answer in answers).items():
+        statuses = Counter[str](answer.status for answer in answers)
+        for status, count in statuses.items():
             counts[status] = counts.get(status, 0) + count
         decision = Decision(
             model=self._model,
@@ -51,6 +60,7 @@ class Announcer:
             refused=refused,
             merged_into=merged_into,
         )
+        self._history.note_decision(decision, statuses)
         output = self._publish("decisions", decision)
         if remember and event_id is not None:
             self._keep_answer(f"{cause}:{event_id}", output)

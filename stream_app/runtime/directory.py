@@ -1,8 +1,10 @@
 """Models' views, read from the store, so that any worker can answer for any model."""
 
 from stream_app.runtime import tables
+from stream_app.runtime.history import read_history
 from stream_app.runtime.ports import Store
 from stream_app.wire import stored
+from stream_app.wire.history import HistoryView
 from stream_app.wire.journal import partition_of
 from stream_app.wire.state import Listing
 from stream_app.wire.stored import FormatError
@@ -25,6 +27,14 @@ class Directory:
         number = partition_of(name, self._partitions)
         value = self._store.get(number, tables.LISTINGS, [name])[0]
         return None if value is None else _view(name, number, value)
+
+    def history(self, name: str) -> HistoryView | None:
+        """Raise FormatError if the stored history is damaged."""
+        view = self.model(name)
+        if view is None:
+            return None
+        table = tables.model_table(tables.HISTORY, name)
+        return read_history(view, self._store.read(view.partition, [table])[0])
 
 
 def _view(name: str, partition: int, value: bytes) -> ModelView | None:

@@ -19,6 +19,7 @@ from stream_app.runtime import tables
 from stream_app.runtime.announcer import Announcer, to_answers
 from stream_app.runtime.candidates import Candidates
 from stream_app.runtime.dead_letters import late_letter
+from stream_app.runtime.history import History
 from stream_app.runtime.late_labels import LateLabels
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.runtime.row_chunks import RowChunks
@@ -92,6 +93,7 @@ class Model:
             self._keep_time()
         if not record.entries:
             self._keep_time()
+        self._history.note_figures(self.selector)
 
     @property
     def due(self) -> float | None:
@@ -120,7 +122,9 @@ class Model:
         capacity = state.selector.settings.window
         window = self._chunks.load(capacity, state.window_end, frozenset(state.categorical))
         self._labels = LateLabels(self._tables[tables.WAITING], state)
-        self._announcer = Announcer(self.name, state, self._tables[tables.REMEMBERED], self._outbox)
+        self._history = History(self._tables[tables.HISTORY], state)
+        remembered = self._tables[tables.REMEMBERED]
+        self._announcer = Announcer(self.name, state, remembered, self._history, self._outbox)
         self.selector = Selector.restore(state.selector, window)
         self._candidates = self._new_candidates()
 

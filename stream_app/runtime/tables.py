@@ -14,7 +14,8 @@ _T = TypeVar("_T")
 
 HEAD, LISTINGS, STATES, OUTBOX = "head", "listings", "states", "outbox"
 ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
-CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING)
+HISTORY = "history"
+CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY)
 
 _PAGE = 1000
 # One step expires no more than this by age, so that one commit stays short.
