@@ -53,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"Predicting arrival delay for {len(flights):,} flights that left New York in 2013.")
         say(CREDIT)
         say("Each test bids some alpha wealth. A rejection loses the bid; a discovery earns more.")
+        say(f"Dashboard: {service.address}/#/models/{MODEL}")
         say(f"Metrics: {service.address}/metrics")
         answers: list[Answer] = []
         with Client(settings=service.settings) as client:

@@ -9,6 +9,7 @@ Every other column is a candidate. Rows are taken to be in time order, unless --
 import argparse
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from stream_app.adapters.files import Field
@@ -18,6 +19,7 @@ from stream_app.engine.batch import METHODS, Selection, select
 from stream_app.engine.config import RULES, TESTS, SelectorSettings
 from stream_app.engine.errors import InputError
 from stream_app.engine.verdicts import Status, Verdict
+from stream_app.web.report import render_report
 
 _OTHERS_SHOWN = 25
 _SETTINGS = ("test", "rule", "max_features")
@@ -44,12 +46,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-features", type=int, metavar="N", help=f"the most to select (default: {most})")
     add("--all", action="store_true", help="list every verdict, however many there are")
     add("--json", action="store_true", help="print one JSON object, and nothing else")
+    add("--report", type=Path, metavar="HTML", help="also write charts and verdicts to this page")
     reading.add_reading_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if args.rule is not None and args.method != "stream":
         raise InputError("--rule goes with --method stream; the other methods bid in their own way")
+    if args.report is not None:
+        _check_report_path(args.report, Path(args.file))
     table = reading.open_table(args.file, args)
     roles = reading.find_roles(table, args, "target", "time")
     labels = table.target(roles["target"], args.positive)
@@ -76,7 +81,23 @@ def run(args: argparse.Namespace) -> int:
         say_json(_as_json(selection, features, table.notes))
     else:
         _say_selection(selection, everything=args.all)
+    if args.report is not None:
+        target = roles["target"]
+        page = render_report(
+            selection, file=Path(table.name).name, target=target, notes=table.notes
+        )
+        args.report.write_bytes(page.encode())
+        if not args.json:
+            say(f"Report: {args.report}")
     return 0
+
+
+def _check_report_path(report: Path, source: Path) -> None:
+    """Refuse before the work what would fail after it, or destroy the data."""
+    if report.is_dir() or not report.parent.is_dir():
+        raise InputError(f"--report: {report} must name a file in a folder that exists")
+    if report.exists() and source.exists() and report.samefile(source):
+        raise InputError(f"--report: {report} is the file to select from")
 
 
 def _as_json(selection: Selection, features: Mapping[str, Field], notes: list[str]) -> Any:

@@ -1,6 +1,7 @@
 """The routes. None of them writes."""
 
 import asyncio
+import gzip
 import hmac
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -13,17 +14,22 @@ from prometheus_client.exposition import choose_encoder
 from stream_app.engine.errors import quoted
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.ports import Outage
+from stream_app.web import pages
+from stream_app.web.pipeline import Pipeline
+from stream_app.wire.stored import FormatError
 
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
-# Probes carry no token, so these say nothing but yes or no to a request without one.
-_OPEN_ROUTES = ("/healthz", "/readyz")
-_ROUTES = ("/healthz", "/readyz", "/metrics", "/api/models", "/api/models/{model}")
+# Probes carry no token, so they are told nothing but yes or no without one. Nor does a browser
+# that loads the dashboard, whose files hold no data.
+_OPEN_ROUTES = frozenset(("/healthz", "/readyz", "/", *(f"/static/{n}" for n in pages.ASSETS)))
+_NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 
 
 @dataclass(frozen=True)
 class Site:
     directory: Directory
+    pipeline: Pipeline
     registry: CollectorRegistry
     ailments: Callable[[], Sequence[str]]
     """What only a restart can mend."""
@@ -37,12 +43,15 @@ class Site:
             return await self._guard(request, handler)
 
         app = web.Application(middlewares=[guard])
-        app.router.add_get("/", self._index)
+        app.router.add_get("/", _dashboard)
+        app.router.add_get("/static/{name}", _asset)
         app.router.add_get("/healthz", self._health)
         app.router.add_get("/readyz", self._readiness)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/api/models", self._models)
         app.router.add_get(r"/api/models/{model:[\s\S]+}", self._model)
+        app.router.add_get("/api/history", self._history)
+        app.router.add_get("/api/pipeline", self._pipeline)
         return app
 
     async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
@@ -54,13 +63,12 @@ class Site:
             return await handler(request)
         except Outage as error:
             return _json({"error": str(error)}, 503)
+        except FormatError as error:
+            return _json({"error": str(error)}, 500)
 
     def _is_trusted(self, request: web.Request) -> bool:
         given = request.headers.get("Authorization", "").encode(errors="replace")
         return not self.token or hmac.compare_digest(given, f"Bearer {self.token}".encode())
-
-    async def _index(self, _: web.Request) -> web.Response:
-        return _json({"service": "stream-app", "routes": _ROUTES})
 
     async def _health(self, request: web.Request) -> web.Response:
         return self._verdict(request, self.ailments())
@@ -81,9 +89,44 @@ class Site:
         return _json({"models": await asyncio.to_thread(self.directory.models)})
 
     async def _model(self, request: web.Request) -> web.Response:
-        name = request.match_info["model"].encode(errors="replace").decode()
-        view = await asyncio.to_thread(self.directory.model, name)
-        return _json(view) if view else _json({"error": f"there is no model {quoted(name)}"}, 404)
+        return await _about(request.match_info["model"], self.directory.model)
+
+    async def _history(self, request: web.Request) -> web.Response:
+        # The name is not in the path, where a browser would read ".." as a step up.
+        if "model" not in request.query:
+            return _json({"error": "name a model: /api/history?model=NAME"}, 400)
+        return await _about(request.query["model"], self.directory.history)
+
+    async def _pipeline(self, _: web.Request) -> web.Response:
+        return _json(await self.pipeline.view())
+
+
+async def _about(model: str, read: Callable[[str], object]) -> web.Response:
+    name = model.encode(errors="replace").decode()
+    view = await asyncio.to_thread(read, name)
+    return _json(view) if view else _json({"error": f"there is no model {quoted(name)}"}, 404)
+
+
+async def _dashboard(_: web.Request) -> web.Response:
+    headers = {"Content-Security-Policy": pages.dashboard_policy(), "Cache-Control": "no-cache"}
+    page = await asyncio.to_thread(pages.dashboard_page)
+    return web.Response(text=page, content_type="text/html", headers=headers | _NO_SNIFFING)
+
+
+async def _asset(request: web.Request) -> web.Response:
+    if request.match_info["name"] not in pages.ASSETS:
+        raise web.HTTPNotFound
+    asset = await asyncio.to_thread(pages.asset, request.match_info["name"])
+    headers = {"ETag": f'W/"{asset.etag}"', "Cache-Control": "no-cache", "Vary": "Accept-Encoding"}
+    if any(tag.value == asset.etag for tag in request.if_none_match or ()):
+        return web.Response(status=304, headers=headers)
+    zipped = "gzip" in request.headers.get("Accept-Encoding", "")
+    return web.Response(
+        body=asset.gzipped if zipped else gzip.decompress(asset.gzipped),
+        content_type=asset.content_type,
+        charset="utf-8",
+        headers=headers | _NO_SNIFFING | ({"Content-Encoding": "gzip"} if zipped else {}),
+    )
 
 
 def _json(value: object, status: int = 200) -> web.Response:
@@ -91,5 +134,5 @@ def _json(value: object, status: int = 200) -> web.Response:
         body=msgspec.json.encode(value),
         status=status,
         content_type="application/json",
-        headers={"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"},
+        headers=_NO_SNIFFING | {"Cache-Control": "no-store"},
     )

@@ -23,6 +23,7 @@ from stream_app.runtime.ports import Feed, Outage
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
 from stream_app.web.app import Site
+from stream_app.web.pipeline import Pipeline
 from stream_app.worker.app import App, die
 from stream_app.worker.logs import set_up_logging
 
@@ -45,6 +46,7 @@ class _Worker:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._store, self._log = RedisStore(settings), KafkaLog(settings)
+        self._dashboard_log = KafkaLog(settings)  # A log serves one thread at a time.
         self._waiting_for = "starting"
         self._pump: Pump | None = None
         self._metrics = Metrics(self._status)
@@ -84,11 +86,13 @@ class _Worker:
                     await asyncio.wait_for(app.stop(), _STOP_SECONDS)
             await runner.cleanup()
             self._log.close()
+            self._dashboard_log.close()
 
     async def _serve_http(self) -> web.AppRunner:
         settings = self._settings
         site = Site(
             Directory(self._store, settings.partitions),
+            Pipeline(settings, self._dashboard_log),
             self._metrics.registry,
             self._ailments,
             lambda: self._status().problems,

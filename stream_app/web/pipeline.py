@@ -1,0 +1,109 @@
+"""Lag and dead letters of the whole service, read from Kafka so that any worker can answer."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from stream_app.runtime.ports import Log, Message, Place
+from stream_app.settings import Settings
+
+_FRESH_SECONDS = 3.0
+_LETTERS_SHOWN = 20
+
+
+class TopicLag(Struct, frozen=True):
+    topic: str
+    lag: list[int] | None
+    """Messages not yet confirmed, by partition. None if the topic does not exist."""
+
+
+class Letter(Struct, frozen=True):
+    """A dead letter without its original bytes."""
+
+    reason: str
+    cause: str
+    topic: str
+    partition: int
+    offset: int
+    time: float = 0.0
+    """When the letter was written."""
+
+
+class PipelineView(Struct, frozen=True):
+    topics: list[TopicLag]
+    dead_letter_topic: str
+    dead_letters: int
+    """How many messages that topic holds."""
+    recent_dead_letters: list[Letter]
+
+
+class _Event(Struct):
+    id: str
+    data: Letter
+
+
+class Pipeline:
+    """`log` must be its own. Kafka is asked only on demand, and by one thread at a time."""
+
+    def __init__(self, settings: Settings, log: Log) -> None:
+        own = settings.own_topics
+        mapped = dict.fromkeys(mapping.topic for mapping in settings.topics)
+        self._topics = [own.observations, own.candidates, own.control, *mapped, own.journal]
+        self._dead_letters, self._log = own.dead_letters, log
+        self._survey: asyncio.Task[PipelineView] | None = None
+        self._surveyed = 0.0
+        self._read_to: dict[tuple[str, int], int] = {}
+        self._letters: dict[str, Letter] = {}
+
+    async def view(self) -> PipelineView:
+        """Requests share one survey, and its answer or its Outage, while that is fresh."""
+        stale = time.monotonic() - self._surveyed > _FRESH_SECONDS
+        if self._survey is None or (self._survey.done() and stale):
+            self._survey = asyncio.create_task(asyncio.to_thread(self._take_survey))
+        return await asyncio.shield(self._survey)
+
+    def _take_survey(self) -> PipelineView:
+        try:
+            facts = self._log.describe([*self._topics, self._dead_letters])
+            topics = []
+            for topic in self._topics:
+                found = facts.get(topic)
+                lag = found and [
+                    self._lag(Place(topic, number), found.id) for number in range(found.partitions)
+                ]
+                topics.append(TopicLag(topic, lag))
+            count = 0
+            if found := facts.get(self._dead_letters):
+                count = sum(self._follow_letters(found.id, n) for n in range(found.partitions))
+            return PipelineView(topics, self._dead_letters, count, list(self._letters.values()))
+        finally:
+            self._surveyed = time.monotonic()
+
+    def _lag(self, place: Place, topic_id: str) -> int:
+        first, end = self._log.bounds(place)
+        mark = self._log.bookmark(place) if first < end else None
+        if mark is not None and mark.topic_id in ("", topic_id):
+            first = max(first, mark.offset)
+        return max(0, end - first)
+
+    def _follow_letters(self, topic_id: str, partition: int) -> int:
+        """Read a partition's newest letters, each once, and give how many it holds."""
+        place = Place(self._dead_letters, partition)
+        first, end = self._log.bounds(place)
+        start = max(first, end - _LETTERS_SHOWN, self._read_to.get((topic_id, partition), 0))
+        for message in self._log.read(place, start, end):
+            self._keep(message)
+        self._read_to[topic_id, partition] = end
+        return end - first
+
+    def _keep(self, message: Message) -> None:
+        # Anyone who may write to the topic can put other things in it.
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            event = msgspec.json.decode(message.value or b"", type=_Event)
+            letter = msgspec.structs.replace(event.data, time=(message.timestamp or 0) / 1000)
+            self._letters.setdefault(event.id, letter)
+        ordered = sorted(self._letters.items(), key=lambda item: (item[1].time, item[1].offset))
+        self._letters = dict(ordered[-_LETTERS_SHOWN:])

@@ -1,0 +1,26 @@
+// Numbers and times as people read them.
+"use strict";
+
+const whole = (number) => number.toLocaleString("en-US");
+const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
+const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+
+function figure(number, digits = 3) {
+  if (number === null || number === undefined) return "–";
+  const size = Math.abs(number);
+  if (size && (size < 1e-4 || size >= 1e9)) return number.toExponential(digits - 1);
+  return number.toLocaleString("en-US", { maximumSignificantDigits: digits });
+}
+
+// Only all is 100%, and only none is 0%.
+function percent(share) {
+  if (share > 0.99 && share < 1) return `${Math.floor(1000 * share) / 10}%`;
+  return `${figure(100 * share, 2)}%`;
+}
+
+function moment(seconds) {
+  const date = new Date(1000 * seconds);
+  const today = date.toDateString() === new Date().toDateString();
+  const day = today ? {} : { month: "short", day: "numeric" };
+  return date.toLocaleString("en-US", { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+}

@@ -1,0 +1,146 @@
+// One model: its figures, its charts, its features and its verdicts.
+"use strict";
+
+const LOW_COVERAGE = 0.9;
+let shownHistory = null;
+
+function showModel(history) {
+  const { model, decisions } = history;
+  const verdicts = decisions.toReversed().flatMap(decisionLines);
+  if (shownHistory?.model.model !== model.model) resetVerdictFilters();
+  else if (verdicts.length && shownHistory.decisions.at(-1)?.sequence !== decisions.at(-1).sequence) {
+    fill("news", `${verdicts[0].name}: ${verdicts[0].status}`);
+  }
+  shownHistory = history;
+  fill("model-name", model.model);
+  fill("model-summary", modelBadges(model), ` Version ${model.version}`, model.updated > 0 && ` · updated ${moment(model.updated)}`);
+  fill("model-notices", modelNotices(model));
+  fill("model-tiles", modelTiles(model));
+  fill("features", featureTable(model));
+  fill("pending", waitingTable(model));
+  fill("accounts", accountTable(model));
+  fill("row-counts", rowCounts(model));
+  fill("settings", pairs(Object.entries(model.settings).map(([key, value]) => [key, JSON.stringify(value)])));
+  showVerdicts(verdicts, () =>
+    empty("No verdicts yet", "Propose a field that the rows carry, and its verdict appears here.", "stream-app propose MODEL FIELD"),
+  );
+  drawHistory();
+}
+
+function decisionLines({ time, cause, candidates, left_out, note, refused }) {
+  const lines = candidates.toReversed();
+  for (const [status, count] of Object.entries(left_out)) {
+    lines.push({ name: `${whole(count)} more`, status, reason: "In the same block. The decisions topic has each of them." });
+  }
+  if (note) lines.push({ name: `${cause} event`, status: refused ? "refused" : "done", reason: note });
+  return lines.map((line) => ({ ...line, time }));
+}
+
+function modelNotices(model) {
+  return [
+    model.state === "halted" && notice("bad", "Halted.", model.problem),
+    model.state === "paused" && notice("warn", "Paused.", "Rows still enter, and candidates wait until it is resumed."),
+    model.starved &&
+      notice("warn", "The budget is nearly spent.", "Bids are so small that only a very strong feature can pass."),
+  ];
+}
+
+function modelTiles(model) {
+  const { settings } = model;
+  return [
+    tile("Alpha wealth", figure(model.wealth), settings.rule && `started at ${figure(settings.initial_wealth)}`),
+    tile("Next bid", figure(model.next_bid, 2), settings.rule && `by the ${settings.rule} rule`),
+    tile("Features", whole(model.selected.length), `${whole(model.held.length)} held`),
+    tile("Discovery rate", model.tested ? percent(model.discovery_rate) : "–", `${whole(model.accepted)} of ${counted(model.tested, "test")}`),
+    tile("Prediction error", figure(null), ""),
+    tile("Rows in the window", whole(model.rows), `${whole(model.counts.observations)} received`),
+  ];
+}
+
+function featureTable(model) {
+  if (!model.selected.length) return empty("", "No feature has been accepted yet.");
+  const coverage = (share) => (share < LOW_COVERAGE ? badge(percent(share), "warn") : percent(share));
+  const columns = [
+    ["Feature", "lead", (feature) => named(feature.name)],
+    ["Coverage", "number", (feature) => coverage(feature.coverage)],
+  ];
+  return table("table", columns, model.selected);
+}
+
+function waitingTable(model) {
+  const pending = model.pending.map(({ names, count, expires }) => ({
+    name: names.join(", ") + (count > names.length ? ` and ${whole(count - names.length)} more` : ""),
+    status: "pending",
+    note: `Expires ${moment(expires)}`,
+  }));
+  const held = model.held.map((name) => ({ name, status: "held", note: "A suspected leak. If it is none, release it." }));
+  if (!pending.length && !held.length) return empty("", "No candidate is pending or held.");
+  const columns = [
+    ["Candidate", "lead", (item) => [named(item.name), detail(item.note)]],
+    ["Status", "number", (item) => badge(item.status)],
+  ];
+  const unlisted = model.pending_candidates - sum(model.pending.map((each) => each.count));
+  return [table("table", columns, [...held, ...pending]), unlisted > 0 && detail(`${whole(unlisted)} more are pending.`)];
+}
+
+function accountTable(model) {
+  if (!model.accounts.length) return empty("", "The budgets are not known.");
+  const source = (account) => [
+    named(account.name),
+    account.starved && [" ", badge("starved")],
+    detail(`${whole(account.accepted)} of ${whole(account.tested)} accepted`),
+  ];
+  const columns = [
+    ["Source", "lead", source],
+    ["Wealth", "number", (account) => figure(account.wealth)],
+    ["Next bid", "number", (account) => figure(account.next_bid, 2)],
+  ];
+  return table("table", columns, model.accounts);
+}
+
+function rowCounts({ counts, waiting, featureless }) {
+  const items = [
+    ["Waiting for a label", waiting],
+    ["Joined to a late label", counts.joined],
+    ["Expired without a label", counts.unmatched],
+    ["Left out, with no label or id", counts.unlabelled],
+    ["In the window with only a label", featureless],
+  ];
+  return pairs(items.map(([term, count]) => [term, whole(count)]));
+}
+
+// The charts end at the model's last event, so that a quiet model still shows its past.
+function drawHistory() {
+  const { points, acceptances } = shownHistory;
+  const end = points.at(-1)?.time ?? 0;
+  const span = Number(byId("span").querySelector(":checked").value);
+  const start = Math.min(end - 10, Math.max(end - span, Math.min(points[0]?.time ?? 0, acceptances[0]?.time ?? end)));
+  const series = (read, extra = []) => {
+    const all = [...extra, ...points.map((point) => ({ x: point.time, y: read(point) ?? null }))]
+      .filter((point) => point.y !== null)
+      .sort((a, b) => a.x - b.x);
+    const before = all.findLast((point) => point.x < start);
+    return [...(before ? [{ ...before, x: start }] : []), ...all.filter((point) => point.x >= start)];
+  };
+  const marks = acceptances.filter((each) => each.time >= start).map(({ time, wealth, name }) => ({ x: time, y: wealth, name }));
+  const common = { range: [start, end], format: figure, nothing: "No history yet." };
+  drawChart("wealth-chart", { ...common, label: "Alpha wealth", line: series((p) => p.wealth, marks), marks });
+  drawChart("bid-chart", { ...common, label: "Next bid", line: series((p) => p.next_bid), log: true });
+  drawChart("rate-chart", {
+    ...common,
+    label: "Discovery rate",
+    line: series((p) => (p.tested ? p.accepted / p.tested : null)),
+    format: percent,
+    ticks: ".2~p",
+    nothing: "Nothing has been tested yet.",
+  });
+  drawChart("error-chart", {
+    ...common,
+    label: "Prediction error",
+    line: series((p) => p.error),
+    smooth: true,
+    nothing: "Too few rows have been scored yet.",
+  });
+}
+
+byId("span").addEventListener("change", drawHistory);
