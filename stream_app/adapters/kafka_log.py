@@ -39,7 +39,9 @@ class KafkaLog:
             return
         partition = TopicPartition(*place)
         with reaching(self._settings):
-            consumer = KafkaConsumer(**consumer_options(self._settings))
+            # An offset that has expired must be an error, not a jump.
+            options = consumer_options(self._settings) | {"auto_offset_reset": "none"}
+            consumer = KafkaConsumer(**options)
             try:
                 consumer.assign([partition])
                 consumer.seek(partition, start)

@@ -27,6 +27,14 @@ _COMMANDS = {
     "configure": "change a model's settings",
     "status": "show models, their features and their wealth",
     "watch": "follow decisions, retrain events and dead letters",
+    "pause": "stop a model's tests",
+    "resume": "let a paused or halted model go on",
+    "reset": "give a model its initial wealth again",
+    "delete": "delete a model",
+    "export": "copy a model's state to a file",
+    "import": "create or replace a model from an export",
+    "audit": "replay the journal, and confirm or refute the published decisions",
+    "reopen": "let a partition that lost its history create models again",
 }
 # Failures that are no bug. They are named by module, since importing them all would be slow.
 _EXPECTED = {

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from stream_app.engine.errors import InputError, quoted
-from stream_app.runtime import tables
 from stream_app.runtime.batch import Batch
 from stream_app.runtime.memory_store import MemoryStore
 from stream_app.runtime.model import Model
-from stream_app.runtime.ports import Log, Place, TableWrite, topic_id
+from stream_app.runtime.ports import Log, Place, topic_id
 from stream_app.runtime.published import (
     Birth,
     Event,
@@ -21,6 +20,7 @@ from stream_app.runtime.published import (
 )
 from stream_app.settings import Settings
 from stream_app.wire import stored
+from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Export, Head, Listing, ModelState, Output, OutputKind
 
 _BATCH_RECORDS = 50
@@ -43,13 +43,12 @@ class Replay:
             raise InputError("the export is of a halted model, or was taken from another journal")
         if export.offset < self.head.offset:
             raise InputError("the journal no longer reaches back to the export; use a later one")
-        state = TableWrite(tables.STATES, puts={export.model: export.state})
-        writes = [state]
-        for kind, values in export.tables.items():
-            table = tables.Table(self.store, 0, tables.model_table(kind, export.model))
-            tables.fill(table, values, ageing=kind in (tables.WAITING, tables.REMEMBERED))
-            writes += table.take_writes()
-        self._lease = self.store.commit(self._lease, writes)
+        state = stored.load(export.state, ModelState, "the exported state")
+        model = Model(export.model, self.store, self._place.partition, [])
+        # As its own successor, it keeps its name for this life and its numbers.
+        model.start(ModelSettings(), state.outputs.birth, state)
+        model.restore(export, state.outputs.birth)
+        self._lease = self.store.commit(self._lease, model.take_writes())
         self.head.offset = export.offset
         self.listings[export.model] = Listing(None, export.offset, has_state=True)
 

@@ -230,10 +230,9 @@ class Batch:
             return None
         model, birth = self._new_model(name), Birth.at(self.head.journal_id, offset)
         model.start(record.settings, birth.name(self._place.partition), earlier)
-        # The stored numbers may be lost, or behind the published ones.
-        outputs, last = model.state.outputs, self._published.last_sequence
-        outputs.decisions = max(outputs.decisions, last("decisions", name, birth))
-        outputs.retrains = max(outputs.retrains, last("retrain", name, birth))
+        outputs, before = model.state.outputs, self._published.sequence_before
+        outputs.decisions = before("decisions", name, birth, outputs.decisions)
+        outputs.retrains = before("retrain", name, birth, outputs.retrains)
         return replace(record, entries=record.entries[first:])
 
     def _earlier_state(self, name: str) -> ModelState | None:

@@ -66,22 +66,32 @@ class Status(NamedTuple):
 
 def check_layout(settings: Settings, store: Store, log: Log) -> None:
     """Refuse a partition count that would send models to partitions that do not know them."""
-    journal = settings.own_topics.journal
-    facts = log.describe([journal]).get(journal)
-    for number in range(max(settings.partitions, facts.partitions if facts else 0)):
-        counts = []
+    for number in range(settings.partitions):
         with suppress(FormatError):
             if head := read_head(store.read(number, [tables.HEAD])[0]):
-                counts = [head.partitions]
-            elif facts and number < facts.partitions:
-                place = Place(journal, number)
-                oldest = islice(log.read(place, *log.bounds(place)), 1)
-                counts = [stored.load(m.value or b"", Record, "").partitions for m in oldest]
-        if counts and counts[0] != settings.partitions:
-            raise InputError(
-                f"`partitions` is {settings.partitions}, but the models are spread over "
-                f"{counts[0]}. To change it, export them and import them under a new prefix."
-            )
+                _check_count(settings, head.partitions)
+                return
+    check_journal(settings, log)
+
+
+def check_journal(settings: Settings, log: Log) -> None:
+    """Do what `check_layout` does without Redis, by the oldest record of a partition."""
+    journal = settings.own_topics.journal
+    facts = log.describe([journal]).get(journal)
+    for place in (Place(journal, number) for number in range(facts.partitions if facts else 0)):
+        for message in islice(log.read(place, *log.bounds(place)), 1):
+            with suppress(FormatError):
+                record = stored.load(message.value or b"", Record, "the oldest record")
+                _check_count(settings, record.partitions)
+                return
+
+
+def _check_count(settings: Settings, count: int) -> None:
+    if count != settings.partitions:
+        raise InputError(
+            f"`partitions` is {settings.partitions}, but the models are spread over {count}. "
+            "To change it, export them and import them under a new prefix."
+        )
 
 
 class Node:

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
@@ -50,6 +50,9 @@ class Event(NamedTuple):
     number: Number
     birth: Birth
     digest: bytes
+
+
+_Lives: TypeAlias = dict[tuple[OutputKind, str], dict[Birth, range]]
 
 
 class _Identified(msgspec.Struct):
@@ -131,23 +134,27 @@ class Published:
         """Name every model that the output topics still know."""
         return {model for _, model in self._lives}
 
-    def last_sequence(self, kind: OutputKind, model: str, before: Birth) -> int:
-        """Give the highest number that the model published in the lives before this one."""
+    def sequence_before(self, kind: OutputKind, model: str, birth: Birth, stored: int) -> int:
+        """Give the number that a new life goes on from. The `stored` one may be lost or behind."""
         lives = self._lives.get((kind, model), {})
-        earlier = (b for b in lives if b.journal != before.journal or b.offset < before.offset)
-        return max((lives[birth] for birth in earlier), default=0)
+        since = (b for b in lives if b.journal == birth.journal and b.offset >= birth.offset)
+        if firsts := [lives[each].start for each in since]:  # This is a replay.
+            return min(firsts) - 1
+        return max([stored, *(numbers[-1] for numbers in lives.values())])
 
     @cached_property
-    def _lives(self) -> dict[tuple[OutputKind, str], dict[Birth, int]]:
-        """Each life's last number. This reads the whole topics, which only a recovery needs."""
-        lives: dict[tuple[OutputKind, str], dict[Birth, int]] = defaultdict(dict)
+    def _lives(self) -> _Lives:
+        """Each life's numbers. This reads the whole topics, which only a recovery needs."""
+        lives: _Lives = defaultdict(dict)
         for kind, place in self._places.items():
             for event in read_events(self._log, kind, place, *self._log.bounds(place)):
                 _note(lives, event)
         return lives
 
 
-def _note(lives: dict[tuple[OutputKind, str], dict[Birth, int]], event: Event) -> None:
+def _note(lives: _Lives, event: Event) -> None:
     kind, model, sequence = event.number
-    last = lives[kind, model]
-    last[event.birth] = max(sequence, last.get(event.birth, 0))
+    known = lives[kind, model].get(event.birth, range(sequence, sequence + 1))
+    lives[kind, model][event.birth] = range(
+        min(known.start, sequence), max(known.stop, sequence + 1)
+    )

@@ -8,6 +8,8 @@ import msgspec
 
 from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime import tables
+from stream_app.runtime.memory_store import MemoryStore
+from stream_app.runtime.model import Model
 from stream_app.runtime.ports import Log, Outgoing, Place, Store
 from stream_app.settings import Settings
 from stream_app.wire import limits, stored
@@ -18,6 +20,7 @@ from stream_app.wire.journal import (
     Record,
     partition_of,
 )
+from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Aged, Export, Head, Listing, Remembered
 from stream_app.wire.stored import FormatError
 
@@ -35,6 +38,8 @@ def export_model(store: Store, settings: Settings, model: str) -> bytes:
     with suppress(KeyError, FormatError):  # A model must be saved from damage around it too.
         head = stored.load(heads[tables.HEAD], Head, "the head")
         listing = stored.load(listings[model], Listing, "the listing")
+        if listing.view is None:
+            raise InputError(f"the model {quoted(model)} was deleted")
         if listing.halt is None:
             offset = max(head.offset, listing.offset)
             export = msgspec.structs.replace(export, journal_id=head.journal_id, offset=offset)
@@ -46,6 +51,18 @@ def open_export(content: bytes) -> Export:
         return stored.load(zlib.decompress(content), Export, "the export")
     except zlib.error:
         raise FormatError("this is not an export, or it is cut short or damaged") from None
+
+
+def check_export(content: bytes, where: str) -> Export:
+    """Load a user's export on trial, since one that fails in the journal halts its model."""
+    try:
+        export = open_export(content)
+        trial = Model(export.model, MemoryStore(), 0, [])
+        trial.start(ModelSettings(), "trial", None)
+        trial.restore(export, "trial")
+    except (FormatError, ValueError) as error:
+        raise InputError(f"{where}: {error}") from None
+    return export
 
 
 def append_import(

@@ -1,0 +1,221 @@
+"""Judges a deployment by its topics and its store, real or fake. It trusts no worker.
+
+Only `check_replay` runs the service's own code; the rest counts for itself.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+
+import msgspec
+import numpy as np
+
+from stream_app.runtime import tables
+from stream_app.runtime.audit import Replay
+from stream_app.runtime.model import Model
+from stream_app.runtime.partition import read_head
+from stream_app.runtime.ports import Place
+from stream_app.wire import stored
+from stream_app.wire.journal import Ordered, Origin, Record, source_offsets
+from stream_app.wire.packing import pack_rows
+from stream_app.wire.state import Listing
+
+
+class Violation(AssertionError):
+    """The promise was broken."""
+
+
+def require(holds, message):
+    if not holds:
+        raise Violation(message)
+
+
+def check(log, store, settings, *, earlier=None):
+    """Check a settled deployment. `earlier` has the input of topics that were since recreated."""
+    inputs = read_inputs(log, settings)
+    events = check_outputs(log, settings)
+    applied = check_intake(log, settings, inputs, (earlier or {}) | inputs)
+    check_answers(applied, events, store, settings)
+    check_replay(log, store, settings, events)
+    return Counter(
+        inputs=len(inputs),
+        decisions=sum(each["type"].endswith("decision") for each in events.values()),
+        **Counter(a["status"] for e in events.values() for a in e["data"].get("candidates", ())),
+    )
+
+
+def places(log, topic):
+    return [Place(topic, number) for number in range(log.describe([topic])[topic].partitions)]
+
+
+def source_places(log, settings):
+    own = settings.own_topics
+    return [
+        p for topic in (own.observations, own.candidates, own.control) for p in places(log, topic)
+    ]
+
+
+def read_topic(log, topic):
+    return [m for place in places(log, topic) for m in log.read(place, *log.bounds(place))]
+
+
+def read_inputs(log, settings):
+    """Give each input message by its source partition's key and its offset."""
+    inputs = {}
+    for place in source_places(log, settings):
+        key = Origin(place.topic, log.describe([place.topic])[place.topic].id, place.partition).key
+        inputs |= {(key, m.offset): m.value for m in log.read(place, *log.bounds(place))}
+    return inputs
+
+
+def listings(store, settings):
+    return {
+        name: stored.load(value, Listing, "a listing")
+        for number in range(settings.partitions)
+        for name, value in store.read(number, [tables.LISTINGS])[0].items()
+    }
+
+
+def unsettled(log, store, settings):
+    """Name some work that is left, if there is any."""
+    for place in source_places(log, settings):
+        mark, end = log.bookmark(place), log.bounds(place)[1]
+        if end and (mark is None or mark.offset != end):
+            return f"{place} is read up to {mark}, of {end}"
+    journal = settings.own_topics.journal
+    for number in range(settings.partitions):
+        heads, outbox = store.read(number, [tables.HEAD, tables.OUTBOX])
+        head, end = read_head(heads), log.bounds(Place(journal, number))[1]
+        if head is None or outbox or head.offset != end:
+            return f"journal partition {number} has {head}, of {end}, and {len(outbox)} unsent"
+        if head.journal_id != log.describe([journal])[journal].id:
+            return f"journal partition {number} is of another topic"
+    return next((f"{n} is due" for n, each in listings(store, settings).items() if each.due), None)
+
+
+def check_outputs(log, settings):
+    """Check ids, sequences and spending. Give the decisions and retrain events by id."""
+    own, events = settings.own_topics, {}
+    for topic in (own.decisions, own.retrain):
+        latest = {}
+        for event in _distinct(log, topic):
+            model, sequence = event["subject"], event["data"]["sequence"]
+            before = latest.get(model)
+            expected = before["data"]["sequence"] + 1 if before else 1
+            require(sequence == expected, f"{event['id']} of {model} came in place of {expected}")
+            if topic == own.decisions and before and _life(before) != _life(event):
+                ordered = event["data"]["cause"] in ("control", "import")
+                deleted = (before["data"]["note"] or "").startswith("Deleted")
+                require(ordered or deleted, f"{model} got a fresh budget unasked: {event['id']}")
+            events[event["id"]] = latest[model] = event
+    paid = Counter(
+        (event["subject"], _life(event), event["data"]["candidate_id"], answer["name"])
+        for event in events.values()
+        if event["data"].get("cause") == "candidate"
+        for answer in event["data"]["candidates"]
+        if answer["status"] in ("accepted", "rejected")
+    )
+    require(max(paid.values(), default=1) == 1, f"paid more than once: {paid.most_common(1)}")
+    return events
+
+
+def check_intake(log, settings, inputs, ever_sent):
+    """Find each input in the journal or the dead letters. Give each model's, once and in order."""
+    refused, expired = set(), set()
+    for letter in _distinct(log, settings.own_topics.dead_letters):
+        if found := re.fullmatch(r"(.+/\d+)/(\d+)(?:-(\d+))?", letter["id"]):
+            if found[3] is None:
+                refused.add((found[1], int(found[2])))
+            else:
+                expired.update((found[1], n) for n in range(int(found[2]), int(found[3])))
+    applied, journalled, newest = defaultdict(list), set(), {}
+    for message in read_topic(log, settings.own_topics.journal):
+        record = stored.load(message.value, Record, "a record")
+        for entry in record.entries if record.origin else ():
+            for offset in dict.fromkeys(source_offsets(entry).tolist()):
+                position, stream = (record.origin.key, offset), (record.origin.key, record.model)
+                require(position in ever_sent, f"{position} is journalled, but was never sent")
+                if offset > newest.get(stream, -1):
+                    newest[stream] = offset
+                    applied[record.model].append((entry, json.loads(ever_sent[position])))
+                else:
+                    require(
+                        position in journalled or position in expired, f"{position} was overtaken"
+                    )
+                journalled.add(position)
+    lost = inputs.keys() - journalled - refused - expired
+    require(not lost, f"neither journalled nor refused: {sorted(lost)[:5]}")
+    require(not refused & journalled, f"journalled and refused: {refused & journalled}")
+    return applied
+
+
+def check_answers(applied, events, store, settings):
+    """Each row counted once, each order answered, and each candidate with its verdict."""
+    answered = defaultdict(set)
+    for event in events.values():
+        data = event["data"]
+        if data.get("cause") in ("candidate", "control"):
+            ended = {each["name"] for each in data["candidates"] if each["status"] != "pending"}
+            answered[data["model"], data["cause"], data["candidate_id"]] |= ended
+    known = listings(store, settings)
+    require(known.keys() >= applied.keys(), f"no state for {applied.keys() - known.keys()}")
+    for model, entries in applied.items():
+        require(known[model].halt is None, f"{model} is halted: {known[model].halt}")
+        rows = 0
+        for entry, sent in entries:
+            if isinstance(entry, Ordered):
+                require((model, "control", entry.id) in answered, f"{sent} got no answer")
+                rows = 0 if entry.action == "delete" else rows
+            elif "name" in sent or "names" in sent:
+                names = answered.get((model, "candidate", entry.id), set())
+                require(names >= set(entry.names), f"{model}'s {entry.id} got no verdict")
+            else:
+                rows += len(sent["ids"]) if "ids" in sent else 1
+        counted = known[model].view.counts.observations if known[model].view else 0
+        require(counted == rows, f"{model} counted {counted} rows of {rows}")
+
+
+def check_replay(log, store, settings, events):
+    """Output and final state equal those of one run over the journal with no fault."""
+    expected = {}
+    for number in range(settings.partitions):
+        replay = Replay(log, settings, number)
+        outputs = [each for each in replay.run() if each.id and each.kind != "dead_letters"]
+        expected |= {each.id: json.loads(each.value) for each in outputs}
+        for name in replay.listings:
+            ours, theirs = _content(store, number, name), _content(replay.store, number, name)
+            for part, value in ours.items():
+                require(value == theirs[part], f"{name}'s {part} is {value}, not {theirs[part]}")
+    for event_id in sorted(expected.keys() | events.keys()):
+        ours, theirs = events.get(event_id), expected.get(event_id)
+        require(ours == theirs, f"{ours} was published, but a replay gives {theirs}")
+
+
+def _content(store, number, name):
+    """All that is stored of a model, but for how its rows are cut into chunks."""
+    model = Model(name, store, number, [])
+    model.load()
+    window = model.selector.window
+    rows = pack_rows(window.export(np.arange(window.first, window.end)))
+    kinds = [kind for kind in tables.CONTENT_TABLES if kind != tables.ROWS]
+    contents = store.read(number, [tables.model_table(kind, name) for kind in kinds])
+    state = msgspec.to_builtins(model.stored_state())
+    return {
+        "window": rows,
+        **state,
+        **{f"table {k}": v for k, v in zip(kinds, contents, strict=True)},
+    }
+
+
+def _distinct(log, topic):
+    contents = {}
+    for message in read_topic(log, topic):
+        event = json.loads(message.value)
+        if event["id"] not in contents:
+            contents[event["id"]] = message.value
+            yield event
+        require(contents[event["id"]] == message.value, f"{event['id']} has two contents")
+
+
+def _life(event):
+    return event["id"].split("/")[1]

@@ -1,0 +1,192 @@
+"""Kafka and Redis in memory. test_contract.py holds them to what the real adapters do."""
+
+import copy
+from dataclasses import dataclass, field
+from itertools import count
+
+from stream_app.runtime.memory_store import MemoryStore
+from stream_app.runtime.ports import Fetched, Outage, OutOfRange, Place, TopicFacts
+from tests.runtime.rig import Stored
+
+
+@dataclass
+class _Partition:
+    entries: list = field(default_factory=list)
+    """Every offset ever used. None is an aborted message, or a transaction's marker."""
+    first: int = 0
+
+
+class FakeLog:
+    """A broker with one consumer group. Past `bookmark` come an operator's tools."""
+
+    def __init__(self, clock):
+        self._clock, self._ids = clock, count(1)
+        self._topics, self.bookmarks = {}, {}
+
+    def append(self, messages):
+        offsets = []
+        for place, key, value in messages:
+            entries = self._partition(place).entries
+            offsets.append(len(entries))
+            entries.append(Stored(len(entries), int(self._clock() * 1000), key, value))
+        return offsets
+
+    def read(self, place, start, end):
+        partition = self._partition(place)
+        if start < min(end, partition.first):
+            raise Outage("kafka", f"{place.topic} no longer has offset {start}")
+        return filter(None, partition.entries[start:end])
+
+    def bounds(self, place):
+        partition = self._partition(place)
+        return partition.first, len(partition.entries)
+
+    def describe(self, topics):
+        known = ((name, *self._topics[name]) for name in topics if name in self._topics)
+        return {name: TopicFacts(id_, len(partitions)) for name, id_, partitions in known}
+
+    def bookmark(self, place):
+        return self.bookmarks.get(place)
+
+    def create(self, topic, partitions):
+        self._topics[topic] = f"{next(self._ids):08x}", [_Partition() for _ in range(partitions)]
+
+    def recreate(self, topic):
+        self.create(topic, len(self._topics[topic][1]))
+        self.bookmarks = {p: mark for p, mark in self.bookmarks.items() if p.topic != topic}
+
+    def add_partition(self, topic):
+        self._topics[topic][1].append(_Partition())
+
+    def truncate(self, place, first):
+        partition = self._partition(place)
+        partition.first = max(partition.first, first)
+
+    def abort(self, place, value):
+        self._partition(place).entries += [None, None]
+
+    def untruncated(self):
+        """Give a copy that still has all that was ever written to today's topics."""
+        whole = copy.copy(self)
+        whole._topics = {
+            name: (id_, [_Partition(each.entries) for each in partitions])
+            for name, (id_, partitions) in self._topics.items()
+        }
+        return whole
+
+    def _partition(self, place):
+        partitions = self._topics.get(place.topic, ("", []))[1]
+        if place.partition >= len(partitions):
+            raise Outage("kafka", f"there is no {place}")
+        return partitions[place.partition]
+
+
+class FakeGroup:
+    """Deals partitions to members. One that was put out goes on until it hears of that."""
+
+    def __init__(self, log, topics, random):
+        self.log, self.random, self._topics = log, random, topics
+        self.generation, self.shares = 0, {}
+
+    def join(self):
+        member = FakeFeed(self)
+        self.rebalance([*self.shares, member])
+        return member
+
+    def expel(self, member):
+        self.rebalance([each for each in self.shares if each is not member])
+
+    def rebalance(self, members=None):
+        self.generation += 1
+        self.shares = {member: set() for member in (self.shares if members is None else members)}
+        for topic, facts in self.log.describe(self._topics).items():
+            for number in range(facts.partitions if self.shares else 0):
+                self.random.choice(list(self.shares.values())).add(Place(topic, number))
+
+
+class FakeFeed:
+    def __init__(self, group):
+        self._group, self._generation, self._share = group, 0, None
+
+    def assignment(self):
+        group = self._group
+        if self._generation != group.generation and group.random.random() < 0.5:
+            if self._share is not None:
+                self._share = None
+            elif self not in group.shares:
+                group.rebalance([*group.shares, self])
+            else:
+                self._generation, self._share = group.generation, frozenset(group.shares[self])
+        return self._share
+
+    def fetch(self, positions):
+        log, fetched = self._group.log, {}
+        for place, offset in positions.items():
+            first, end = log.bounds(place)
+            if not first <= offset <= end:
+                raise OutOfRange([place])
+            stop = min(end, offset + self._group.random.choice((0, 1, 2, 5, 50, 50)))
+            fetched[place] = Fetched(list(log.read(place, offset, stop)), stop, end)
+        return fetched
+
+    def rest(self):
+        """Time passes between steps here."""
+
+    def commit(self, bookmarks):
+        group = self._group
+        if self._generation != group.generation or not self._share.issuperset(bookmarks):
+            return False
+        group.log.bookmarks.update(bookmarks)
+        return True
+
+
+class FakeStore(MemoryStore):
+    """`trouble` is None, "down", "full" or "read-only"."""
+
+    trouble = None
+
+    def claim(self, partition, token):
+        self._refuse("down", "full", "read-only")
+        return super().claim(partition, token)
+
+    def commit(self, lease, writes):
+        self._refuse("down", "full", "read-only")
+        return super().commit(lease, writes)
+
+    def holds(self, lease):
+        self._refuse("down")
+        return super().holds(lease)
+
+    def get(self, *arguments):
+        self._refuse("down")
+        return super().get(*arguments)
+
+    def read(self, *arguments):
+        self._refuse("down")
+        return super().read(*arguments)
+
+    def size(self, *arguments):
+        self._refuse("down")
+        return super().size(*arguments)
+
+    def ranked(self, *arguments):
+        self._refuse("down")
+        return super().ranked(*arguments)
+
+    def snapshot(self):
+        copies = ({key: dict(each) for key, each in t.items()} for t in (self.tables, self.ranks))
+        return dict(self.leases), *copies
+
+    def roll_back(self, snapshot):
+        self.wipe()
+        self.leases.update(snapshot[0])
+        for mine, saved in zip((self.tables, self.ranks), snapshot[1:], strict=True):
+            mine.update({key: dict(each) for key, each in saved.items()})
+
+    def wipe(self):
+        for each in (self.leases, self.tables, self.ranks):
+            each.clear()
+
+    def _refuse(self, *troubles):
+        if self.trouble in troubles:
+            raise Outage("redis", self.trouble)

@@ -1,0 +1,285 @@
+"""Workers' production code over fake servers, with faults drawn from a seed.
+
+Every call that a worker makes to a server may fail, lose its reply, or be the worker's last. A
+worker freezes inside such a call: the rest of the world runs on, nested in it, until it wakes.
+"""
+
+import logging
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from random import Random
+
+from msgspec.structs import astuple, replace
+
+from stream_app.engine.errors import InputError
+from stream_app.runtime.node import Node, check_layout
+from stream_app.runtime.ports import Outage, Outgoing
+from stream_app.runtime.pump import Pump
+from stream_app.settings import Settings
+from tests.faults import checker
+from tests.faults.fakes import FakeGroup, FakeLog, FakeStore
+from tests.faults.workload import DEFAULTS, Workload
+
+log = logging.getLogger(__name__)
+
+MODELS = ("m0", "m1", "m4")
+_WORKERS = 3
+_SETTLING_STEPS = 1500
+# How likely a fault is at each write. Rare steps get more, and reads, which are many, far fewer.
+_WEIGHTS = {
+    "append to journal": 1,
+    "append to dead-letters": 3,
+    "append to decisions": 3,
+    "append to retrain": 4,
+    "group commit": 0.5,
+    "redis claim": 0.5,
+    "redis commit": 1,
+}
+
+
+class Killed(BaseException):
+    """Ends a worker where it stands. No handler of the worker's catches it."""
+
+
+class _Connection:
+    """One worker's way to a server, on which every call can go wrong."""
+
+    def __init__(self, worker, name, server):
+        self._worker, self._name, self._server = worker, name, server
+
+    def __getattr__(self, method):
+        call = getattr(self._server, method)
+        if method in ("assignment", "rest"):
+            return call
+        return partial(self._worker.call, self._name, method, call)
+
+
+class _Worker:
+    def __init__(self, world, settings):
+        self._world, self.frozen = world, False
+        self.feed = world.group.join()
+        connect = partial(_Connection, self)
+        servers = connect("kafka", world.log), connect("redis", world.store)
+        node = Node(settings, *servers, self, lambda: str(next(world.tokens)))
+        self.pump = Pump(node, connect("group", self.feed), self, lambda: world.now)
+
+    def call(self, server, method, call, *arguments):
+        world = self._world
+        step = self._name_step(server, method, arguments)
+        weight = _WEIGHTS.get(step, 0.05)
+        fault = None
+        if world.random.random() < world.fault_rate * weight:
+            faults = ["kill before", "kill after", "freeze before", "freeze after"]
+            faults += ["refusal", "lost reply"] + ["part", "late arrival"] * (method == "append")
+            fault = world.random.choice(faults)
+            world.note(f"{fault}: {step}")
+        self._interrupt(fault, "before")
+        if fault == "part":
+            call(_prefixes(arguments[0], world.random))
+        elif fault == "late arrival":
+            world.in_flight.append(_prefixes(arguments[0], world.random))
+        elif fault != "refusal" and not (world.broker_down and server != "redis"):
+            result = call(*arguments)
+            self._interrupt(fault, "after")
+            if fault != "lost reply":
+                return result
+            if server == "redis" and world.random.random() < 0.5:
+                return call(*arguments)  # Its client tries once more by itself.
+        if (server, method) == ("group", "commit"):
+            return False
+        raise Outage("redis" if server == "redis" else "kafka", "no answer")
+
+    def dead_letter(self, reason):
+        """Metrics are not judged here."""
+
+    outage = committed = dead_letter
+
+    def _interrupt(self, fault, when):
+        if fault == f"kill {when}":
+            raise Killed
+        if fault == f"freeze {when}" and not any(each.frozen for each in self._world.workers):
+            self.frozen = True
+            self._world.group.expel(self.feed)
+            self._world.run(self._world.random.randint(5, 40))
+            self.frozen = False
+
+    def _name_step(self, server, method, arguments):
+        if method == "append":
+            return f"append to {arguments[0][0].place.topic.split('.')[-1]}"
+        return f"{server} {method}"
+
+
+def _prefixes(messages, random):
+    """What a failed append may leave: in each partition, the start of its share."""
+    stopped, kept = set(), []
+    for message in messages:
+        if message.place in stopped or random.random() < 0.4:
+            stopped.add(message.place)
+        else:
+            kept.append(message)
+    return kept
+
+
+class World:
+    """A schedule of the faults that the service must ride out with no operator."""
+
+    def __init__(self, seed):
+        self.random, self.now, self.tokens = Random(seed), 1_700_000_000.0, count()
+        self.settings = Settings(partitions=2, defaults=DEFAULTS)
+        self.topics = own = self.settings.own_topics
+        self.sources = [own.observations, own.candidates, own.control]
+        self.log, self.store = FakeLog(lambda: self.now), FakeStore()
+        for topic in astuple(own):
+            self.log.create(topic, self.settings.partitions)
+        self.group = FakeGroup(self.log, [*self.sources, own.journal], self.random)
+        self.workload = Workload(own, MODELS, self.random)
+        self.workers, self.in_flight, self.snapshots = [], [], []
+        self.fault_rate, self.broker_down = self.random.choice((0.03, 0.08, 0.15)), False
+        self.tally, self.earlier_inputs = Counter(), {}
+        self.mishaps = [
+            self.rebalance,
+            self.stop_worker,
+            self.stop_broker,
+            self.trouble_redis,
+            self.roll_back_redis,
+            self.wipe_redis,
+            self.abort_transaction,
+            self.recreate_source,
+            self.add_partition,
+            self.misconfigure_partitions,
+            # With both, nothing could know that the input had not been read.
+            self.random.choice((self.expire_offsets, self.expire_input)),
+        ]
+
+    def play(self):
+        self.send(self.workload.opening())
+        self.run(90)
+        self.settle()
+        self.judge()
+
+    def judge(self):
+        whole = self.log.untruncated()
+        self.tally += checker.check(whole, self.store, self.settings, earlier=self.earlier_inputs)
+
+    def run(self, steps):
+        for _ in range(steps):
+            draw = self.random.random
+            if draw() < 0.2:
+                self.send(self.workload.take(1))
+            if draw() < 0.04:
+                self.snapshots.append(self.store.snapshot())
+            if draw() < 0.1:
+                mishap = self.random.choice(self.mishaps)
+                if mishap() is not False:
+                    self.note(mishap.__name__.replace("_", " "))
+            if draw() < 0.15:
+                self.broker_down, self.store.trouble = False, None
+            if self.in_flight and draw() < 0.1:
+                self.log.append(self.in_flight.pop(0))
+            self.step(self.random.choice((0.01, 0.05, 0.3)))
+
+    def step(self, seconds):
+        self.now += seconds
+        if len(self.workers) < _WORKERS and self.random.random() < 0.4:
+            changes = self.random.choice(({}, {"initial_wealth": 0.2, "window": 60}))
+            self.workers.append(_Worker(self, replace(self.settings, defaults=DEFAULTS | changes)))
+        if awake := [worker for worker in self.workers if not worker.frozen]:
+            worker = self.random.choice(awake)
+            try:
+                worker.pump.step()
+            except Killed:
+                self._remove(worker)
+
+    def settle(self):
+        """End all faults, and run until no work is left."""
+        rate, self.fault_rate, self.broker_down, self.store.trouble = (
+            self.fault_rate,
+            0,
+            False,
+            None,
+        )
+        while self.in_flight:
+            self.log.append(self.in_flight.pop(0))
+        # Offsets that expired are committed again only by a new assignment.
+        self.group.rebalance()
+        for _ in range(_SETTLING_STEPS // 10):
+            for _ in range(10):
+                self.step(0.3)
+            left = checker.unsettled(self.log, self.store, self.settings)
+            if not left:
+                break
+        checker.require(not left, f"it never settled: {left}")
+        self.fault_rate = rate
+
+    def send(self, events):
+        for topic, value in events:
+            place = self.random.choice(checker.places(self.log, topic))
+            self.log.append([Outgoing(place, None, value)])
+
+    def note(self, fault):
+        log.info("%.2f %s", self.now % 1000, fault)
+        self.tally[fault] += 1
+
+    def rebalance(self):
+        self.group.rebalance()
+
+    def stop_worker(self):
+        if not (awake := [worker for worker in self.workers if not worker.frozen]):
+            return False
+        worker = self.random.choice(awake)
+        self._remove(worker)
+        return None
+
+    def stop_broker(self):
+        self.broker_down = True
+
+    def trouble_redis(self):
+        self.store.trouble = self.random.choice(("down", "full", "read-only"))
+
+    def roll_back_redis(self):
+        if not self.snapshots:
+            return False
+        return self.store.roll_back(self.random.choice(self.snapshots))
+
+    def wipe_redis(self):
+        self.store.wipe()
+
+    def abort_transaction(self):
+        self.log.abort(self._any_source(), b"aborted")
+
+    def expire_offsets(self):
+        self.log.bookmarks.clear()
+
+    def expire_input(self):
+        place = self._any_source()
+        mark = self.log.bookmark(place)
+        if mark is None or mark.topic_id != self.log.describe([place.topic])[place.topic].id:
+            return False
+        return self.log.truncate(place, self.random.randint(*self.log.bounds(place)))
+
+    def recreate_source(self):
+        self.earlier_inputs |= checker.read_inputs(self.log.untruncated(), self.settings)
+        self.log.recreate(self.random.choice(self.sources))
+
+    def add_partition(self):
+        self.log.add_partition(self.random.choice(astuple(self.topics)))
+        self.group.rebalance()
+
+    def misconfigure_partitions(self):
+        """A worker with another count must not start, even if Redis is empty."""
+        if not checker.read_topic(self.log, self.topics.journal) or self.store.trouble:
+            return False
+        with suppress(InputError):
+            wrong = replace(self.settings, partitions=self.random.choice((1, 3)))
+            check_layout(wrong, self.store, self.log)
+            raise checker.Violation("a worker with another partition count would have started")
+        return None
+
+    def _any_source(self):
+        return self.random.choice(checker.source_places(self.log, self.settings))
+
+    def _remove(self, worker):
+        self.workers.remove(worker)
+        self.group.expel(worker.feed)

@@ -1,0 +1,102 @@
+"""Seeded schedules of faults, and proof that the checker notices a broken safeguard."""
+
+from collections import Counter
+
+import pytest
+
+from stream_app.runtime import tables
+from stream_app.runtime.intake import Intake
+from stream_app.runtime.memory_store import MemoryStore
+from stream_app.runtime.model import Model
+from stream_app.runtime.partition import Partition
+from stream_app.runtime.ports import Outage
+from tests.faults.checker import Violation
+from tests.faults.fakes import FakeStore
+from tests.faults.schedules import play
+
+_WRITES = (
+    "append to journal",
+    "append to decisions",
+    "redis claim",
+    "redis commit",
+    "group commit",
+)
+
+
+def test_a_hundred_schedules():
+    tally = sum(map(play, range(100)), Counter())
+    faults = ("kill before", "kill after", "freeze before", "freeze after", "refusal", "lost reply")
+    expected = {f"{fault}: {write}" for fault in faults for write in _WRITES}
+    expected |= {"part: append to journal", "late arrival: append to decisions", "model failure"}
+    expected |= {"corrupt state", "newer state", "truncated journal", "recreated journal"}
+    expected |= {"accepted", "rejected", "pending", "skipped"}
+    assert expected <= tally.keys()
+
+
+def test_a_seed_gives_one_schedule():
+    assert play(3) == play(3)
+
+
+def break_fence(patch):
+    def commit(store, lease, writes):
+        store.leases[lease.partition] = lease
+        return MemoryStore.commit(store, lease, writes)
+
+    patch.setattr(FakeStore, "commit", commit)
+
+
+def break_check_of_offsets(patch):
+    receive = Model._receive
+
+    def forgetful(model, *arguments):
+        model.state.seen.clear()
+        receive(model, *arguments)
+
+    patch.setattr(Model, "_receive", forgetful)
+
+
+def break_check_of_ids(patch):
+    patch.setattr("stream_app.runtime.announcer.Announcer.recall", lambda *_: None)
+
+
+def break_outbox(patch):
+    commit = FakeStore.commit
+
+    def without_outbox(store, lease, writes):
+        return commit(store, lease, [each for each in writes if each.table != tables.OUTBOX])
+
+    patch.setattr(FakeStore, "commit", without_outbox)
+
+
+def break_wait_for_the_journal(patch):
+    take = Intake.take
+
+    def careless(*arguments):
+        try:
+            take(*arguments)
+        except Outage:
+            return
+
+    patch.setattr(Intake, "take", careless)
+
+
+def break_check_of_history(patch):
+    patch.setattr(Partition, "_find_loss", lambda *_: None)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "seeds", "symptom"),
+    [
+        (break_fence, range(0, 400, 8), "counted|replay|two contents|halted|, not "),
+        (break_check_of_offsets, range(0, 400, 8), "counted|paid more than once"),
+        (break_check_of_ids, range(0, 400, 8), "paid more than once"),
+        (break_outbox, range(0, 400, 8), "came in place of|got no|replay gives"),
+        (break_wait_for_the_journal, range(0, 400, 8), "neither journalled nor refused"),
+        (break_check_of_history, range(7, 400, 8), "without its history|never settled"),
+    ],
+)
+def test_a_broken_safeguard_is_caught(sabotage, seeds, symptom, monkeypatch):
+    sabotage(monkeypatch)
+    with pytest.raises(Violation, match=symptom) as caught:
+        list(map(play, seeds))
+    assert "Seed" in caught.value.__notes__[0]

@@ -1,0 +1,165 @@
+"""A seeded mix of all that users send, as (topic, bytes) in the order of sending."""
+
+import json
+from itertools import count
+
+DEFAULTS = {
+    "window": 80,
+    "min_rows": 30,
+    "pending_seconds": 4,
+    "backfill_seconds": 1,
+    "label_seconds": 4,
+    "retrain_seconds": 0.5,
+}
+
+_BAD = (b"", b"not json", b"[1]", b'{"model": ""}', b'{"model": "m0", "y": 1, "typo": 2}', b"\xff")
+
+
+class Workload:
+    """With `orders`, control events are among them."""
+
+    def __init__(self, topics, models, random, *, orders=True):
+        self.orders = orders
+        self._random, self._topics = random, topics
+        self._authors = [_Author(name, topics, random) for name in models]
+
+    def opening(self):
+        """Give each model enough rows for a test."""
+        return [event for author in self._authors for event in author.block(40)]
+
+    def take(self, least):
+        events = []
+        while len(events) < least:
+            author = self._random.choice(self._authors)
+            weights = {
+                author.block: 3,
+                author.rows: 3,
+                author.unlabelled: 2,
+                author.labels: 2,
+                author.field: 2,
+                author.backfill: 3,
+                author.early_backfill: 1,
+                author.parts: 1,
+                author.repeat: 2,
+                author.order: 2 * self.orders,
+                self._bad: 1,
+            }
+            events += self._random.choices(list(weights), list(weights.values()))[0]()
+        return events
+
+    def _bad(self):
+        own = self._topics
+        topic = self._random.choice((own.observations, own.candidates, own.control))
+        return [(topic, self._random.choice(_BAD))]
+
+
+class _Author:
+    """One model's producer. Its target is a + b + hidden + noise."""
+
+    def __init__(self, model, topics, random):
+        self._model, self._topics, self._random = model, topics, random
+        self._rows, self._sent, self._unlabelled = [], 0, []
+        self._ids, self._repeatable = count(), []
+
+    def block(self, size=None):
+        rows = self._next_rows(size or self._random.randint(2, 25))
+        features = {name: [row[name] for row in rows] for name in ("a", "b", "kind")}
+        ids, y = [row["id"] for row in rows], [row["y"] for row in rows]
+        return [self._event("observations", ids=ids, y=y, features=features)]
+
+    def rows(self):
+        return [self._row(row, y=row["y"]) for row in self._next_rows(self._random.randint(1, 4))]
+
+    def unlabelled(self):
+        rows = self._next_rows(self._random.randint(1, 3))
+        self._unlabelled += rows
+        return [self._row(row) for row in rows]
+
+    def labels(self):
+        due, self._unlabelled = self._unlabelled[:3], self._unlabelled[3:]
+        return [self._event("observations", id=row["id"], y=row["y"]) for row in due]
+
+    def field(self):
+        choices = (
+            {"name": self._random.choice(("a", "b", "kind", "absent"))},
+            {"names": ["b", "kind", "a"]},
+            {"name": f"e{next(self._ids)}", "expression": "a * b"},
+        )
+        return self._keep(
+            [self._event("candidates", id=self._id(), **self._random.choice(choices))]
+        )
+
+    def backfill(self):
+        # With no id, it is named by its position, and a second copy would be a new candidate.
+        event_id = self._random.choice((self._id(), self._id(), None))
+        events = self._backfill(self._rows[max(0, self._sent - 60) : self._sent], event_id, 1)
+        return events if event_id is None else self._keep(events)
+
+    def early_backfill(self):
+        self._make_rows(self._sent + 25)
+        rows = self._rows[max(0, self._sent - 15) : self._sent + 25]
+        return self._keep(self._backfill(rows, self._id(), 1))
+
+    def parts(self):
+        events = self._backfill(self._rows[max(0, self._sent - 60) : self._sent], self._id(), 3)
+        self._random.shuffle(events)
+        return self._keep(events[: self._random.choice((2, 3, 3, 3))])
+
+    def repeat(self):
+        return self._random.choice(self._repeatable) if self._repeatable else []
+
+    def order(self):
+        action = self._random.choice(
+            ("configure",) * 3 + ("pause", "resume", "resume", "reset", "release", "delete")
+        )
+        changes = ({"max_bid": 0.02}, {"revisit": True}, {"interactions": True}, {"window": 70})
+        details = {
+            "configure": {"settings": self._random.choice(changes)},
+            "release": {"name": "a"},
+        }
+        events = [self._event("control", id=self._id(), action=action, **details.get(action, {}))]
+        return events if action == "delete" else self._keep(events)
+
+    def _backfill(self, rows, event_id, parts):
+        name, real = f"x{next(self._ids)}", self._random.random() < 0.3
+        return [
+            self._event(
+                "candidates",
+                id=event_id,
+                name=name,
+                ids=[row["id"] for row in rows[part::parts]],
+                values=[row["hidden"] if real else self._noise() for row in rows[part::parts]],
+                part=part,
+                parts=parts,
+            )
+            for part in range(parts)
+        ]
+
+    def _row(self, row, **label):
+        features = {name: row[name] for name in ("a", "b", "kind")}
+        return self._event("observations", id=row["id"], features=features, **label)
+
+    def _next_rows(self, size):
+        self._sent += size
+        self._make_rows(self._sent)
+        return self._rows[self._sent - size : self._sent]
+
+    def _make_rows(self, total):
+        while len(self._rows) < total:
+            row = {name: self._noise() for name in ("a", "b", "hidden")}
+            y = round(sum(row.values()) + self._noise() / 2, 3)
+            kind = self._random.choice("pq")
+            self._rows.append(row | {"id": f"r{len(self._rows)}", "y": y, "kind": kind})
+
+    def _noise(self):
+        return round(self._random.gauss(0, 1), 3)
+
+    def _id(self):
+        return f"c{next(self._ids)}"
+
+    def _keep(self, events):
+        self._repeatable.append(events)
+        return events
+
+    def _event(self, topic, **fields):
+        return getattr(self._topics, topic), json.dumps({"model": self._model, **fields}).encode()
