@@ -79,6 +79,21 @@ def parse_expression(text: str) -> Expression:
     return Expression(text, tuple(parser.fields), root)
 
 
+def written_out(text: str, formulas: Mapping[str, str]) -> str:
+    """Put each formula in the place of the field of its name."""
+
+    def replacement(token: re.Match[str]) -> str:
+        name = token[0]
+        if token.lastgroup == "field":
+            name = name[1:-1].replace("``", "`")
+        elif token.lastgroup != "word" or name in _KEYWORDS or name in _TRUTHS:
+            return token[0]
+        is_call = text[token.end() :].lstrip().startswith("(")
+        return f"({formulas[name]})" if name in formulas and not is_call else token[0]
+
+    return _TOKEN.sub(replacement, text)
+
+
 def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int) -> Column:
     if isinstance(node, _Call):
         return node.operation(*(_evaluate(each, columns, rows) for each in node.operands))

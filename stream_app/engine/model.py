@@ -4,14 +4,16 @@ Every change to the window goes through here, so that what is derived from it is
 that is derived is a function of the window and the features alone, so none of it needs storing.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from stream_app.engine.basis import Basis
 from stream_app.engine.columns import Column, Floats, Integers, missing
-from stream_app.engine.expression import Expression, parse_expression
+from stream_app.engine.errors import InputError
+from stream_app.engine.expression import Expression, parse_expression, written_out
 from stream_app.engine.features import Feature
 from stream_app.engine.fit import SlidingFit, Solution
 from stream_app.engine.rows import Rows
@@ -57,6 +59,26 @@ class Model:
         self.features[feature.name] = feature
         self._fit = SlidingFit(self._read)
 
+    def remove(self, names: Collection[str]) -> list[str]:
+        """Take features out. Expressions that read a removed one get its formula in its place.
+
+        Gives the names removed, with any whose expression would thereby pass its limits.
+        """
+        features, removed = list(self.features.values()), []
+        formulas: dict[str, str] = {}
+        self.features, self._computed, self._bases = {}, {}, {}
+        self._fit = SlidingFit(self._read)
+        for feature in features:
+            text = feature.expression and written_out(feature.expression, formulas)
+            if feature.name not in names:
+                with suppress(InputError):
+                    self.admit(replace(feature, expression=text))
+                    continue
+            removed.append(feature.name)
+            if text is not None:
+                formulas[feature.name] = text
+        return removed
+
     def values(self, name: str, part: slice = slice(None)) -> Column:
         """Give the values of a field, or of a selected expression."""
         if name in self._computed:
@@ -79,7 +101,7 @@ class Model:
             positions = np.arange(len(window))
         kept = self._bases.get(whole)
         if kept is None or not np.array_equal(kept.positions, positions):
-            target = Basis.of_target(window.y[positions], self._time_order(positions))
+            target = Basis.of_target(window.y[positions], self.time_order(positions))
             kept = self._bases[whole] = _KeptBasis(positions.copy(), target)
         for feature in list(self.features.values())[kept.features :]:
             terms = feature.terms(self.values(feature.name)[positions], positions + window.first)
@@ -118,7 +140,8 @@ class Model:
             }
         )
 
-    def _time_order(self, positions: Integers) -> Integers | None:
+    def time_order(self, positions: Integers) -> Integers | None:
+        """Give the order that sorts these positions by time, or None if they are sorted."""
         order = self.window.time_order()
         ranks = positions if order is None else np.argsort(order)[positions]
         return None if np.all(ranks[1:] > ranks[:-1]) else np.argsort(ranks)

@@ -35,6 +35,18 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
+    def part(self, start: int, stop: int) -> "Rows":
+        """View a run of the rows."""
+        run = slice(start, stop)
+        return Rows(
+            self.y[run],
+            {name: column[run] for name, column in self.features.items()},
+            None if self.ids is None else self.ids[run],
+            None if self.times is None else self.times[run],
+            self.categorical,
+            None if self.sent is None else self.sent[run],
+        )
+
     def take(self, index: Integers) -> "Rows":
         """Copy the rows at the given positions."""
         return Rows(

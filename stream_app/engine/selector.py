@@ -23,6 +23,7 @@ from stream_app.engine.model import Model
 from stream_app.engine.rows import Rows, common_length, to_rows
 from stream_app.engine.state import Held, SelectorState
 from stream_app.engine.trial import Trial, category_notes, total_wealth
+from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
 from stream_app.engine.verdicts import Code, Verdicts, smallest_gain
 from stream_app.engine.wealth import account_name, fund_revisiting, next_bid, open_accounts
 from stream_app.engine.window import LEFT_OUT, Window
@@ -79,6 +80,8 @@ class Selector:
             window, rule, test, initial_wealth, payout, max_bid, **more
         )
         self._model = Model(Window(self._settings.window))
+        self.upkeep = Keeper(self._model, UpkeepState())
+        """Each feature's standing, the changes of status, and the prediction error."""
         self._accounts = open_accounts(self._settings)
         self._held: dict[str, Held] = {}
         self._proposed = 0
@@ -94,6 +97,7 @@ class Selector:
         """Continue from a snapshot and the window as it was then, exactly as if never stopped."""
         selector = cls.from_settings(state.settings)
         selector._model = Model(window, state.features)
+        selector.upkeep = Keeper(selector._model, state.upkeep)
         selector._accounts = dict(state.accounts)
         selector._held = {held.name: held for held in state.held}
         selector._proposed = state.proposed
@@ -108,6 +112,7 @@ class Selector:
             tuple(self._held.values()),
             self._proposed,
             self.unlabelled,
+            self.upkeep.snapshot(),
         )
 
     def reconfigure(self, settings: SelectorSettings) -> None:
@@ -131,7 +136,7 @@ class Selector:
 
     def observe_rows(self, rows: Rows) -> Integers:
         """Add rows that are already converted, and give their numbers as `Window.write` does."""
-        numbers = self._model.write(rows)
+        numbers = self.upkeep.write(rows)
         self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
         return numbers
 
@@ -194,6 +199,7 @@ class Selector:
         covered, column = to_positions(positions, self.rows), to_column(values, name)
         common_length([("positions", len(covered)), (quoted(name), len(column))])
         self._model.set_values(name, covered, column)
+        self.upkeep.count_written(len(covered))
 
     def release(self, name: str) -> Verdicts:
         """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""
@@ -226,13 +232,13 @@ class Selector:
 
     @property
     def selected(self) -> list[str]:
-        """The accepted features, in order of entry."""
+        """The accepted features that have not been retired, in order of entry."""
         return list(self._model.features)
 
     @property
     def confirmed(self) -> list[str]:
-        """Always empty: no feature is yet tested again on rows that came after its proposal."""
-        return []
+        """The selected features that rows from after their proposal have confirmed."""
+        return self.upkeep.confirmed
 
     @property
     def held(self) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.features import Feature
+from stream_app.engine.upkeep.keeper import UpkeepState
 from stream_app.engine.wealth import Account
 
 
@@ -28,3 +29,4 @@ class SelectorState:
     proposed: int
     """How many candidates there have been. It numbers those that come with no name."""
     unlabelled: int
+    upkeep: UpkeepState

@@ -52,6 +52,11 @@ class Window:
         return self._y[self._live]
 
     @property
+    def sent(self) -> Floats:
+        """When each row was first produced, or NaN."""
+        return self._sent[self._live]
+
+    @property
     def ids(self) -> list[str | None]:
         return list(self._ids[self._live])
 

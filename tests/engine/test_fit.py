@@ -110,7 +110,7 @@ def test_a_selected_feature_that_degenerates_gets_no_weight(fate):
     selector.observe(a + b + c + noise, {"a": a, "b": b, "c": c})
     selector.propose_fields(["a", "b", "c"])
     later = {"constant": {"b": np.full(700, 0.1)}, "collinear": {"b": 3 * a + 1}, "absent": {}}
-    y = 2 * a - c + noise
+    y = 2 * a + 3 * c + noise  # An effect that changed its sign would be retired.
     selector.observe(y, {"a": a, "c": c, **later[fate]})
     expected = np.insert(batch_fit(np.column_stack([a, c]), y), 2, 0)
     np.testing.assert_allclose(fit_of(selector), expected, rtol=1e-10)

@@ -1,0 +1,1 @@
+"""What happens to a feature after its acceptance: confirmation, retirement, and drift."""

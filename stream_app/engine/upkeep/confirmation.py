@@ -1,0 +1,171 @@
+"""The test of an accepted feature on fresh rows, valid under repeated looks.
+
+A row is fresh if it entered after the acceptance, and was not produced before the proposal. The
+feature's terms are combined with the coefficients that they had at acceptance, and that one column
+gets the guarded test against the features that entered before it. Its p-value and its sign give a
+normal score z. Nothing that the proposer could have seen is in it.
+
+Fresh rows are tested together until they fill the window. Then their score is banked, and a new
+stage begins, so that a small window can gather any number of rows. Over stages of mᵢ rows,
+
+    Z = Σ √mᵢ zᵢ / √m,  where m = Σ mᵢ                                                      (1)
+
+The K looks come at m = 250, 500, 1,000, ... up to 4 times the n rows of the acceptance. Each
+confirms at the two-sided level 0.02/K, and only in the accepted direction. So a feature that adds
+nothing is confirmed with a chance of at most 2%, however it was chosen. A look gives up where
+
+    Z < 3√(m/n) − 3                                                                         (2)
+
+which is 3 standard errors short of an effect that was only just large enough to be accepted.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from stream_app.engine.basis import Basis
+from stream_app.engine.columns import Floats, Integers, missing
+from stream_app.engine.features import Feature
+from stream_app.engine.model import Model
+from stream_app.engine.upkeep.design import Design, in_time_order
+
+FALSE_CONFIRMATION_RATE = 0.02
+FIRST_LOOK = 250
+_PATIENCE = 4
+_FEWEST_ACCEPTED_ROWS = 500
+_UNCARRIED_ROWS = 1_000
+_SMALLEST_P_VALUE = 1e-300
+
+
+@dataclass(frozen=True)
+class Probation:
+    """A provisional feature's test so far."""
+
+    weights: tuple[float, ...]
+    proposed_at: float | None
+    accepted_rows: int
+    stage_start: int
+    """The number of the first row that the current stage may use."""
+    wait: int
+    """How many more rows must be written before it is worth counting again."""
+    next_look: int = FIRST_LOOK
+    banked_rows: int = 0
+    banked_sum: float = 0.0
+    """The numerator of (1), over the finished stages."""
+    fresh_rows: int = 0
+    score: float = 0.0
+    """Z at the last look."""
+    uncarried: bool = False
+    """Many fresh rows have come, and none of them has a value."""
+
+    @property
+    def confirmed(self) -> bool:
+        return self.score >= -float(special.ndtri(FALSE_CONFIRMATION_RATE / self._looks / 2))
+
+    @property
+    def failed(self) -> bool:
+        looked_at = self.next_look // 2
+        if looked_at < FIRST_LOOK or self.confirmed:
+            return False
+        last = looked_at >= _PATIENCE * self.accepted_rows
+        return last or self.score < 3 * math.sqrt(looked_at / self.accepted_rows) - 3  # (2)
+
+    @property
+    def _looks(self) -> int:
+        return 1 + math.ceil(math.log2(_PATIENCE * self.accepted_rows / FIRST_LOOK))
+
+
+def begin(model: Model, feature: Feature, weights: Floats, proposed_at: float | None) -> Probation:
+    """Start the probation of a feature that was accepted on the window as it is now."""
+    window = model.window
+    share = 1 if feature.marks_missing else model.coverage(feature.name)
+    rows = max(round(share * len(window)), _FEWEST_ACCEPTED_ROWS)
+    wait = min(FIRST_LOOK, window.capacity)
+    return Probation(tuple(weights.tolist()), proposed_at, rows, window.end, wait)
+
+
+class Examiner:
+    """Continues probations on the window as it is now. Take them in their order of entry."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._fresh_fit: _FreshFit | None = None
+
+    def continued(self, feature: Feature, probation: Probation) -> Probation:
+        window = self._model.window
+        fresh, used = self._fresh_rows(feature, probation)
+        rows = probation.banked_rows + len(used)
+        unseen = not rows and len(fresh) >= min(_UNCARRIED_ROWS, window.capacity // 2)
+        start = window.first + int(fresh[0]) if len(fresh) else window.end
+        probation = replace(
+            probation,
+            fresh_rows=rows,
+            stage_start=start,
+            uncarried=unseen or (probation.uncarried and not rows),
+        )
+        looks, banks = rows >= probation.next_look, window.end - start >= window.capacity
+        total = probation.banked_sum
+        if len(used) and (looks or banks):
+            total += math.sqrt(len(used)) * self._score(feature, probation.weights, used)
+        if looks:
+            next_look = FIRST_LOOK << (rows // FIRST_LOOK).bit_length()
+            probation = replace(
+                probation, score=total / math.sqrt(rows), next_look=next_look
+            )  # (1)
+        if banks:
+            # Rows after the last one used may still get their value, and serve the next stage.
+            start += int(used[-1]) + 1 if len(used) else (window.capacity + 1) // 2
+            probation = replace(probation, banked_rows=rows, banked_sum=total, stage_start=start)
+        waited = window.end - start
+        wait = min(max(probation.next_look - rows, waited // 8), window.capacity - waited)
+        return replace(probation, wait=wait)
+
+    def _fresh_rows(self, feature: Feature, probation: Probation) -> tuple[Integers, Integers]:
+        """Give the positions of the stage's fresh rows, and of those that are evidence."""
+        window = self._model.window
+        part = slice(max(probation.stage_start - window.first, 0), len(window))
+        fresh = np.arange(part.start, part.stop)
+        present = ~missing(self._model.values(feature.name, part))
+        if probation.proposed_at is not None:
+            later = ~(window.sent[part] < probation.proposed_at)
+            fresh, present = fresh[later], present[later]
+        used = fresh[present]
+        if feature.marks_missing and len(used):
+            used = fresh[(fresh >= used[0]) & (fresh <= used[-1])]
+        return fresh, used
+
+    def _score(self, feature: Feature, weights: tuple[float, ...], positions: Integers) -> float:
+        if self._fresh_fit is None or not np.array_equal(self._fresh_fit.positions, positions):
+            self._fresh_fit = _FreshFit(self._model, positions)
+        basis, terms = self._fresh_fit.before(feature.name)
+        if basis.fault is not None:
+            return 0.0
+        direction = basis.directions((np.array(weights) @ terms)[None])
+        if not len(direction):
+            return 0.0
+        correlation = float(direction[0] @ basis.probes[-1])
+        textbook = float(basis.p_values(np.array([correlation**2]), np.array([1]))[0])
+        p_value = max(textbook, basis.guard.p_value(direction), _SMALLEST_P_VALUE)
+        return math.copysign(float(special.ndtri(p_value / 2)), correlation)
+
+
+class _FreshFit:
+    """A fit on fresh rows that grows by one feature after another."""
+
+    def __init__(self, model: Model, positions: Integers) -> None:
+        self.positions = positions
+        features = list(model.features.values())
+        self._design = Design.read(model, features, in_time_order(model, positions))
+        self._design = self._design.without_glitches()
+        self._basis = Basis.of_target(self._design.values[-1])
+        self._terms_in = 0
+
+    def before(self, name: str) -> tuple[Basis, Floats]:
+        """Give the fit of the features before this one, and its own terms."""
+        values, terms = self._design.values, self._design.terms[name]
+        if terms.start > self._terms_in:
+            self._basis = self._basis.extended(values[self._terms_in : terms.start])
+            self._terms_in = terms.start
+        return self._basis, values[terms]

@@ -1,0 +1,153 @@
+"""The error on rows that have not been learned from, and the detection of a lasting rise.
+
+The predictor is fitted to the window when its features change, and then left alone, as a deployed
+model is. It scores each new row once, a batch at a time. A batch's root mean square error, without
+glitches, is z standard deviations above the usual one, and Page's CUSUM
+
+    alarm ← max(0, alarm + min(z, 4) − 1.5)                                                 (1)
+
+reports drift at 6, which takes at least three batches. The standard deviation is the largest of
+that between batches, that implied by runs of rows within them, and 3% of the usual error.
+
+After a drift the predictor follows the window, with no alarm, until the window has turned over.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stream_app.engine.columns import LARGEST_VALUE, Floats
+from stream_app.engine.config import MIN_ROWS
+from stream_app.engine.model import Model
+from stream_app.engine.upkeep.design import Design, Regression, carried_end, ordinary
+
+_ALARM = 6.0
+_UNUSUAL_SCORE = 3.0
+_LEAST_DEVIATION = 0.03
+_RUNS = 10
+# An error under this share of the target's standard deviation is only rounding.
+_NEGLIGIBLE = 1e-6
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The usual error of a batch, by Welford's updates."""
+
+    batches: int = 0
+    mean: float = 0.0
+    squares: float = 0.0
+    within: float = 0.0
+    """The mean variance that the runs within a batch imply."""
+
+    def including(self, error: float, variance: float) -> "Baseline":
+        count = self.batches + 1
+        mean = self.mean + (error - self.mean) / count
+        squares = self.squares + (error - self.mean) * (error - mean)
+        return Baseline(count, mean, squares, self.within + (variance - self.within) / count)
+
+    @property
+    def deviation(self) -> float:
+        variance = max(self.squares / max(self.batches - 1, 1), self.within)
+        return max(math.sqrt(variance * (1 + 1 / self.batches)), _LEAST_DEVIATION * self.mean)
+
+
+@dataclass(frozen=True)
+class Predictor:
+    names: tuple[str, ...]
+    coefficients: tuple[float, ...]
+    intercept: float
+    rows: int
+    end: int
+    """It has learned from no row of this number or later."""
+    negligible: float
+
+    def errors(self, design: Design) -> Floats:
+        with np.errstate(all="ignore"):
+            predictions = np.array(self.coefficients) @ design.values[:-1] + self.intercept
+            errors: Floats = np.nan_to_num(design.values[-1] - predictions, nan=LARGEST_VALUE)
+        return errors.clip(-LARGEST_VALUE, LARGEST_VALUE)
+
+
+@dataclass(frozen=True)
+class DriftState:
+    predictor: Predictor | None = None
+    baseline: Baseline = Baseline()
+    scored_end: int = 0
+    """The number of the first row that is still to be scored."""
+    error: float | None = None
+    """The root mean square error of the last batch, glitches and all."""
+    alarm: float = 0.0
+    settles_at: int | None = None
+    """After a drift, the row number at which the window holds only later rows."""
+
+
+def scored(model: Model, state: DriftState, batch: int, *, alert: bool) -> DriftState:
+    """Score the rows that have come. With `alert`, a drift sets `settles_at`."""
+    predictor, window = state.predictor, model.window
+    if predictor is None:
+        return state
+    start = max(state.scored_end, window.first)
+    end = carried_end(model, predictor.names, start)
+    if 2 * (end - start) < batch:
+        return state
+    features = [model.features[name] for name in predictor.names]
+    errors = predictor.errors(Design.read(model, features, np.arange(start, end) - window.first))
+    state = replace(state, scored_end=end, error=math.sqrt(float(errors @ errors) / len(errors)))
+    error, variance = _level(errors[ordinary(errors[None])])
+    baseline = state.baseline
+    score = (error - baseline.mean) / max(baseline.deviation, predictor.negligible)
+    if score < _UNUSUAL_SCORE:
+        state = replace(state, baseline=baseline.including(error, variance))
+    if not alert or state.settles_at is not None:
+        return replace(state, alarm=0.0)
+    alarm = max(0.0, state.alarm + min(score, 4) - 1.5)  # (1)
+    if alarm < _ALARM:
+        return replace(state, alarm=alarm)
+    return replace(state, alarm=0.0, settles_at=end + window.capacity)
+
+
+def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: int) -> DriftState:
+    """Fit the predictor again if it is due, but never while a rise is being weighed."""
+    predictor, window = state.predictor, model.window
+    if predictor is not None and state.alarm:
+        return state
+    if predictor is not None and predictor.names == tuple(names):
+        rows, since = state.scored_end - window.first, state.scored_end - predictor.end
+        settling = state.settles_at is not None and (
+            state.scored_end >= state.settles_at or 2 * since >= window.capacity
+        )
+        if not settling and rows < 2 * predictor.rows:
+            return state
+    end = carried_end(model, names, window.first)
+    if end - window.first < MIN_ROWS:
+        return replace(state, predictor=None, alarm=0.0)
+    features = [model.features[name] for name in names]
+    design = Design.read(model, features, np.arange(end - window.first)).without_glitches()
+    fit = Regression(design.values)
+    predictor = Predictor(
+        tuple(names),
+        tuple(np.nan_to_num(fit.coefficients).tolist()),
+        float(np.nan_to_num(fit.intercept)),
+        end - window.first,
+        end,
+        max(_NEGLIGIBLE * float(design.values[-1].std()), 1 / LARGEST_VALUE),
+    )
+    # Akaike's final prediction error: a fit errs less on its own rows than on new ones.
+    errors = predictor.errors(design) * math.sqrt((design.rows + len(design.values)) / fit.freedom)
+    baseline = Baseline()
+    for part in np.array_split(errors, max(1, round(design.rows / batch))):
+        baseline = baseline.including(*_level(part))
+    settles_at = state.settles_at if end < (state.settles_at or 0) else None
+    return DriftState(predictor, baseline, end, state.error, 0.0, settles_at)
+
+
+def _level(errors: Floats) -> tuple[float, float]:
+    """Give the root mean square, and its variance as judged from runs of consecutive rows."""
+    squares = np.square(errors)
+    mean, runs = float(squares.mean()), min(_RUNS, len(squares))
+    if not mean:
+        return 0.0, 0.0
+    ratios = squares[: len(squares) // runs * runs].reshape(runs, -1).mean(axis=1) / mean
+    return math.sqrt(mean), mean * float(ratios.var()) / max(runs - 1, 1) / 4

@@ -1,0 +1,290 @@
+"""Keeps each selected feature's standing as rows arrive.
+
+Invariants:
+
+- Work falls due after set numbers of written rows, and blocks are cut there. So the outcome does
+  not depend on how rows were cut into blocks, and the cost of a row not on the window's size.
+- A feature is enrolled before any row that follows its acceptance is written.
+- A feature only goes from provisional to confirmed to retired. It returns by a new acceptance.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from stream_app.engine.columns import Integers
+from stream_app.engine.model import Model
+from stream_app.engine.rows import Rows
+from stream_app.engine.upkeep import confirmation, drift, retirement
+from stream_app.engine.upkeep.confirmation import Probation
+from stream_app.engine.upkeep.design import Design, Regression, carried_end, in_time_order
+from stream_app.engine.upkeep.drift import DriftState
+from stream_app.engine.upkeep.estimates import Estimates, estimate
+from stream_app.engine.upkeep.retirement import Watch
+
+ChangeStatus: TypeAlias = Literal["uncarried", "confirmed", "retired"]
+
+_SHORTEST_SPAN = 250
+_LONGEST_BATCH = 1_024
+_CHANGES_KEPT = 1_000
+
+_CHANGES: dict[str, tuple[ChangeStatus, str]] = {
+    "confirmed": ("confirmed", "It also improves the fit on {rows:,} fresh rows."),
+    "never_carried": (
+        "uncarried",
+        "No fresh row carries it, so it cannot be confirmed. Send it with new rows, or backfill "
+        "them.",
+    ),
+    "not_confirmed": (
+        "retired",
+        "On {rows:,} fresh rows it shows no clear gain. It can be proposed again.",
+    ),
+    "not_carried": (
+        "retired",
+        "No row has carried it for two windows. Propose it again once rows do.",
+    ),
+    "contribution_gone": (
+        "retired",
+        "It no longer adds to the other confirmed features. It can be proposed again.",
+    ),
+    "input_retired": (
+        "retired",
+        "Its expression reads a retired one, and cannot be written out without it. Propose it "
+        "again in terms of the fields.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Change:
+    """A feature's new status."""
+
+    name: str
+    code: str
+    rows: int
+    """The fresh rows of its probation."""
+
+    @property
+    def status(self) -> ChangeStatus:
+        return _CHANGES[self.code][0]
+
+    @property
+    def reason(self) -> str:
+        return _CHANGES[self.code][1].format(rows=self.rows)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A selected feature has either a probation or, once it is confirmed, a watch."""
+
+    name: str
+    estimates: Estimates
+    carried_end: int
+    """The number after the last row that is known to have had a value."""
+    probation: Probation | None = None
+    watch: Watch | None = None
+    fresh_rows: int = 0
+    due: int = 0
+    """The count of written rows at which the probation continues."""
+
+
+@dataclass(frozen=True)
+class UpkeepState:
+    standings: tuple[Standing, ...] = ()
+    drift: DriftState = DriftState()
+    drifts: int = 0
+    changes: tuple[Change, ...] = ()
+    written: int = 0
+    """How many rows, updates and top-ups there have been."""
+    batch_due: int = 0
+    watched_end: int = 0
+    """The number of the first row that the watch has not taken in."""
+    estimated_end: int = 0
+
+
+class Keeper:
+    def __init__(self, model: Model, state: UpkeepState) -> None:
+        self._model = model
+        self.standings = {each.name: each for each in state.standings}
+        """By name, in order of entry. A feature that is not yet enrolled has none."""
+        self.drift = state.drift
+        self.drifts = state.drifts
+        """How many lasting rises of the error there have been."""
+        self._changes = list(state.changes)
+        self._written, self._batch_due = state.written, state.batch_due
+        self._watched_end, self._estimated_end = state.watched_end, state.estimated_end
+        capacity = model.window.capacity
+        span = max(capacity // 2, min(capacity, _SHORTEST_SPAN))
+        batches = math.ceil(span / _LONGEST_BATCH)
+        self._batch = span // batches
+        self._span = self._batch * batches
+
+    def snapshot(self) -> UpkeepState:
+        return UpkeepState(
+            tuple(self.standings.values()),
+            self.drift,
+            self.drifts,
+            tuple(self._changes),
+            self._written,
+            self._batch_due,
+            self._watched_end,
+            self._estimated_end,
+        )
+
+    @property
+    def confirmed(self) -> list[str]:
+        return [name for name, each in self.standings.items() if each.watch is not None]
+
+    def take_changes(self) -> list[Change]:
+        """Give the changes of status since the last call, or the latest 1,000 of them."""
+        changes, self._changes = self._changes, []
+        return changes
+
+    def enrol(self, proposed_at: float | None = None) -> None:
+        """Put newly accepted features on probation. Rows sent before `proposed_at` are stale."""
+        model = self._model
+        if len(self.standings) == len(model.features):
+            return
+        if not self.standings:
+            self._batch_due = self._written + self._batch
+        fit, terms = self._fit_window()
+        for name, estimates in estimate(fit, terms).items():
+            if name in self.standings:
+                self._update(name, estimates=estimates)
+                continue
+            weights = np.nan_to_num(fit.coefficients_on_entry(terms[name]))
+            probation = confirmation.begin(model, model.features[name], weights, proposed_at)
+            due = self._written + probation.wait
+            self.standings[name] = Standing(name, estimates, model.window.end, probation, due=due)
+        if self.drift.predictor is None:
+            self._keep_predictor_current()
+
+    def write(self, rows: Rows) -> Integers:
+        """Add or update rows as `Model.write` does, and do the work that falls due among them."""
+        self.enrol()
+        numbers, start = [], 0
+        while self.standings and (stop := start + self._next_due() - self._written) < len(rows):
+            numbers.append(self._write(rows.part(start, stop)))
+            start = stop
+        numbers.append(self._write(rows.part(start, len(rows)) if start else rows))
+        return np.concatenate(numbers)
+
+    def count_written(self, count: int) -> None:
+        """Note that so many rows have been written or topped up, and do what is now due."""
+        self.enrol()
+        self._written += count
+        if self.standings and self._written >= self._next_due():
+            self._continue_probations()
+            if self.standings and self._written >= self._batch_due:
+                self._batch_due = self._written + self._batch
+                self._end_batch()
+
+    def _write(self, rows: Rows) -> Integers:
+        numbers = self._model.write(rows)
+        self.count_written(len(rows))
+        return numbers
+
+    def _next_due(self) -> int:
+        dues = (each.due for each in self.standings.values() if each.probation is not None)
+        return min((self._batch_due, *dues))
+
+    def _continue_probations(self) -> None:
+        examiner, failed = confirmation.Examiner(self._model), []
+        for name, standing in list(self.standings.items()):
+            if standing.probation is None or standing.due > self._written:
+                continue
+            probation = examiner.continued(self._model.features[name], standing.probation)
+            due = self._written + probation.wait
+            self._update(name, probation=probation, fresh_rows=probation.fresh_rows, due=due)
+            if probation.confirmed:
+                if not self.confirmed:
+                    self._watched_end = self._model.window.end - self._batch_age()
+                strength = probation.score**2 * self._span / probation.fresh_rows
+                self._update(name, probation=None, watch=Watch(strength))
+                self._report(name, "confirmed")
+            elif probation.failed:
+                failed.append(name)
+            elif probation.uncarried and not standing.probation.uncarried:
+                self._report(name, "never_carried")
+        self._retire(failed, "not_confirmed")
+
+    def _batch_age(self) -> int:
+        return self._batch - (self._batch_due - self._written)
+
+    def _end_batch(self) -> None:
+        window, earlier = self._model.window, self.drift
+        names = earlier.predictor.names if earlier.predictor else ()
+        alert = set(self.confirmed).issuperset(names)
+        self.drift = drift.scored(self._model, earlier, self._batch, alert=alert)
+        self.drifts += earlier.settles_at is None and self.drift.settles_at is not None
+        self._watch()
+        if window.end - self._estimated_end >= min(self._span, self._estimated_end // 4):
+            self._retire_uncarried()
+            self._estimate()
+        self._keep_predictor_current()
+
+    def _watch(self) -> None:
+        window = self._model.window
+        watches = {name: each.watch for name, each in self.standings.items() if each.watch}
+        if not watches or window.end - self._watched_end < self._span:
+            return
+        start = max(self._watched_end, window.first)
+        end = carried_end(self._model, watches, start)
+        if end - start >= self._span - self._batch // 2:
+            positions = np.arange(start, end) - window.first
+            watches, gone = retirement.watch(self._model, watches, positions)
+            for name, watch in watches.items():
+                self._update(name, watch=watch)
+            self._watched_end = end
+            self._retire(gone, "contribution_gone")
+
+    def _retire_uncarried(self) -> None:
+        window, gone = self._model.window, []
+        for name, standing in list(self.standings.items()):
+            start = max(standing.carried_end, window.first)
+            end = carried_end(self._model, [name], start)
+            if end > start:
+                self._update(name, carried_end=end)
+            elif window.end - standing.carried_end >= 2 * window.capacity:
+                gone.append(name)
+        self._retire(gone, "not_carried")
+
+    def _retire(self, names: list[str], code: str) -> None:
+        if not names:
+            return
+        for name in self._model.remove(names):
+            self._report(name, code if name in names else "input_retired")
+            del self.standings[name]
+            if self.drift.predictor is not None and name in self.drift.predictor.names:
+                self.drift = replace(self.drift, predictor=None)
+        self._estimate()
+        if self.drift.predictor is None:
+            self._keep_predictor_current()
+
+    def _estimate(self) -> None:
+        if self.standings:
+            for name, estimates in estimate(*self._fit_window()).items():
+                self._update(name, estimates=estimates)
+
+    def _fit_window(self) -> tuple[Regression, dict[str, slice]]:
+        model = self._model
+        positions = in_time_order(model, np.arange(len(model.window)))
+        design = Design.read(model, list(model.features.values()), positions)
+        self._estimated_end = model.window.end
+        return Regression(design.values), design.terms
+
+    def _keep_predictor_current(self) -> None:
+        if self.standings:
+            names = self.confirmed or list(self.standings)
+            self.drift = drift.kept_current(self._model, self.drift, names, self._batch)
+        else:
+            self.drift = DriftState()
+
+    def _update(self, name: str, **changes: object) -> None:
+        self.standings[name] = replace(self.standings[name], **changes)  # type: ignore[arg-type]
+
+    def _report(self, name: str, code: str) -> None:
+        self._changes.append(Change(name, code, self.standings[name].fresh_rows))
+        del self._changes[:-_CHANGES_KEPT]

@@ -1,0 +1,87 @@
+"""The watch over confirmed features, for a contribution that has gone.
+
+A feature that merely fails to be significant is not retired: a weak one would fail sooner or later.
+It takes evidence that the contribution is nil, against the size that it has had. Each half window
+of new rows gives the χ² statistic q, with d degrees of freedom, for dropping the feature from the
+confirmed ones. With λ its usual noncentrality, the log likelihood ratio of gone to still there is
+
+    λ/2 − ln ₀F₁(; d/2; λq/4)                                                               (1)
+
+Page's CUSUM adds these up, never falling below 0, and retires at 10, so a feature of steady size
+lasts at least e¹⁰ half windows on average. λ is capped, so a large effect that shrinks is kept
+while it is still clear, and no half window can retire a feature alone. Glitched rows are left out,
+and the residual's first autocorrelation is filtered away.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from stream_app.engine.columns import Integers, missing
+from stream_app.engine.config import MIN_ROWS
+from stream_app.engine.model import Model
+from stream_app.engine.upkeep.design import Design, Regression, in_time_order
+
+_RETIRING_DOUBT = 10.0
+_MOST_DOUBT_AT_ONCE = 9.0
+# A constant or redundant feature gives no statistic, and goes after three half windows.
+_INERT_DOUBT = 3.5
+_MEMORY = 8
+
+
+@dataclass(frozen=True)
+class Watch:
+    strength: float
+    """The usual λ, in a half window whose rows all have a value."""
+    doubt: float = 0.0
+
+
+def watch(
+    model: Model, watches: Mapping[str, Watch], positions: Integers
+) -> tuple[dict[str, Watch], list[str]]:
+    """Take in the rows at these positions. Give the watches, and the features to retire."""
+    updated, retired = dict(watches), list[str]()
+    if len(positions) < MIN_ROWS + sum(len(model.features[name].fills) for name in watches):
+        return updated, retired
+    part = slice(int(positions[0]), int(positions[-1]) + 1)
+    ordered = in_time_order(model, positions)
+    contributions = _contributions(model, list(watches), ordered)
+    for name, earlier in watches.items():
+        present = len(positions) - np.count_nonzero(missing(model.values(name, part)))
+        if present < MIN_ROWS:
+            continue
+        updated[name] = _updated(earlier, *contributions[name], int(present) / len(positions))
+        if updated[name].doubt >= _RETIRING_DOUBT:
+            retired.append(name)
+            # What it shared with a later feature now counts for that one, so both cannot go.
+            rest = [each for each in watches if each not in retired]
+            contributions = _contributions(model, rest, ordered)
+    return updated, retired
+
+
+def _contributions(
+    model: Model, names: list[str], positions: Integers
+) -> dict[str, tuple[float, int]]:
+    design = Design.read(model, [model.features[name] for name in names], positions)
+    values = design.without_glitches().values
+    fit = Regression(values)
+    lagged = float(fit.residual[1:] @ fit.residual[:-1]) / (fit.variance * fit.freedom)
+    if abs(lagged) * math.sqrt(values.shape[1]) > 3:
+        fit = Regression(values[:, 1:] - lagged * values[:, :-1])
+    return {name: fit.contribution(terms) for name, terms in design.terms.items()}
+
+
+def _updated(earlier: Watch, statistic: float, degrees: int, coverage: float) -> Watch:
+    if not degrees:
+        return Watch(earlier.strength, earlier.doubt + _INERT_DOUBT)
+    cap = 20 + 5 * math.sqrt(degrees - 1)
+    usual = min(max(earlier.strength, cap / 5) * coverage, cap)
+    excess = min(statistic - degrees, 4 * cap)
+    odds = float(special.hyp0f1(degrees / 2, usual * (degrees + excess) / 4))
+    evidence = min(usual / 2 - math.log(odds), _MOST_DOUBT_AT_ONCE)  # (1)
+    remembered = min(earlier.strength, 2 * cap / coverage)
+    strength = remembered + (excess - remembered * coverage) / _MEMORY
+    return Watch(strength, max(earlier.doubt + evidence, 0.0))
