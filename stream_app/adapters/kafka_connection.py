@@ -1,17 +1,24 @@
 """What every kafka-python client here shares: its options, and the meaning of its errors."""
 
+import asyncio
 import ssl
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from kafka import errors
+from kafka.net.compat import KafkaNetClient
 
 from stream_app.engine.errors import InputError
 from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
 
 TIMEOUT_SECONDS = 10
+
+
+class Denied(Outage):
+    """Kafka is there, and refuses these settings. A running worker waits; a starting one stops."""
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
@@ -65,4 +72,60 @@ def reaching(settings: Settings) -> Iterator[None]:
     except Outage:
         raise
     except (errors.KafkaError, OSError) as error:
+        denial = _denial(error, settings)
+        if denial is not None:
+            raise Denied("kafka", denial) from error
         raise Outage("kafka", f"at {settings.brokers}: {error}") from error
+
+
+def connect(kind: Any, options: dict[str, Any]) -> Any:
+    """Make a producer, consumer or admin client. One that fails would leave its thread running."""
+    networks = []
+
+    def network(**configs: Any) -> Any:
+        networks.append(KafkaNetClient(**configs))
+        return networks[-1]
+
+    try:
+        return kind(**options, kafka_client=network)
+    except BaseException:
+        for each in networks:
+            each.close()
+        raise
+
+
+def _denial(error: Exception, settings: Settings) -> str | None:
+    """kafka-python reports a refused login as a broker that is away, so ask again with aiokafka."""
+    if settings.security_protocol == "PLAINTEXT" or "Unable to bootstrap" not in str(error):
+        return None
+    # The caller's thread may have an event loop running.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, _try_login(settings)).result()
+
+
+async def _try_login(settings: Settings) -> str | None:
+    from aiokafka import errors as refusals
+    from aiokafka.conn import create_conn, get_ip_port_afi
+
+    host, port, _ = get_ip_port_afi(settings.broker_list[0])
+    try:
+        connection = await create_conn(
+            host,
+            port,
+            request_timeout_ms=TIMEOUT_SECONDS * 1000,
+            security_protocol=settings.security_protocol,
+            ssl_context=ssl_context(settings),
+            sasl_mechanism=settings.sasl_mechanism,
+            sasl_plain_username=settings.sasl_username,
+            sasl_plain_password=settings.sasl_password,
+        )
+        connection.close()
+    except ssl.SSLCertVerificationError as refusal:
+        return f"Kafka's certificate is not trusted ({refusal.verify_message}); see `ssl_ca_file`"
+    except refusals.SaslAuthenticationFailed:
+        return "Kafka refused the user name or password in `sasl_username` and `sasl_password`"
+    except refusals.UnsupportedSaslMechanismError:
+        return f"Kafka does not offer the `sasl_mechanism` {settings.sasl_mechanism}"
+    except (refusals.KafkaError, OSError):
+        pass
+    return None

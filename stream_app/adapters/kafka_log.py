@@ -12,6 +12,7 @@ from kafka.admin import OffsetSpec
 from stream_app.adapters.kafka_connection import (
     TIMEOUT_SECONDS,
     client_options,
+    connect,
     consumer_options,
     reaching,
 )
@@ -41,7 +42,7 @@ class KafkaLog:
         with reaching(self._settings):
             # An offset that has expired must be an error, not a jump.
             options = consumer_options(self._settings) | {"auto_offset_reset": "none"}
-            consumer = KafkaConsumer(**options)
+            consumer = connect(KafkaConsumer, options)
             try:
                 consumer.assign([partition])
                 consumer.seek(partition, start)
@@ -93,20 +94,20 @@ class KafkaLog:
     def _producer(self) -> Any:
         # A send never expires on its own, since a later one could then overtake it. `append` gives
         # up by discarding the producer, and with it all that is unconfirmed.
-        return KafkaProducer(
-            **client_options(self._settings),
-            enable_idempotence=True,
-            delivery_timeout_ms=_NEVER_MS,
-            max_block_ms=TIMEOUT_SECONDS * 1000,
-            max_request_size=limits.RECORD_BYTES,
-            batch_size=256 * 1024,
-            allow_auto_create_topics=False,
-            metrics_enabled=False,
-        )
+        options = {
+            "enable_idempotence": True,
+            "delivery_timeout_ms": _NEVER_MS,
+            "max_block_ms": TIMEOUT_SECONDS * 1000,
+            "max_request_size": limits.RECORD_BYTES,
+            "batch_size": 256 * 1024,
+            "allow_auto_create_topics": False,
+            "metrics_enabled": False,
+        }
+        return connect(KafkaProducer, client_options(self._settings) | options)
 
     @cached_property
     def _admin(self) -> Any:
-        return KafkaAdminClient(**client_options(self._settings))
+        return connect(KafkaAdminClient, client_options(self._settings))
 
     @contextmanager
     def _using(self, client: str) -> Iterator[None]:

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from stream_app.adapters.avro import avro_reader
 from stream_app.adapters.kafka_admin import create_topics
+from stream_app.adapters.kafka_connection import Denied
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.metrics import Metrics
 from stream_app.adapters.redis_store import RedisStore
@@ -115,6 +116,8 @@ class _Worker:
             try:
                 await asyncio.to_thread(self._check_servers)
                 break
+            except Denied:
+                raise
             except Outage as error:
                 if str(error) != self._waiting_for:
                     log.warning("Waiting for %s", error)

@@ -60,12 +60,13 @@ class Worker:
 
 
 class Service:
-    def __init__(self, servers, folder):
+    def __init__(self, servers, folder, variables=None):
         self.folder = folder
         self.environment = {
             "STREAM_APP_BROKERS": servers.brokers,
             "STREAM_APP_REDIS_URL": servers.redis_url,
             "STREAM_APP_TOPIC_PREFIX": f"test-{uuid.uuid4().hex[:8]}",
+            **(variables or {}),
         }
         self.workers = []
         self.topics = self.settings.own_topics
