@@ -1,6 +1,6 @@
 """How much noise is accepted, with the guard and with the textbook test.
 
-python -m benchmarks.false_discoveries [--data DIR]
+python -m benchmarks.false_discoveries [--data DIR] [--tables noise mixed further]
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +25,7 @@ from benchmarks.simulation import (
 )
 from stream_app.engine.config import RULES
 
+TABLES = ("noise", "mixed", "further")
 NOISE_COLUMNS = 1_000
 MIXED_COLUMNS, TRUE_COLUMNS, EFFECT = 200, 10, 0.5
 MIXED_DESIGNS = (*NULLS, FURTHER_NULLS[2], FURTHER_NULLS[4], FURTHER_NULLS[7])
@@ -81,22 +82,30 @@ def _mixed_rows(runs: int, seed: int) -> Iterator[list[str]]:
         yield [null.name, *cells, f"{textbook:.2f}"]
 
 
+def _print_noise_table(nulls: Sequence[Null], runs: int, seed: int, columns: int) -> None:
+    print_table(
+        f"Noise columns accepted out of {columns:,}, mean ± standard error",
+        ["Target / candidates", "Guarded, steady", "Guarded, vif", "Textbook, vif"],
+        _noise_rows(nulls, runs, seed, columns),
+    )
+
+
 def main() -> None:
     parser = argument_parser(__doc__, runs=50)
     parser.add_argument("--data", type=Path, help="a folder with the files that real_nulls reads")
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     args = parser.parse_args()
-    nulls = (*NULLS, *(real_nulls(args.data) if args.data else ()))
-    for designs, columns in ((nulls, NOISE_COLUMNS), (FURTHER_NULLS + HARD_NULLS, MIXED_COLUMNS)):
+    if "noise" in args.tables:
+        nulls = (*NULLS, *(real_nulls(args.data) if args.data else ()))
+        _print_noise_table(nulls, args.runs, args.seed, NOISE_COLUMNS)
+    if "mixed" in args.tables:
         print_table(
-            f"Noise columns accepted out of {columns:,}, mean ± standard error",
-            ["Target / candidates", "Guarded, steady", "Guarded, vif", "Textbook, vif"],
-            _noise_rows(designs, args.runs, args.seed, columns),
+            f"mFDR ± standard error (true features found), {TRUE_COLUMNS} true in {MIXED_COLUMNS}",
+            ["Noise / candidates", *(f"Guarded, {rule}" for rule in RULES), "Textbook, steady"],
+            _mixed_rows(args.runs, args.seed),
         )
-    print_table(
-        f"mFDR ± standard error (true features found), {TRUE_COLUMNS} true among {MIXED_COLUMNS}",
-        ["Noise / candidates", *(f"Guarded, {rule}" for rule in RULES), "Textbook, steady"],
-        _mixed_rows(args.runs, args.seed),
-    )
+    if "further" in args.tables:
+        _print_noise_table(FURTHER_NULLS + HARD_NULLS, args.runs, args.seed, MIXED_COLUMNS)
 
 
 if __name__ == "__main__":
