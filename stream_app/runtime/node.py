@@ -107,7 +107,7 @@ class Node:
         self._settings, self._log, self._store, self._meter = settings, log, store, meter
         self._new_token = new_token
         self._journal = settings.own_topics.journal
-        self._intake = Intake(settings, log, meter, avro)
+        self._intake = Intake(settings, log, meter, new_token, avro)
         self._slots: dict[Place, _Slot] = {}
         # Somebody waits for the journal's decisions; and settings, rows, candidates is the order
         # in which a producer most likely meant what arrives together.
@@ -243,7 +243,7 @@ class Node:
 
     def _recover(self, place: Place, slot: _Slot) -> None:
         if slot.wait:
-            log.info("%s is running again", _name(place))
+            log.info("%s is no longer paused", _name(place))
         slot.problem, slot.wait = None, 0.0
 
     @contextmanager

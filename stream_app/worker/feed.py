@@ -12,7 +12,7 @@ from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError
+from aiokafka.errors import KafkaConnectionError, KafkaError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 
 from stream_app.runtime.ports import Bookmark, Fetched, Outage, OutOfRange, Place
@@ -25,6 +25,15 @@ _MOST_RECORDS = 20_000
 
 
 class FeedThread(driver.AIOKafkaConsumerThread):
+    async def on_start(self) -> None:
+        """Wait for a broker that went away after the worker had checked it."""
+        while True:
+            try:
+                return await super().on_start()
+            except KafkaConnectionError:
+                await self._ensure_consumer().stop()
+                await asyncio.sleep(1)
+
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
         # Faust has no setting for either, and aiokafka reads them when it starts.

@@ -1,3 +1,5 @@
+import os
+import sys
 from contextlib import ExitStack
 from unittest.mock import patch
 
@@ -19,12 +21,21 @@ def stack():
         yield started
 
 
+@pytest.fixture(scope="session")
+def bytecode(tmp_path_factory):
+    """Variables that spare each new worker from compiling its libraries again."""
+    if not sys.dont_write_bytecode:
+        return {}
+    folder = str(tmp_path_factory.mktemp("bytecode"))
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
+
+
 @pytest.fixture
-def deploy(stack, tmp_path):
+def deploy(stack, tmp_path, bytecode):
     """Make a deployment with no topics and no workers yet."""
     stack.redis.start()
     stack.kafka.start()
-    with ExitStack() as cleanup:
+    with patch.dict(os.environ, bytecode), ExitStack() as cleanup:
         yield lambda **options: cleanup.enter_context(
             Deployment(stack, tmp_path, session_seconds=_SESSION_SECONDS, **options)
         )

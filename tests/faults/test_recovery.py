@@ -1,4 +1,4 @@
-"""Single cases of recovery and audit, which a schedule would meet too seldom or judge too loosely."""
+"""Cases of recovery and audit that a schedule would meet too seldom, or judge too loosely."""
 
 import json
 
