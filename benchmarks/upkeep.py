@@ -90,7 +90,7 @@ def steady_stream_alarms(
     if (selector := _settled(y, X)) is None:
         return None
     _feed(selector, y, X, slice(3 * WINDOW, None))
-    return len(selector.confirmed) < 3 or selector.upkeep.drifts > 0
+    return len(selector.confirmed) < 3 or selector.upkeep.take_drifts() > 0
 
 
 def drift_is_reported(rng: Generator, noise_factor: float, new_effect: float) -> bool | None:
@@ -106,7 +106,7 @@ def drift_is_reported(rng: Generator, noise_factor: float, new_effect: float) ->
     if (selector := _settled(y, X)) is None:
         return None
     _feed(selector, y, X, slice(3 * WINDOW, None))
-    return selector.upkeep.drifts == 1
+    return selector.upkeep.take_drifts() == 1
 
 
 def outcomes(run: Callable[[Generator], bool | None], seed: int, runs: int) -> list[bool]:

@@ -18,7 +18,7 @@ from stream_app.engine.config import (
 )
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
-from stream_app.engine.features import runs_of, within_runs
+from stream_app.engine.features import Feature, runs_of, within_runs
 from stream_app.engine.model import Model
 from stream_app.engine.rows import Rows, common_length, to_rows
 from stream_app.engine.state import Held, SelectorState
@@ -234,6 +234,11 @@ class Selector:
     def selected(self) -> list[str]:
         """The accepted features that have not been retired, in order of entry."""
         return list(self._model.features)
+
+    @property
+    def features(self) -> list[Feature]:
+        """How each selected feature enters the fit."""
+        return list(self._model.features.values())
 
     @property
     def confirmed(self) -> list[str]:

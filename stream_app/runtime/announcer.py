@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from stream_app.engine.verdicts import Verdicts
+from stream_app.engine.expression import parse_expression
+from stream_app.engine.features import Feature
+from stream_app.engine.selector import Selector
 from stream_app.runtime.history import History
 from stream_app.runtime.tables import AgeingTable, Table
 from stream_app.wire import limits
-from stream_app.wire.events_out import Answer, Cause, Decision, Retrain, envelope
+from stream_app.wire.events_out import Answer, Cause, Decision, Evaluation, Retrain, envelope
 from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
 
 RESEND = ""
@@ -18,6 +20,7 @@ RESEND = ""
 
 # Changes that never pause still give a retrain event after this many debounce periods.
 _LONGEST_WAIT = 12
+_DRIFT = "Drift: the prediction error has risen, and stayed high."
 
 
 class Announcer:
@@ -42,6 +45,7 @@ class Announcer:
         note: str | None = None,
         refused: bool = False,
         merged_into: str | None = None,
+        evaluation: Evaluation | None = None,
         remember: bool = True,
     ) -> None:
         outputs, counts = self._state.outputs, self._state.counts.candidates
@@ -59,6 +63,7 @@ class Announcer:
             note=note,
             refused=refused,
             merged_into=merged_into,
+            evaluation=evaluation,
         )
         self._history.note_decision(decision, statuses)
         output = self._publish("decisions", decision)
@@ -86,32 +91,48 @@ class Announcer:
             self._outbox.append(Output("decisions", self._model, RESEND, zlib.decompress(answer)))
         return known.answers is not None
 
-    def follow_features(self, features: Sequence[str]) -> None:
+    def tell_changes(self, selector: Selector) -> None:
+        """Publish each change of a feature's status, and each drift."""
+        upkeep, wealth = selector.upkeep, selector.wealth
+        for each in upkeep.take_changes():
+            answer = Answer(each.name, each.status, each.code, each.reason, 0.0, wealth, each.rows)
+            self.decide("review", None, [answer], wealth)
+        for _ in range(upkeep.take_drifts()):
+            self._state.counts.drifts += 1
+            self.decide("drift", None, [], wealth, note=_DRIFT)
+            self._state.outputs.drifted = True
+            self._raise_version()
+
+    def follow_features(self, selector: Selector) -> None:
         """Raise the version when the features change, and send a retrain event once they rest."""
-        outputs, now = self._state.outputs, self._state.clock
+        outputs, service = self._state.outputs, self._state.service
+        features = selector.confirmed if service.retrain_on == "confirmed" else selector.selected
         if features != outputs.features:
-            outputs.version += 1
-            outputs.features = list(features)
-            outputs.last_change = now
-            outputs.first_change = now if outputs.first_change is None else outputs.first_change
+            outputs.features = features
+            self._raise_version()
         due = self.due
-        if due is None or now < due:
+        if due is None or self._state.clock < due:
             return
-        outputs.first_change = None
         added = [name for name in features if name not in outputs.announced]
         removed = [name for name in outputs.announced if name not in features]
-        if added or removed:
+        drift, outputs.drifted, outputs.first_change = outputs.drifted, False, None
+        changes = ((len(added), service.retrain_on), (len(removed), "removed"))
+        counted = ", ".join(f"{count} {how}" for count, how in changes if count)
+        reasons = [f"Features changed: {counted}."] * bool(counted) + [_DRIFT] * drift
+        if reasons:
             outputs.retrains += 1
             outputs.announced = list(features)
-            changes = ((len(added), self._state.service.retrain_on), (len(removed), "removed"))
             retrain = Retrain(
                 model=self._model,
                 sequence=outputs.retrains,
                 version=outputs.version,
-                features=list(features),
+                features=features,
                 added=added,
                 removed=removed,
-                reason="Features changed: " + ", ".join(f"{n} {how}" for n, how in changes if n),
+                reason=" ".join(reasons),
+                drift=drift,
+                expressions=_formulas(features, selector.features),
+                categorical=[f.name for f in selector.features if f.levels and f.name in features],
             )
             self._publish("retrain", retrain)
 
@@ -121,6 +142,12 @@ class Announcer:
         if outputs.first_change is None:
             return None
         return min(outputs.last_change + quiet, outputs.first_change + _LONGEST_WAIT * quiet)
+
+    def _raise_version(self) -> None:
+        outputs, now = self._state.outputs, self._state.clock
+        outputs.version += 1
+        outputs.last_change = now
+        outputs.first_change = now if outputs.first_change is None else outputs.first_change
 
     def _publish(self, kind: OutputKind, data: Decision | Retrain) -> Output:
         event_id = f"{kind}/{self._state.outputs.birth}/{data.sequence}"
@@ -144,8 +171,11 @@ class Announcer:
         self._remembered.put(key, value, earlier, self._state.clock)
 
 
-def to_answers(verdicts: Verdicts) -> list[Answer]:
-    """Keep of each verdict what may be published, which leaves out the p-value."""
-    return [
-        Answer(v.name, v.status.value, v.code, v.reason, v.bid, v.wealth, v.rows) for v in verdicts
-    ]
+def _formulas(names: Sequence[str], selected: Sequence[Feature]) -> dict[str, str]:
+    """Give the expressions of these features, and of the selected ones that they read."""
+    needed, formulas = set(names), {}
+    for feature in reversed(selected):
+        if feature.name in needed and feature.expression is not None:
+            formulas[feature.name] = feature.expression
+            needed.update(parse_expression(feature.expression).fields)
+    return dict(reversed(formulas.items()))

@@ -13,7 +13,8 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.rows import Rows
 from stream_app.engine.selector import Selector
 from stream_app.runtime.announcer import Announcer
-from stream_app.runtime.proposal import Proposal, Shortfall, to_proposal
+from stream_app.runtime.held_out import HeldOut
+from stream_app.runtime.proposal import CarriedProposal, Proposal, Shortfall, to_proposal
 from stream_app.runtime.tables import Table
 from stream_app.wire import limits, stored
 from stream_app.wire.events_out import Answer, AnswerStatus
@@ -23,10 +24,15 @@ from stream_app.wire.state import ModelState, PendingEntry, Remembered
 
 class Candidates:
     def __init__(
-        self, selector: Selector, state: ModelState, table: Table, announcer: Announcer
+        self,
+        selector: Selector,
+        state: ModelState,
+        table: Table,
+        announcer: Announcer,
+        held_out: HeldOut,
     ) -> None:
         self._selector, self._state, self._table = selector, state, table
-        self._announcer = announcer
+        self._announcer, self._held_out = announcer, held_out
         self._pieces: dict[str, Proposed] = {}
         self._unsaved: set[str] = set()
         self._proposals: dict[str, Proposal] = {}
@@ -106,6 +112,8 @@ class Candidates:
             short = {}
         ready = [name for name in entry.names if name not in short]
         answers = self._test(proposal, ready) if ready else []
+        # A backfill may have been added to since it was proposed, in view of later rows.
+        selector.upkeep.enrol(entry.since if isinstance(proposal, CarriedProposal) else state.clock)
         if short and entry.since + state.service.pending_seconds <= state.clock:
             answers += self._untested(short, "skipped", "expired", "It expired. ")
             short = {}
@@ -122,7 +130,7 @@ class Candidates:
 
     def _test(self, proposal: Proposal, names: list[str]) -> list[Answer]:
         try:
-            return proposal.test(names, self._selector)
+            return proposal.test(names, self._selector, self._state.service)
         except InputError as error:
             refused = dict.fromkeys(names, Shortfall(0, str(error)))
             return self._untested(refused, "skipped", error.code, "")
@@ -179,7 +187,7 @@ class Candidates:
 
     def _proposal(self, entry: PendingEntry) -> Proposal:
         if entry.id not in self._proposals:
-            self._proposals[entry.id] = to_proposal(self._events(entry))
+            self._proposals[entry.id] = to_proposal(self._events(entry), self._held_out)
         return self._proposals[entry.id]
 
     def _events(self, entry: PendingEntry) -> list[Proposed]:

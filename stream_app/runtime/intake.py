@@ -11,7 +11,7 @@ keeps its source offset, by which its model drops the repeats.
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import zip_longest
@@ -48,9 +48,16 @@ _RUN_BYTES = 2 * limits.MIB
 
 
 class Intake:
-    def __init__(self, settings: Settings, log: Log, meter: Meter, avro: AvroReader | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        log: Log,
+        meter: Meter,
+        new_seed: Callable[[], str],
+        avro: AvroReader | None,
+    ) -> None:
         self._settings, self._topics = settings, settings.own_topics
-        self._log, self._meter, self._avro = log, meter, avro
+        self._log, self._meter, self._new_seed, self._avro = log, meter, new_seed, avro
         self._for_new_model = lru_cache(maxsize=None)(settings.for_new_model)
         self._mappings: dict[str, list[sources.TopicMapping]] = {}
         for mapping in settings.topics:
@@ -124,7 +131,8 @@ class Intake:
         place = Place(self._topics.journal, partition_of(model, count))
         settings = self._for_new_model(model if model in self._settings.models else None)
         for entries in packer.finish():
-            record = Record(model, ALGORITHM_VERSION, count, origin, settings, entries)
+            seed = self._new_seed()
+            record = Record(model, ALGORITHM_VERSION, count, origin, settings, entries, seed=seed)
             yield Outgoing(place, model.encode(), stored.dump(record))
 
     def _letter(self, origin: Origin, value: bytes) -> Outgoing:

@@ -5,8 +5,9 @@ times. Its changes stay in memory until `take_writes` hands them to a commit.
 """
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,9 +17,11 @@ from stream_app.engine.rows import Rows
 from stream_app.engine.selector import Selector
 from stream_app.engine.wealth import open_accounts
 from stream_app.runtime import tables
-from stream_app.runtime.announcer import Announcer, to_answers
+from stream_app.runtime.announcer import Announcer
 from stream_app.runtime.candidates import Candidates
 from stream_app.runtime.dead_letters import late_letter
+from stream_app.runtime.disclosure import to_answers
+from stream_app.runtime.held_out import HeldOut
 from stream_app.runtime.history import History
 from stream_app.runtime.late_labels import LateLabels
 from stream_app.runtime.ports import Store, TableWrite
@@ -26,7 +29,7 @@ from stream_app.runtime.row_chunks import RowChunks
 from stream_app.runtime.summary import summarise
 from stream_app.runtime.tables import Table
 from stream_app.wire import limits, stored
-from stream_app.wire.events_out import Answer
+from stream_app.wire.events_out import Answer, Evaluation
 from stream_app.wire.journal import (
     Imported,
     Observed,
@@ -41,6 +44,14 @@ from stream_app.wire.packing import unpack_rows
 from stream_app.wire.state import Export, ModelState, Output, Outputs
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
+
+
+class _Outcome(NamedTuple):
+    """The answer to an order."""
+
+    note: str
+    answers: Sequence[Answer] = ()
+    evaluation: Evaluation | None = None
 
 
 class Model:
@@ -89,7 +100,7 @@ class Model:
             if isinstance(entry, Imported):
                 self._import(entry, read_export, life)
             elif origin is not None and isinstance(entry, Observed | Proposed | Ordered):
-                self._receive(entry, origin, record.settings, life)
+                self._receive(entry, origin, record, life)
             self._keep_time()
         if not record.entries:
             self._keep_time()
@@ -102,16 +113,17 @@ class Model:
         return min((time for time in times if time is not None), default=None)
 
     def view(self) -> ModelView | None:
-        state = self.state
-        return (
-            None if state.deleted else summarise(self.name, self._partition, state, self.selector)
-        )
+        if self.state.deleted:
+            return None
+        holdout = self._held_out.view()
+        return summarise(self.name, self._partition, self.state, self.selector, holdout)
 
     def take_writes(self) -> list[TableWrite]:
         state, window = self.state, self.selector.window
         state.selector = self.selector.snapshot()
         state.window_end, state.categorical = window.end, sorted(window.categorical)
         self._chunks.save(window)
+        self._held_out.save()
         self._candidates.save()
         self._states.put(self.name, stored.dump(state))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
@@ -121,6 +133,7 @@ class Model:
         self._chunks = RowChunks(self._tables[tables.ROWS])
         capacity = state.selector.settings.window
         window = self._chunks.load(capacity, state.window_end, frozenset(state.categorical))
+        self._held_out = HeldOut(self._tables[tables.HELD_OUT], state)
         self._labels = LateLabels(self._tables[tables.WAITING], state)
         self._history = History(self._tables[tables.HISTORY], state)
         remembered = self._tables[tables.REMEMBERED]
@@ -135,14 +148,11 @@ class Model:
         self._candidates = self._new_candidates()
 
     def _new_candidates(self) -> Candidates:
-        return Candidates(self.selector, self.state, self._tables[tables.PENDING], self._announcer)
+        pending = self._tables[tables.PENDING]
+        return Candidates(self.selector, self.state, pending, self._announcer, self._held_out)
 
     def _receive(
-        self,
-        entry: Observed | Proposed | Ordered,
-        origin: Origin,
-        settings: ModelSettings | None,
-        life: str,
+        self, entry: Observed | Proposed | Ordered, origin: Origin, record: Record, life: str
     ) -> None:
         """Apply an entry, less the events that an earlier record held."""
         seen = self.state.seen.get(origin.key, -1)
@@ -152,8 +162,9 @@ class Model:
         self.state.seen[origin.key] = int(offsets[-1])
         if isinstance(entry, Ordered) and self._is_repeat(entry):
             return
-        if self.state.deleted and settings is not None:
-            self.start(settings, life, self.state)
+        if self.state.deleted and record.settings is not None:
+            self.start(record.settings, life, self.state)
+        self._held_out.take_seed(record.seed)
         if isinstance(entry, Observed):
             fresh = np.flatnonzero(offsets > seen)
             rows = unpack_rows(entry.rows)
@@ -167,15 +178,16 @@ class Model:
     def _observe(self, rows: Rows, origin: Origin, offset: int) -> None:
         counts, before = self.state.counts, self.selector.unlabelled
         counts.observations += len(rows)
-        rows = self._labels.join(rows, self.selector.window)
+        rows = self._labels.join(rows, self.selector.window, self._held_out.window)
         rows = self._within_column_limit(rows, origin, offset)
+        rows = self._held_out.set_aside(rows, self.selector.window)
         if len(rows):
             self.selector.observe_rows(rows)
             counts.unlabelled += self.selector.unlabelled - before
             self._candidates.rows_arrived(rows)
 
     def _within_column_limit(self, rows: Rows, origin: Origin, offset: int) -> Rows:
-        known = set(self.selector.window.names)
+        known = {*self.selector.window.names, *self._held_out.window.names}
         new = [name for name in rows.features if name not in known]
         extra = new[max(0, limits.COLUMNS - len(known)) :]
         if not extra:
@@ -193,10 +205,9 @@ class Model:
     def _keep_time(self) -> None:
         self._candidates.review_due()
         self._labels.expire()
-        confirmed = self.state.service.retrain_on == "confirmed"
-        self._announcer.follow_features(
-            self.selector.confirmed if confirmed else self.selector.selected
-        )
+        self.selector.upkeep.enrol(self.state.clock)
+        self._announcer.tell_changes(self.selector)
+        self._announcer.follow_features(self.selector)
 
     def _is_repeat(self, order: Ordered) -> bool:
         known = self._announcer.recall("control", order.id)
@@ -214,35 +225,45 @@ class Model:
         return True
 
     def _obey(self, order: Ordered, life: str) -> None:
-        answers: list[Answer] = []
         try:
-            note, refused = self._carry_out(order, answers, life), False
+            (note, answers, evaluation), refused = self._carry_out(order, life), False
         except InputError as error:
-            note, refused = str(error), True
+            (note, answers, evaluation), refused = _Outcome(str(error)), True
         self._announcer.remember("control", order.id, _digest(order))
         wealth = self.selector.wealth
-        self._announcer.decide("control", order.id, answers, wealth, note=note, refused=refused)
+        self._announcer.decide(
+            "control",
+            order.id,
+            [*answers],
+            wealth,
+            note=note,
+            refused=refused,
+            evaluation=evaluation,
+        )
         self._candidates.review_all()
 
-    def _carry_out(self, order: Ordered, answers: list[Answer], life: str) -> str:
+    def _carry_out(self, order: Ordered, life: str) -> _Outcome:
         settings = ModelSettings(self.selector.settings, self.state.service)
         match order.action:
             case "configure":
                 self._configure(settings.updated(order.settings))
-                return f"Settings changed: {', '.join(order.settings) or 'none'}."
+                return _Outcome(f"Settings changed: {', '.join(order.settings) or 'none'}.")
             case "release":
-                answers += to_answers(self.selector.release(order.name or ""))
-                return "It was tested again, as no leak."
+                answers = to_answers(self.selector.release(order.name or ""), settings.service)
+                return _Outcome("It was tested again, as no leak.", answers)
+            case "evaluate":
+                evaluation = self._held_out.evaluate(order, self.selector)
+                return _Outcome("The holdout answered.", evaluation=evaluation)
             case "pause":
                 self.state.paused = True
-                return "Paused: rows still enter, and candidates are pending."
+                return _Outcome("Paused: rows still enter, and candidates are pending.")
             case "resume":
                 self.state.paused = False
-                return "Running."
+                return _Outcome("Running.")
             case "reset":
                 before = self.selector.wealth
                 self._reset_wealth()
-                return (
+                return _Outcome(
                     f"Wealth was reset from {before:.3g} to {self.selector.wealth:.3g}. "
                     "The bound on false discoveries starts anew, and covers later tests only."
                 )
@@ -250,7 +271,9 @@ class Model:
                 self._candidates.drop_all("The model was deleted.")
                 self.start(settings, life, self.state)
                 self.state.deleted = True
-                return "Deleted. A later event for this name creates a new model, with new wealth."
+                return _Outcome(
+                    "Deleted. A later event for this name creates a new model, with new wealth."
+                )
 
     def _reset_wealth(self) -> None:
         accounts = tuple(open_accounts(self.selector.settings).items())
@@ -273,6 +296,7 @@ class Model:
             self._use(Selector.from_settings(settings.selector))
             self.selector.observe_rows(replace(rows, categorical=old.window.categorical))
         self.state.service = settings.service
+        self._held_out.resize(settings.selector.window)
 
     def _import(
         self, entry: Imported, read_export: Callable[[Imported], Export], life: str

@@ -14,10 +14,11 @@ from stream_app.engine.expression import parse_expression
 from stream_app.engine.rows import Rows
 from stream_app.engine.selector import Selector
 from stream_app.engine.window import Window
-from stream_app.runtime.announcer import to_answers
+from stream_app.runtime.disclosure import to_answers
+from stream_app.runtime.held_out import HeldOut
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
-from stream_app.wire.model_settings import suggestion
+from stream_app.wire.model_settings import ServiceSettings, suggestion
 from stream_app.wire.packing import unpack_candidates
 
 
@@ -54,20 +55,22 @@ class CarriedProposal:
                 short[name] = Shortfall(count, _too_few_carry(fields, count, needed, window))
         return short
 
-    def test(self, names: list[str], selector: Selector) -> list[Answer]:
+    def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
         event = self._event
         common: dict[str, Any] = {"source": event.source, "allow_leak": event.allow_leak}
         if event.expression is not None:
-            return to_answers(selector.propose_expression(names[0], event.expression, **common))
-        categorical = [name for name in event.categorical if name in names]
-        return to_answers(selector.propose_fields(names, categorical=categorical, **common))
+            verdicts = selector.propose_expression(names[0], event.expression, **common)
+        else:
+            categorical = [name for name in event.categorical if name in names]
+            verdicts = selector.propose_fields(names, categorical=categorical, **common)
+        return to_answers(verdicts, service)
 
 
 class BackfillProposal:
     """Values by row id, from one or more events. They are tested together."""
 
-    def __init__(self, events: Sequence[Proposed]) -> None:
-        self._events = events
+    def __init__(self, events: Sequence[Proposed], held_out: HeldOut) -> None:
+        self._events, self._held_out = events, held_out
         # Where a row's value is given twice, the later one counts.
         self._index = {id_: i for i, id_ in enumerate(id_ for e in events for id_ in e.ids or ())}
 
@@ -76,7 +79,8 @@ class BackfillProposal:
 
     def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
         window = selector.window
-        positions = window.positions(list(self._index))
+        ids = list(self._index)
+        positions = window.positions(ids)[~self._held_out.holds(ids, window)]
         present = np.flatnonzero(positions >= 0)
         count, given = len(present), len(positions)
         if {*selector.selected, *selector.held}.issuperset(names):
@@ -94,10 +98,11 @@ class BackfillProposal:
         )
         return dict.fromkeys(names, Shortfall(count, reason, enough=True))
 
-    def test(self, names: list[str], selector: Selector) -> list[Answer]:
-        event = self._events[0]
-        positions = selector.window.positions(list(self._index))
-        taken = np.fromiter(self._index.values(), np.int64)[positions >= 0]
+    def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
+        event, ids = self._events[0], list(self._index)
+        positions = selector.window.positions(ids)
+        given = np.fromiter(self._index.values(), np.int64)
+        taken = given[positions >= 0]
         positions = positions[positions >= 0]
         whole = np.array_equal(taken, np.arange(self._values.shape[1]))
         values = self._values if whole else self._values[:, taken]
@@ -113,7 +118,13 @@ class BackfillProposal:
             positions=positions,
             allow_leak=event.allow_leak,
         )
-        answers = to_answers(verdicts)
+        if len(self._held_out.window):
+            kept = {*selector.selected, *selector.held}
+            for j, name in enumerate(names):
+                if name in kept:
+                    column = columns.to_column(self._values[j, given], name)
+                    self._held_out.backfill(name, ids, column)
+        answers = to_answers(verdicts, service)
         for j in topped_up:
             reason = f"It is in the model or held already; {len(positions):,} values were stored."
             answers[j] = msgspec.structs.replace(answers[j], code="topped_up", reason=reason)
@@ -132,8 +143,10 @@ class BackfillProposal:
 Proposal = CarriedProposal | BackfillProposal
 
 
-def to_proposal(events: Sequence[Proposed]) -> Proposal:
-    return CarriedProposal(events[0]) if events[0].ids is None else BackfillProposal(events)
+def to_proposal(events: Sequence[Proposed], held_out: HeldOut) -> Proposal:
+    if events[0].ids is None:
+        return CarriedProposal(events[0])
+    return BackfillProposal(events, held_out)
 
 
 def _too_few_carry(fields: Sequence[str], count: int, needed: int, window: Window) -> str:

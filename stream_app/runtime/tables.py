@@ -14,8 +14,8 @@ _T = TypeVar("_T")
 
 HEAD, LISTINGS, STATES, OUTBOX = "head", "listings", "states", "outbox"
 ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
-HISTORY = "history"
-CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY)
+HISTORY, HELD_OUT = "history", "held_out"
+CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT)
 
 _PAGE = 1000
 # One step expires no more than this by age, so that one commit stays short.

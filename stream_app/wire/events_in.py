@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from stream_app.engine.holdout import Metric
 from stream_app.wire import limits
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
@@ -11,7 +12,9 @@ Names: TypeAlias = Annotated[list[Name], Meta(min_length=1, max_length=limits.EV
 Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
 Value: TypeAlias = int | float | bool | str | None
 Time: TypeAlias = int | float | str | None
-Action: TypeAlias = Literal["configure", "release", "pause", "resume", "reset", "delete"]
+Action: TypeAlias = Literal[
+    "configure", "release", "evaluate", "pause", "resume", "reset", "delete"
+]
 
 
 class _Event(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
@@ -65,9 +68,15 @@ class CandidateBlock(_Proposal, kw_only=True, frozen=True):
 
 
 class Control(_Event, kw_only=True, frozen=True):
-    """An order to one model. `configure` takes `settings`, and `release` takes `name`."""
+    """An order to one model. `configure` takes `settings`, and `release` takes `name`.
+
+    `evaluate` takes `features` (by default the selected ones), `metric` and `plot`.
+    """
 
     action: Action
     id: Id | None = None
     name: Name | None = None
     settings: dict[str, Any] = {}
+    features: Names | None = None
+    metric: Metric = "r2"
+    plot: bool = False

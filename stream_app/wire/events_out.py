@@ -40,8 +40,8 @@ class Evaluation(Struct, frozen=True, kw_only=True):
 
     metric: str
     value: float
-    tolerance: float
-    """The held-out rows give a value within about this distance."""
+    error: float
+    """One standard error. The held-out rows' own value lies within about three."""
     overfit: bool
     """Whether the training rows were found to disagree, so that the holdout had to answer."""
     charged: int
@@ -79,7 +79,7 @@ class Retrain(Struct, frozen=True, kw_only=True):
     reason: str
     drift: bool = False
     expressions: dict[str, str] = {}
-    """The formula of each feature that has one."""
+    """The formulas that the features need, in order. A later one may read an earlier one."""
     categorical: list[str] = []
 
 

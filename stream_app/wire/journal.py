@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_app.engine.columns import Integers
+from stream_app.engine.holdout import Metric
 from stream_app.wire.events_in import Action
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import PackedMatrix, PackedRows, unpack_integers
@@ -62,6 +63,9 @@ class Ordered(Struct, frozen=True, tag="ordered", omit_defaults=True):
     action: Action
     name: str | None = None
     settings: dict[str, Any] = {}
+    features: list[str] | None = None
+    metric: Metric = "r2"
+    plot: bool = False
 
 
 class ExportPiece(Struct, frozen=True, tag="piece"):
@@ -94,6 +98,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     entries: list[Entry] = []
     reopens: bool = False
     """The operator's word that a partition which lost its history may create models again."""
+    seed: str = ""
+    """Random and secret. A model keeps its first, for the holdout's choice of rows and noise."""
 
 
 def source_offsets(entry: Observed | Proposed | Ordered) -> Integers:

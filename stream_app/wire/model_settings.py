@@ -29,7 +29,7 @@ class ServiceSettings:
     """The most rows that wait for a label. Beyond it, the oldest expire."""
     remember_seconds: _Seconds = 7 * _DAY
     """How long a candidate's id is remembered, so that a repeat spends nothing."""
-    retrain_on: Literal["confirmed", "accepted"] = "accepted"
+    retrain_on: Literal["confirmed", "accepted"] = "confirmed"
     """Which list of features a retrain event follows."""
     retrain_seconds: _Seconds = 5.0
     """A retrain event waits until the features have not changed for this long."""

@@ -106,9 +106,13 @@ def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ord
         raise InputError("`name` goes with the action `release`, which needs it")
     if event.settings and event.action != "configure":
         raise InputError("`settings` goes with the action `configure`")
+    if (event.features or event.plot or event.metric != "r2") and event.action != "evaluate":
+        raise InputError("`features`, `metric` and `plot` go with the action `evaluate`")
+    refuse_repeats(event.features or [], "feature")
     ModelSettings().updated(event.settings)
     order_id = origin.position(offset) if event.id is None else str(event.id)
-    return event.model, Ordered(offset, order_id, event.action, event.name, event.settings)
+    query = (event.features, event.metric, event.plot)
+    return event.model, Ordered(offset, order_id, event.action, event.name, event.settings, *query)
 
 
 def parse_object(message: bytes) -> dict[str, Any]:

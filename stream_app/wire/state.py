@@ -5,6 +5,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 from msgspec import Struct, field
 
 from stream_app.engine.columns import Cell
+from stream_app.engine.holdout import Ledger
 from stream_app.engine.state import SelectorState
 from stream_app.wire.model_settings import ServiceSettings
 from stream_app.wire.packing import PackedRows
@@ -118,6 +119,17 @@ class Outputs(Struct):
     """The features as of the last retrain event."""
     first_change: float | None = None
     last_change: float = 0.0
+    drifted: bool = False
+    """Whether a drift waits for the next retrain event."""
+
+
+class Holdout(Struct):
+    seed: bytes = b""
+    """Secret: whoever knows it can take the noise out of the answers."""
+    end: int = 0
+    unnamed: int = 0
+    """How many rows with no id have been assigned to a side."""
+    ledger: Ledger = field(default_factory=Ledger)
 
 
 class ModelState(Struct):
@@ -133,6 +145,7 @@ class ModelState(Struct):
     remembered: Ageing = field(default_factory=Ageing)
     pending: list[PendingEntry] = []
     counts: Counts = field(default_factory=Counts)
+    holdout: Holdout = field(default_factory=Holdout)
     paused: bool = False
     deleted: bool = False
 

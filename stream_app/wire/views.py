@@ -18,7 +18,7 @@ class FeatureView(Struct, frozen=True):
     coverage: float
     """The share of the window's rows that carry the feature."""
     state: Literal["provisional", "uncarried", "confirmed"] = "provisional"
-    """`uncarried` is provisional with no value in any recent fresh row."""
+    """`uncarried` is provisional, with many fresh rows and no value in any of them."""
     fresh_rows: int = 0
     """The fresh rows that have carried it, up to its confirmation."""
     estimates: list[EstimateView] = []

@@ -9,7 +9,7 @@ Invariants:
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -89,11 +89,17 @@ class Standing:
     due: int = 0
     """The count of written rows at which the probation continues."""
 
+    @property
+    def state(self) -> Literal["provisional", "uncarried", "confirmed"]:
+        if self.probation is None:
+            return "confirmed"
+        return "uncarried" if self.probation.uncarried else "provisional"
+
 
 @dataclass(frozen=True)
 class UpkeepState:
     standings: tuple[Standing, ...] = ()
-    drift: DriftState = DriftState()
+    drift: DriftState = field(default_factory=DriftState)
     drifts: int = 0
     changes: tuple[Change, ...] = ()
     written: int = 0
@@ -110,9 +116,7 @@ class Keeper:
         self.standings = {each.name: each for each in state.standings}
         """By name, in order of entry. A feature that is not yet enrolled has none."""
         self.drift = state.drift
-        self.drifts = state.drifts
-        """How many lasting rises of the error there have been."""
-        self._changes = list(state.changes)
+        self._changes, self._drifts = list(state.changes), state.drifts
         self._written, self._batch_due = state.written, state.batch_due
         self._watched_end, self._estimated_end = state.watched_end, state.estimated_end
         capacity = model.window.capacity
@@ -125,7 +129,7 @@ class Keeper:
         return UpkeepState(
             tuple(self.standings.values()),
             self.drift,
-            self.drifts,
+            self._drifts,
             tuple(self._changes),
             self._written,
             self._batch_due,
@@ -141,6 +145,11 @@ class Keeper:
         """Give the changes of status since the last call, or the latest 1,000 of them."""
         changes, self._changes = self._changes, []
         return changes
+
+    def take_drifts(self) -> int:
+        """Count the lasting rises of the prediction error since the last call."""
+        drifts, self._drifts = self._drifts, 0
+        return drifts
 
     def enrol(self, proposed_at: float | None = None) -> None:
         """Put newly accepted features on probation. Rows sent before `proposed_at` are stale."""
@@ -218,7 +227,7 @@ class Keeper:
         names = earlier.predictor.names if earlier.predictor else ()
         alert = set(self.confirmed).issuperset(names)
         self.drift = drift.scored(self._model, earlier, self._batch, alert=alert)
-        self.drifts += earlier.settles_at is None and self.drift.settles_at is not None
+        self._drifts += earlier.settles_at is None and self.drift.settles_at is not None
         self._watch()
         if window.end - self._estimated_end >= min(self._span, self._estimated_end // 4):
             self._retire_uncarried()
