@@ -6,11 +6,12 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$python && exit; done; echo python3)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test lint constraints
+.PHONY: help demo test test-browser lint constraints
 
 help:
 	@echo "make demo         stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
 	@echo "make test         run the tests against real servers (ARGS goes to pytest)"
+	@echo "make test-browser drive the dashboard and the report in Chromium, which must be installed"
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make constraints  pin the newest versions that pyproject.toml allows"
 
@@ -20,6 +21,9 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest $(ARGS)
 
+test-browser: $(VENV)/.installed-browser
+	$(BIN)/pytest tests/web/browser $(ARGS)
+
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -28,7 +32,7 @@ lint: $(VENV)/.installed-dev
 
 constraints: | $(BIN)/pip
 	$(INSTALL) uv
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+	$(BIN)/uv pip compile pyproject.toml --extra browser --universal --python-version 3.11 \
 		--upgrade --no-header --no-annotate --quiet --output-file constraints.txt
 
 $(BIN)/pip:
@@ -46,3 +50,7 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing stream-app and its development tools into $(VENV)"
 	@$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-browser: $(VENV)/.installed-dev
+	@$(INSTALL) --constraint constraints.txt --editable '.[browser]'
+	@touch $@

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from heapq import nsmallest
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from stream_app.engine.selector import Selector
 from stream_app.runtime.tables import Table
 from stream_app.wire import stored
@@ -72,9 +74,15 @@ def read_history(model: ModelView, table: Mapping[str, bytes]) -> HistoryView:
         values = {value for key, value in table.items() if key.startswith(f"{name}/")}
         return [stored.load(value, kind, "the model's history") for value in sorted(values)]
 
+    decisions = sorted(ring("decision", Digest), key=lambda each: (each.time, each.sequence))
+    if model.settings.get("disclosure") != "full":  # It may have been, when they were published.
+        decisions = [
+            replace(each, candidates=[replace(answer, p_value=None) for answer in each.candidates])
+            for each in decisions
+        ]
     return HistoryView(
         model,
         sorted(ring("point", Point), key=lambda each: (each.time, each.tested)),
         sorted(ring("acceptance", Acceptance), key=lambda each: (each.time, each.number)),
-        sorted(ring("decision", Digest), key=lambda each: (each.time, each.sequence)),
+        decisions,
     )

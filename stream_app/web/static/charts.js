@@ -122,7 +122,7 @@ function decades(line) {
   const logs = line.filter((point) => point.y > 0).map((point) => Math.log10(point.y));
   if (!logs.length) return {};
   const [low, high] = [Math.floor(Math.min(...logs)), Math.floor(Math.max(...logs)) + 1];
-  return { range: [low - 0.02, high + 0.02], dtick: Math.ceil((high - low) / 4) };
+  return { range: [low - 0.1, high + 0.1], dtick: Math.ceil((high - low) / 4) };
 }
 
 function showTooltip({ area, tooltip, spec }, hovered) {

@@ -41,6 +41,8 @@ const TONES = {
   held: "warn",
   paused: "warn",
   retired: "warn",
+  uncarried: "warn",
+  drift: "warn",
   starved: "warn",
   drifting: "warn",
   halted: "bad",

@@ -2,6 +2,7 @@
 "use strict";
 
 const LOW_COVERAGE = 0.9;
+const NOTE_TITLES = { control: "Control event", import: "Import", drift: "Prediction error" };
 let shownHistory = null;
 
 function showModel(history) {
@@ -13,7 +14,7 @@ function showModel(history) {
   }
   shownHistory = history;
   fill("model-name", model.model);
-  fill("model-summary", modelBadges(model), ` Version ${model.version}`, model.updated > 0 && ` · updated ${moment(model.updated)}`);
+  fill("model-summary", modelBadges(model), ` Version ${model.version} · ${counted(model.retrains, "retrain event")}`, model.updated > 0 && ` · updated ${moment(model.updated)}`);
   fill("model-notices", modelNotices(model));
   fill("model-tiles", modelTiles(model));
   fill("features", featureTable(model));
@@ -32,16 +33,21 @@ function decisionLines({ time, cause, candidates, left_out, note, refused }) {
   for (const [status, count] of Object.entries(left_out)) {
     lines.push({ name: `${whole(count)} more`, status, reason: "In the same block. The decisions topic has each of them." });
   }
-  if (note) lines.push({ name: `${cause} event`, status: refused ? "refused" : "done", reason: note });
+  const outcome = cause === "drift" ? "drift" : "done";
+  if (note) lines.push({ name: NOTE_TITLES[cause] ?? `${cause} event`, status: refused ? "refused" : outcome, reason: note });
   return lines.map((line) => ({ ...line, time }));
 }
 
 function modelNotices(model) {
+  const uncarried = model.selected.filter((feature) => feature.state === "uncarried").map((feature) => feature.name);
   return [
     model.state === "halted" && notice("bad", "Halted.", model.problem),
     model.state === "paused" && notice("warn", "Paused.", "Rows still enter, and candidates wait until it is resumed."),
     model.starved &&
       notice("warn", "The budget is nearly spent.", "Bids are so small that only a very strong feature can pass."),
+    model.drifting && notice("warn", "Drift.", "The prediction error has risen, and the window still holds rows from before that."),
+    uncarried.length > 0 &&
+      notice("warn", "Not in new rows.", ["Fresh rows cannot confirm ", el("span.name", uncarried.join(", ")), " until they carry values."]),
   ];
 }
 
@@ -50,9 +56,9 @@ function modelTiles(model) {
   return [
     tile("Alpha wealth", figure(model.wealth), settings.rule && `started at ${figure(settings.initial_wealth)}`),
     tile("Next bid", figure(model.next_bid, 2), settings.rule && `by the ${settings.rule} rule`),
-    tile("Features", whole(model.selected.length), `${whole(model.held.length)} held`),
+    tile("Features", whole(model.selected.length), `${whole(model.confirmed.length)} confirmed`),
     tile("Discovery rate", model.tested ? percent(model.discovery_rate) : "–", `${whole(model.accepted)} of ${counted(model.tested, "test")}`),
-    tile("Prediction error", figure(null), ""),
+    tile("Prediction error", figure(model.prediction_error), model.usual_error === null ? "root mean square" : `usually ${figure(model.usual_error)}`),
     tile("Rows in the window", whole(model.rows), `${whole(model.counts.observations)} received`),
   ];
 }
@@ -61,10 +67,17 @@ function featureTable(model) {
   if (!model.selected.length) return empty("", "No feature has been accepted yet.");
   const coverage = (share) => (share < LOW_COVERAGE ? badge(percent(share), "warn") : percent(share));
   const columns = [
-    ["Feature", "lead", (feature) => named(feature.name)],
+    ["Feature", "lead", (feature) => [named(feature.name), detail(feature.expression), detail(estimates(feature))]],
+    ["State", "", (feature) => badge(feature.state)],
     ["Coverage", "number", (feature) => coverage(feature.coverage)],
   ];
   return table("table", columns, model.selected);
+}
+
+// The service has rounded them as the model's `disclosure` demands, so no digit is added here.
+function estimates({ estimates }) {
+  if (estimates.length !== 1) return estimates.length > 0 && counted(estimates.length, "coefficient");
+  return `${figure(estimates[0].value, 6)} ± ${figure(estimates[0].error)}`;
 }
 
 function waitingTable(model) {
@@ -98,13 +111,14 @@ function accountTable(model) {
   return table("table", columns, model.accounts);
 }
 
-function rowCounts({ counts, waiting, featureless }) {
+function rowCounts({ counts, waiting, featureless, holdout }) {
   const items = [
     ["Waiting for a label", waiting],
     ["Joined to a late label", counts.joined],
     ["Expired without a label", counts.unmatched],
     ["Left out, with no label or id", counts.unlabelled],
     ["In the window with only a label", featureless],
+    ...(holdout ? [["Held out", holdout.rows], ["Holdout answers left", holdout.budget]] : []),
   ];
   return pairs(items.map(([term, count]) => [term, whole(count)]));
 }

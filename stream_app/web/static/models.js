@@ -6,7 +6,7 @@ let allModels = [];
 
 const modelAddress = (name) => `#/models/${encodeURIComponent(name)}`;
 const modelBadges = (model) =>
-  [model.state, model.starved && "starved"].filter(Boolean).flatMap((word) => [badge(word), " "]);
+  [model.state, model.starved && "starved", model.drifting && "drifting"].filter(Boolean).flatMap((word) => [badge(word), " "]);
 
 function showModels({ models }) {
   allModels = models;

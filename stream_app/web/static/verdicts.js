@@ -4,7 +4,7 @@
 const VERDICTS_AT_FIRST = 10;
 const verdictList = { items: [], limit: VERDICTS_AT_FIRST };
 
-// Each item has a name, a status and a reason, and may have a bid, a wealth and a time.
+// Each item has a name, a status and a reason, and may have a bid, a p_value, a wealth and a time.
 function showVerdicts(items, nothing) {
   Object.assign(verdictList, { items, nothing });
   const choice = byId("verdict-status");
@@ -29,6 +29,7 @@ function listVerdicts() {
     ["Candidate", "lead", (item) => [named(item.name), detail(item.reason)]],
     ["Verdict", "", (item) => badge(item.status)],
     items.some((item) => item.bid) && ["Bid", "number", (item) => (item.bid ? figure(item.bid, 2) : "")],
+    items.some((item) => "p_value" in item) && ["p-value", "number", (item) => "p_value" in item && figure(item.p_value, 2)],
     items.some((item) => item.wealth) && ["Wealth", "number", (item) => (item.wealth ? figure(item.wealth) : "")],
     items.some((item) => item.time) && ["Time", "number", (item) => moment(item.time)],
   ].filter(Boolean);

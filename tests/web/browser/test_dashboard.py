@@ -1,0 +1,76 @@
+"""The dashboard in Chromium, against a running worker."""
+
+from urllib.parse import quote
+
+import numpy as np
+from playwright.sync_api import expect
+
+MARKUP = "<img src=x onerror=alert(1)>"
+X, NOISE, ERROR = np.random.default_rng(0).normal(size=(3, 600))
+
+
+def enter_token(page, token):
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+
+
+def test_a_verdict_appears_live_and_markup_stays_text(site, page, tooltip):
+    model, requests = f"{MARKUP} a/b?c#d%+", []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(site.worker.url)
+    enter_token(page, "wrong")
+    expect(page.get_by_text("The service refused that token.")).to_be_visible()
+    enter_token(page, "sesame")
+    expect(page.get_by_text("No models yet")).to_be_visible()
+
+    site.client.observe(model, X + ERROR, {MARKUP: X, "noise": NOISE})
+    page.get_by_role("link", name=model).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(model)
+    expect(page.get_by_text("No verdicts yet")).to_be_visible()
+
+    accepted, rejected = (site.client.propose(model, name) for name in (MARKUP, "noise"))
+    site.client.propose(model, f"later{MARKUP}", wait_pending=False)
+    rows = page.locator("#verdicts tbody tr")
+    expect(rows.locator(".badge")).to_have_text(["pending", "rejected", "accepted"])
+    expect(rows.nth(1)).to_contain_text(rejected.reason)
+    expect(rows.nth(2)).to_contain_text(MARKUP + accepted.reason)
+    expect(page.locator("#features tbody tr")).to_contain_text([MARKUP])
+    expect(page.locator("#features .badge")).to_have_text(["provisional"])
+    expect(page.locator("#pending")).to_contain_text(f"later{MARKUP}")
+    expect(tooltip()).to_contain_text(f"accepted {MARKUP}")
+    assert page.locator("img").count() == 0
+
+    page.get_by_label("Filter verdicts by status").select_option("rejected")
+    expect(rows.locator("strong")).to_have_text(["noise"])
+    page.set_viewport_size({"width": 360, "height": 740})
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
+
+    site.send(site.topics.control, {"model": "m", "action": MARKUP})
+    page.get_by_role("link", name="Pipeline").click()
+    expect(page.locator("#letters")).to_contain_text(MARKUP)
+    assert page.locator("img").count() == 0
+    assert all(url.startswith(site.worker.url) for url in requests)
+
+
+def test_an_outage_is_said_and_history_outlives_the_worker(site, page):
+    model = ".."  # In a path, the browser would take it for a step up.
+    page.emulate_media(color_scheme="dark")
+    page.goto(f"{site.worker.url}/#/models/{quote(model)}")
+    enter_token(page, "sesame")
+    expect(page.get_by_text("No such model yet")).to_be_visible()
+    site.client.observe(model, X + ERROR, {"x": X})
+    site.client.propose(model, "x")
+    expect(page.locator("#verdicts .badge")).to_have_text(["accepted"])
+
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
+    page.get_by_role("button", name="Dark theme").press("Enter")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 249)")
+
+    site.worker.kill()
+    expect(page.get_by_role("alert")).to_contain_text("The worker does not answer.")
+    expect(page.locator("#verdicts .badge")).to_have_text(["accepted"])
+
+    page.goto(f"{site.start_worker().url}/#/models/{quote(model)}")
+    enter_token(page, "sesame")
+    expect(page.locator("#verdicts .badge")).to_have_text(["accepted"])
+    expect(page.locator("#wealth-chart .trace").last.locator(".point")).to_have_count(1)
