@@ -19,6 +19,8 @@ def main() -> None:
     totals, failed = Counter[str](), 0
     with threadpool_limits(1):
         for seed in range(args.seed, args.seed + args.runs):
+            if seed > args.seed and not seed % 100:
+                print(f"{seed - args.seed:,} run, {failed:,} failed", file=sys.stderr, flush=True)
             try:
                 tally = play(seed)
             except Exception as error:

@@ -84,7 +84,7 @@ def _memory(service: Service, load: _Load, rounds: int) -> Iterator[list[str]]:
         for number in range(1, rounds + 1):
             load.rows("steady", 10 * _WINDOW)
             load.candidates("steady", 1_000)
-            stored = sum(server.memory_usage(key, samples=0) or 0 for key in server.keys())
+            stored = sum(server.memory_usage(key, samples=0) or 0 for key in server.scan_iter())
             resident = _reading(service, "resident_memory_bytes")
             counts = (f"{number * 10 * _WINDOW:,}", f"{number * 1_000:,}")
             yield [*counts, f"{resident / _MIB:.0f}", f"{stored / _MIB:.2f}"]

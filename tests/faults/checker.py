@@ -39,6 +39,8 @@ def check(log, store, settings, *, earlier=None):
     check_replay(log, store, settings, events)
     return Counter(
         inputs=len(inputs),
+        evaluations=sum(bool(each["data"].get("evaluation")) for each in events.values()),
+        drifts=sum(each["data"].get("cause") == "drift" for each in events.values()),
         decisions=sum(each["type"].endswith("decision") for each in events.values()),
         **Counter(a["status"] for e in events.values() for a in e["data"].get("candidates", ())),
     )
@@ -195,13 +197,13 @@ def _content(store, number, name):
     """All that is stored of a model, but for how its rows are cut into chunks."""
     model = Model(name, store, number, [])
     model.load()
-    window = model.selector.window
-    rows = pack_rows(window.export(np.arange(window.first, window.end)))
-    kinds = [kind for kind in tables.CONTENT_TABLES if kind != tables.ROWS]
+    windows = {tables.ROWS: model.selector.window, tables.HELD_OUT: model._held_out.window}
+    rows = {kind: pack_rows(w.export(np.arange(w.first, w.end))) for kind, w in windows.items()}
+    kinds = [kind for kind in tables.CONTENT_TABLES if kind not in windows]
     contents = store.read(number, [tables.model_table(kind, name) for kind in kinds])
     state = msgspec.to_builtins(model.stored_state())
     return {
-        "window": rows,
+        **rows,
         **state,
         **{f"table {k}": v for k, v in zip(kinds, contents, strict=True)},
     }

@@ -39,7 +39,7 @@ class Deployment(Service):
         if session_seconds:
             variables["STREAM_APP_SESSION_SECONDS"] = str(session_seconds)
         super().__init__(stack, folder, variables)
-        self.configure("[defaults]\n" + "".join(f"{k} = {v}\n" for k, v in DEFAULTS.items()))
+        self.configure("[defaults]\n" + "".join(f"{k} = {v!r}\n" for k, v in DEFAULTS.items()))
         self.stack, self.random = stack, Random(seed)
         self.models = [f"m{number}" for number in range(models)]
         self.workload = Workload(self.topics, self.models, self.random)
@@ -70,9 +70,11 @@ class Deployment(Service):
         worker = self.start_worker(wait=False, command=(launcher, signal_name, when, step))
 
         def interrupted():
-            if worker.get("/readyz")[0] == 200:
-                self.load(3)
-            return "Interrupted" in worker.log_file.read_text()
+            ended, log = worker.process.poll() is not None, worker.log_file.read_text()
+            assert "Interrupted" in log or not ended, log
+            if "Interrupted" not in log and "Joined" in log:
+                self.load(1)
+            return "Interrupted" in log
 
         self.load()
         eventually(interrupted, PATIENCE_SECONDS)

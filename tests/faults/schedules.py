@@ -5,6 +5,8 @@ import logging
 import sys
 from unittest.mock import patch
 
+from msgspec.structs import replace
+
 from stream_app.engine.errors import InputError
 from stream_app.runtime import tables, transfer
 from stream_app.runtime.model import Model
@@ -14,6 +16,7 @@ from stream_app.wire.journal import partition_of
 from tests.faults import checker
 from tests.faults.checker import require
 from tests.faults.simulation import MODELS, World
+from tests.faults.workload import DEFAULTS, Workload
 
 # Both can be undone, as a newer release or a repair by hand would.
 _DAMAGE = {"newer state": b"\x02\x02\x02", "corrupt state": b"\x01\xc1\xc1"}
@@ -31,6 +34,17 @@ class Operated(World):
     def keep_models(self):
         """Send no more orders, since `reset` and `delete` replace a model that is halted."""
         self.workload.orders = False
+
+
+class LongLife(World):
+    """One model gets enough rows to confirm, drift and retire, and to answer from its holdout."""
+
+    def play(self):
+        changes = {"window": 400, "holdout": 0.25, "retrain_on": "confirmed"}
+        self.settings = replace(self.settings, defaults=DEFAULTS | changes)
+        self.workload = Workload(self.topics, MODELS[:1], self.random, scale=25)
+        self.send([(self.topics.candidates, b'{"model": "m0", "names": ["a", "b"]}')])
+        super().play()
 
 
 class FailingModel(Operated):
@@ -171,7 +185,7 @@ class LostHistory(Operated):
             transfer.append_reopen(self.log, self.settings, number)
 
 
-_KINDS = (World, World, World, World, ExpiringJournal, FailingModel, DamagedState, LostHistory)
+_KINDS = (World, World, World, LongLife, ExpiringJournal, FailingModel, DamagedState, LostHistory)
 
 
 def play(seed):

@@ -183,8 +183,10 @@ class World:
     def step(self, seconds):
         self.now += seconds
         if len(self.workers) < _WORKERS and self.random.random() < 0.4:
-            changes = self.random.choice(({}, {"initial_wealth": 0.2, "window": 60}))
-            self.workers.append(_Worker(self, replace(self.settings, defaults=DEFAULTS | changes)))
+            changes = self.random.choice(({}, {"initial_wealth": 0.2, "min_rows": 35}))
+            self.workers.append(
+                _Worker(self, replace(self.settings, defaults=self.settings.defaults | changes))
+            )
         if awake := [worker for worker in self.workers if not worker.frozen]:
             worker = self.random.choice(awake)
             try:

@@ -29,7 +29,7 @@ def test_a_hundred_schedules():
     expected = {f"{fault}: {write}" for fault in faults for write in _WRITES}
     expected |= {"part: append to journal", "late arrival: append to decisions", "model failure"}
     expected |= {"corrupt state", "newer state", "truncated journal", "recreated journal"}
-    expected |= {"accepted", "rejected", "pending", "skipped"}
+    expected |= {"accepted", "rejected", "pending", "skipped", "confirmed", "evaluations"}
     assert expected <= tally.keys()
 
 

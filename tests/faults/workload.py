@@ -9,19 +9,30 @@ DEFAULTS = {
     "pending_seconds": 4,
     "backfill_seconds": 1,
     "label_seconds": 4,
+    "retrain_on": "accepted",
     "retrain_seconds": 0.5,
 }
 
+_DRIFT_ROW = 2500
+_ACTIONS = {
+    "configure": 3,
+    "evaluate": 2,
+    "pause": 1,
+    "resume": 2,
+    "reset": 1,
+    "release": 1,
+    "delete": 1,
+}
 _BAD = (b"", b"not json", b"[1]", b'{"model": ""}', b'{"model": "m0", "y": 1, "typo": 2}', b"\xff")
 
 
 class Workload:
-    """With `orders`, control events are among them."""
+    """With `orders`, control events are among them. `scale` multiplies the size of blocks."""
 
-    def __init__(self, topics, models, random, *, orders=True):
-        self.orders = orders
+    def __init__(self, topics, models, random, *, scale=1):
+        self.orders = True
         self._random, self._topics = random, topics
-        self._authors = [_Author(name, topics, random) for name in models]
+        self._authors = [_Author(name, topics, random, scale) for name in models]
 
     def opening(self):
         """Give each model enough rows for a test."""
@@ -54,15 +65,16 @@ class Workload:
 
 
 class _Author:
-    """One model's producer. Its target is a + b + hidden + noise."""
+    """One model's producer. Its target is a + b + hidden + noise, and later drifts from that."""
 
-    def __init__(self, model, topics, random):
+    def __init__(self, model, topics, random, scale):
+        self._scale = scale
         self._model, self._topics, self._random = model, topics, random
         self._rows, self._sent, self._unlabelled = [], 0, []
         self._ids, self._repeatable = count(), []
 
     def block(self, size=None):
-        rows = self._next_rows(size or self._random.randint(2, 25))
+        rows = self._next_rows(self._scale * (size or self._random.randint(2, 25)))
         features = {name: [row[name] for row in rows] for name in ("a", "b", "kind")}
         ids, y = [row["id"] for row in rows], [row["y"] for row in rows]
         return [self._event("observations", ids=ids, y=y, features=features)]
@@ -109,12 +121,11 @@ class _Author:
         return self._random.choice(self._repeatable) if self._repeatable else []
 
     def order(self):
-        action = self._random.choice(
-            ("configure",) * 3 + ("pause", "resume", "resume", "reset", "release", "delete")
-        )
+        (action,) = self._random.choices(list(_ACTIONS), list(_ACTIONS.values()))
         changes = ({"max_bid": 0.02}, {"revisit": True}, {"interactions": True}, {"window": 70})
         details = {
             "configure": {"settings": self._random.choice(changes)},
+            "evaluate": {"features": ["a", "b"]},
             "release": {"name": "a"},
         }
         events = [self._event("control", id=self._id(), action=action, **details.get(action, {}))]
@@ -147,7 +158,8 @@ class _Author:
     def _make_rows(self, total):
         while len(self._rows) < total:
             row = {name: self._noise() for name in ("a", "b", "hidden")}
-            y = round(sum(row.values()) + self._noise() / 2, 3)
+            drifted = len(self._rows) > _DRIFT_ROW
+            y = round(5 * row["hidden"] if drifted else sum(row.values()) + self._noise() / 2, 3)
             kind = self._random.choice("pq")
             self._rows.append(row | {"id": f"r{len(self._rows)}", "y": y, "kind": kind})
 
