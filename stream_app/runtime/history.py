@@ -13,6 +13,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from stream_app.engine.selector import Selector
+from stream_app.runtime.disclosure import disclosed_error
 from stream_app.runtime.tables import Table
 from stream_app.wire import stored
 from stream_app.wire.events_out import Decision
@@ -34,11 +35,14 @@ class History:
         self._table, self._state = table, state
 
     def note_figures(self, selector: Selector) -> None:
-        now = self._state.clock
         if self._state.deleted:
             return
+        now = self._state.clock
+        error = disclosed_error(selector.upkeep.drift.error, self._state.service)
         point = stored.dump(
-            Point(now, selector.wealth, selector.next_bid, selector.tested, selector.accepted)
+            Point(
+                now, selector.wealth, selector.next_bid, selector.tested, selector.accepted, error
+            )
         )
         for seconds, slots in _POINT_RINGS:
             self._table.put(f"point/{seconds}/{int(now // seconds) % slots}", point)

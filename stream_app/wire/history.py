@@ -14,7 +14,8 @@ class Point(Struct, frozen=True):
     next_bid: float
     tested: int
     accepted: int
-    error: float | None = None
+    error: float | None
+    """The prediction error, as the model discloses it."""
 
 
 class Acceptance(Struct, frozen=True):
