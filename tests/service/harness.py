@@ -10,6 +10,8 @@ from urllib.error import HTTPError, URLError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
+from prometheus_client.parser import text_string_to_metric_families
+
 from stream_app import Client
 from stream_app.adapters.kafka_admin import create_topics
 from stream_app.adapters.kafka_log import KafkaLog
@@ -50,6 +52,12 @@ class Worker:
         except (URLError, OSError):
             return None, ""
 
+    def metric(self, name, **labels):
+        """Give one sample's value, or None."""
+        families = text_string_to_metric_families(self.get("/metrics")[1])
+        samples = (sample for family in families for sample in family.samples)
+        return next((s.value for s in samples if (s.name, s.labels) == (name, labels)), None)
+
     def is_ready(self):
         assert self.process.poll() is None, self.log_file.read_text()
         return self.get("/readyz")[0] == 200
@@ -79,7 +87,7 @@ class Service:
     def __exit__(self, *_):
         for worker in self.workers:
             worker.kill()
-            print(worker.log_file.read_text())
+            print(worker.log_file.read_text(), file=sys.stderr)
         self.client.close()
         self.log.close()
 

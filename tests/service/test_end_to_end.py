@@ -6,7 +6,6 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from stream_app import Selector
 from stream_app.wire import limits, stored
@@ -25,10 +24,7 @@ def validate(topic, events):
 
 
 def metric(service, name, **labels):
-    families = text_string_to_metric_families(service.worker.get("/metrics")[1])
-    samples = (sample for family in families for sample in family.samples)
-    wanted = f"stream_app_{name}", labels
-    return next((s.value for s in samples if (s.name, s.labels) == wanted), None)
+    return service.worker.metric(f"stream_app_{name}", **labels)
 
 
 def test_the_schemas_are_those_of_the_code():

@@ -1,0 +1,183 @@
+"""One worker with default settings on real Kafka and Redis, each figure beside its peer.
+
+Throughput is measured on a topic that is already full, from the first committed batch to the last.
+
+python -m benchmarks.service_speed
+"""
+
+import asyncio
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
+from benchmarks.simulation import argument_parser, print_table
+from stream_app.adapters.kafka_tail import KafkaTail
+from stream_app.adapters.redis_store import RedisStore
+from stream_app.local import LocalStack
+from stream_app.runtime.directory import Directory
+from stream_app.runtime.ports import Place
+from stream_app.wire import arrow, limits
+from stream_app.wire.views import ModelView
+from tests.service.harness import Service
+
+ROWS, FIELDS, BLOCK = 1_000, 10, 500
+_PATIENCE_SECONDS = 600
+
+
+@contextmanager
+def fresh_service(stack: LocalStack) -> Iterator[Service]:
+    with tempfile.TemporaryDirectory() as folder, Service(stack, Path(folder)) as service:
+        service.create_topics()
+        yield service
+
+
+def _drain_rate(service: Service, count: Callable[[ModelView], int], total: int) -> float:
+    """Start a worker, and time its way through the backlog. Redis is asked, not the worker."""
+    directory = Directory(RedisStore(service.settings), service.settings.partitions)
+    service.start_worker(wait=False)
+    first, deadline = None, time.perf_counter() + _PATIENCE_SECONDS
+    while (now := time.perf_counter()) < deadline:
+        view = directory.model("m")
+        done = count(view) if view else 0
+        first = first or (done and (now, done))
+        if done == total:
+            return (total - first[1]) / (now - first[0])
+        time.sleep(0.02)
+    raise TimeoutError(service.worker.log_file.read_text())
+
+
+def _single_rows(stack: LocalStack, rng: np.random.Generator, total: int) -> list[float]:
+    names = [f"feature_{j}" for j in range(FIELDS)]
+    with fresh_service(stack) as service:
+        topic = service.topics.observations
+        for start in range(0, total, 10_000):
+            values = rng.normal(size=(10_000, FIELDS + 1)).round(6).tolist()
+            events = (
+                {
+                    "model": "m",
+                    "id": start + i,
+                    "y": y,
+                    "features": dict(zip(names, x, strict=True)),
+                }
+                for i, (y, *x) in enumerate(values)
+            )
+            service.send(topic, *events, partition=start // 10_000 % service.settings.partitions)
+        peer = [sys.executable, "-m", "benchmarks.idle_faust", stack.brokers, topic]
+        theirs = subprocess.run(
+            [*peer, str(total // 5), service.folder], capture_output=True, check=True
+        )
+        ours = _drain_rate(service, lambda view: view.counts.observations, total)
+    return [ours, float(theirs.stdout)]
+
+
+async def _bare_read_seconds(brokers: str, topic: str, messages: int) -> float:
+    options = {"max_partition_fetch_bytes": 4 * limits.MIB, "auto_offset_reset": "earliest"}
+    async with AIOKafkaConsumer(bootstrap_servers=brokers, **options) as consumer:
+        consumer.assign([TopicPartition(topic, 0)])
+        await consumer.getone()
+        start = time.perf_counter()
+        for _ in range(messages - 1):
+            await consumer.getone()
+        return time.perf_counter() - start
+
+
+def _backfill(rng: np.random.Generator, number: int, width: int) -> bytes:
+    names = [f"c{number}-{j}" for j in range(width)]
+    ids = list(map(str, range(ROWS)))
+    header = {"model": "m", "id": f"e{number}"}
+    return arrow.write_candidates(header, names, ids, rng.normal(size=(width, ROWS)))
+
+
+def _with_rows(service: Service, rng: np.random.Generator) -> None:
+    service.start_worker()
+    service.client.observe("m", rng.normal(size=ROWS), ids=range(ROWS))
+    service.await_view("m", rows=ROWS)
+
+
+def _candidate_blocks(stack: LocalStack, rng: np.random.Generator, blocks: int) -> list[float]:
+    with fresh_service(stack) as service:
+        _with_rows(service, rng)
+        service.worker.process.terminate()
+        service.worker.process.wait()
+        topic = service.topics.candidates
+        for number in range(blocks):
+            service.send(topic, _backfill(rng, number, BLOCK))
+        seconds = min(asyncio.run(_bare_read_seconds(stack.brokers, topic, blocks)) for _ in "ab")
+        ours = _drain_rate(service, lambda view: view.tested, blocks * BLOCK)
+    return [ours, (blocks - 1) * BLOCK / seconds]
+
+
+def _round_trips(
+    service: Service, sent_to: str, heard_on: str, messages: list[bytes], pause: float
+) -> np.ndarray:
+    """Send each message and wait for one to come back, then rest for `pause` times as long."""
+    places = [Place(heard_on, number) for number in range(service.settings.partitions)]
+    seconds = []
+    with closing(KafkaTail(service.settings, places)) as tail:
+        tail.seek(to_start=False)
+        for message in messages:
+            start = time.perf_counter()
+            service.send(sent_to, message)
+            while not tail.poll(1):
+                assert time.perf_counter() - start < _PATIENCE_SECONDS
+            seconds.append(time.perf_counter() - start)
+            time.sleep(pause * seconds[-1])
+    return np.array(seconds[len(seconds) // 5 :]) * 1000
+
+
+def _latency(stack: LocalStack, rng: np.random.Generator, count: int) -> list[list[float]]:
+    """One candidate at a time, with rests as long as the waits: the worker is half busy."""
+    events = [
+        {"model": "m", "id": n, "name": f"c{n}", "ids": list(range(ROWS)), "values": values}
+        for n, values in enumerate(rng.normal(size=(count, ROWS)).round(6).tolist())
+    ]
+    messages = [json.dumps(event).encode() for event in events]
+    with fresh_service(stack) as service:
+        unread = service.topics.retrain
+        bare = _round_trips(service, unread, unread, messages, 1)
+        _with_rows(service, rng)
+        ours = _round_trips(
+            service, service.topics.candidates, service.topics.decisions, messages, 1
+        )
+    return [[np.percentile(ours, q), np.percentile(bare, q)] for q in (50, 99)]
+
+
+def measure(runs: int, seed: int, only: str = "") -> Iterator[list[str]]:
+    """Give the table's rows. Of several runs, each shows the one with the median ratio."""
+    rng = np.random.default_rng(seed)
+
+    def row(work: str, peer: str, pairs: list[list[float]], form: str, target: str) -> list[str]:
+        ours, theirs = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+        return [work, f"{ours:{form}}", f"{theirs:{form}} ({peer})", f"{ours / theirs:.2f}", target]
+
+    with LocalStack(progress=None) as stack:
+        if only in "rows":
+            pairs = [_single_rows(stack, rng, 300_000) for _ in range(runs)]
+            yield row("single JSON rows a second", "idle Faust agent", pairs, ",.0f", "≥ 3")
+        if only in "candidates":
+            pairs = [_candidate_blocks(stack, rng, 150) for _ in range(runs)]
+            yield row("backfilled candidates a second", "bare aiokafka", pairs, ",.0f", "≥ 0.2")
+        if only in "latency":
+            medians, tails = zip(*(_latency(stack, rng, 500) for _ in range(runs)), strict=True)
+            yield row("ms to a decision, median", "round trip", list(medians), ".1f", "≤ 5")
+            yield row("ms to a decision, 99th percentile", "round trip", list(tails), ".1f", "")
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, runs=1)
+    parser.add_argument("--only", choices=["rows", "candidates", "latency"], default="")
+    args = parser.parse_args()
+    header = ["Work", "Ours", "Peer", "Ratio", "Target"]
+    print_table("Through Kafka", header, measure(args.runs, args.seed, args.only))
+
+
+if __name__ == "__main__":
+    main()
