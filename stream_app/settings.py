@@ -58,6 +58,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     ssl_key_file: str | None = None
     schema_registry_url: str | None = None
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: Literal["text", "json"] = "text"
     defaults: dict[str, Any] = {}
     models: dict[str, dict[str, Any]] = {}
     topics: list[TopicMapping] = []

@@ -111,6 +111,8 @@ class Metrics(Collector):
         yield from _labelled_families(status)
         ready = float(not status.problems)
         yield GaugeMetricFamily(_PREFIX + "ready", "1 if all partitions are running.", ready)
+        age = 0 if status.taken is None else max(0, time.time() - status.taken)
+        yield GaugeMetricFamily(_PREFIX + "loop_age_seconds", "Since the loop last turned.", age)
 
 
 def _labelled_families(status: Status) -> Iterator[Metric]:

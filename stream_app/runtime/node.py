@@ -62,6 +62,8 @@ class Status(NamedTuple):
     views: Sequence[ModelView] = ()
     lag: Mapping[Place, int] = {}
     problems: Sequence[str] = ()
+    taken: float | None = None
+    """When the picture was taken, once the worker's loop runs."""
 
 
 def check_layout(settings: Settings, store: Store, log: Log) -> None:

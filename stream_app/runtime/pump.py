@@ -54,7 +54,8 @@ class Pump:
         status = self._node.status()
         group = "the consumer group is rebalancing" if assignment is None else None
         problems = [*filter(None, (outage, group)), *status.problems]
-        self.status, self.last_step = status._replace(problems=problems), self._clock()
+        self.last_step = self._clock()
+        self.status = status._replace(problems=problems, taken=self.last_step)
 
     def commit_offsets(self) -> None:
         """A commit that fails costs only repeats, which the models drop."""

@@ -1,12 +1,22 @@
-"""The worker's log, on standard error."""
+"""The worker's log, on standard error: lines of text, or one JSON object a line."""
 
 import logging
+
+from pythonjsonlogger.json import JsonFormatter
 
 from stream_app.settings import Settings
 
 
 def set_up_logging(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", level="WARNING")
+    handler = logging.StreamHandler()
+    if settings.log_format == "json":
+        renamed = {"levelname": "level", "name": "logger"}
+        fields = [*renamed, "message"]
+        handler.setFormatter(JsonFormatter(fields, rename_fields=renamed, timestamp="time"))
+    else:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    logging.basicConfig(handlers=[handler], level="WARNING")
+    logging.captureWarnings(True)
     logging.getLogger("stream_app").setLevel(settings.log_level)
     # The clients log each retry. The runtime reports each outage once, with its cause.
     quiet = logging.WARNING if settings.log_level == "DEBUG" else logging.CRITICAL

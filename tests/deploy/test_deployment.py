@@ -35,7 +35,9 @@ def test_default_settings_reach_the_published_ports():
 
 
 def test_prometheus_scrapes_the_port_that_the_image_serves_without_root():
-    (job,) = yaml.safe_load((ROOT / "deploy/prometheus.yml").read_text())["scrape_configs"]
+    (job,) = yaml.safe_load((ROOT / "deploy/prometheus/prometheus.yml").read_text())[
+        "scrape_configs"
+    ]
     service, port = job["static_configs"][0]["targets"][0].split(":")
     last_stage = (ROOT / SERVICES[service]["build"]["dockerfile"]).read_text().split("FROM")[-1]
     assert f"STREAM_APP_HTTP_PORT={port}\n" in last_stage

@@ -1,0 +1,153 @@
+# promtool test rules rules.test.yml
+# Each alert is first quiet and then fires, for one series and not for its look-alike.
+rule_files: [rules.yml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_budget_starved{model="bad"}'
+        values: 1x60
+      - series: 'stream_app_budget_starved{model="fine"}'
+        values: 0x60
+    alert_rule_test:
+      - {alertname: StreamAppBudgetStarved, eval_time: 10m, exp_alerts: []}
+      - alertname: StreamAppBudgetStarved
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations:
+              summary: bad bids too little to find anything.
+              runbook: docs/monitoring.md#streamappbudgetstarved
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_candidates_total{model="bad", status="accepted"}'
+        values: 0x1500 0+2x60
+      - series: 'stream_app_candidates_total{model="always-busy", status="accepted"}'
+        values: 0+2x1561
+    alert_rule_test:
+      - {alertname: StreamAppDiscoverySurge, eval_time: 1490m, exp_alerts: []}
+      - alertname: StreamAppDiscoverySurge
+        eval_time: 1530m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations:
+              summary: bad accepts far more features than usual.
+              runbook: docs/monitoring.md#streamappdiscoverysurge
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_drifting{model="bad"}'
+        values: 0x10 1x10
+      - series: 'stream_app_drifting{model="fine"}'
+        values: 0x21
+    alert_rule_test:
+      - {alertname: StreamAppDrift, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamAppDrift
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations:
+              summary: bad has a lasting rise in its prediction error.
+              runbook: docs/monitoring.md#streamappdrift
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_feature_coverage_min{model="bad"}'
+        values: 1x10 1-0.02x40
+      - series: 'stream_app_feature_coverage_min{model="always-sparse"}'
+        values: 0.1x51
+    alert_rule_test:
+      - {alertname: StreamAppFeatureGoingMissing, eval_time: 15m, exp_alerts: []}
+      - alertname: StreamAppFeatureGoingMissing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations:
+              summary: New rows of bad lack a selected feature.
+              runbook: docs/monitoring.md#streamappfeaturegoingmissing
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_dead_letters_total{reason="not_json"}'
+        values: 0x10 1x10
+      - series: 'stream_app_dead_letters_total{reason="too_large"}'
+        values: 7x21
+    alert_rule_test:
+      - {alertname: StreamAppDeadLetters, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamAppDeadLetters
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: not_json}
+            exp_annotations:
+              summary: Input is being refused as not_json.
+              runbook: docs/monitoring.md#streamappdeadletters
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_lag_messages{topic="bad", partition="0"}'
+        values: 0+500x40
+      - series: 'stream_app_lag_messages{topic="catching-up", partition="0"}'
+        values: 90000-500x40
+    alert_rule_test:
+      - {alertname: StreamAppLagGrowing, eval_time: 10m, exp_alerts: []}
+      - alertname: StreamAppLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: bad}
+            exp_annotations:
+              summary: The workers fall behind on bad.
+              runbook: docs/monitoring.md#streamapplaggrowing
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_outages_total{server="redis"}'
+        values: 0+10x20
+      - series: 'stream_app_outages_total{server="kafka"}'
+        values: 0 0 3x18
+    alert_rule_test:
+      - {alertname: StreamAppCommitsFailing, eval_time: 3m, exp_alerts: []}
+      - alertname: StreamAppCommitsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, server: redis}
+            exp_annotations:
+              summary: Work is paused, because redis keeps failing.
+              runbook: docs/monitoring.md#streamappcommitsfailing
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_loop_age_seconds{instance="bad"}'
+        values: 0+60x20
+      - series: 'stream_app_loop_age_seconds{instance="fine"}'
+        values: 0.2x20
+      - series: 'stream_app_ready{instance="fine"}'
+        values: 1 0 1x18
+      - series: 'up{job="stream-app", instance="fine"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: StreamAppWorkerStalled, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamAppWorkerStalled
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: The worker bad is down, stuck or not ready.
+              runbook: docs/monitoring.md#streamappworkerstalled
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_model_halted{model="bad"}'
+        values: 0x10 1x10
+      - series: 'stream_app_model_halted{model="fine"}'
+        values: 0x21
+    alert_rule_test:
+      - {alertname: StreamAppModelHalted, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamAppModelHalted
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: bad}
+            exp_annotations:
+              summary: bad is halted, and needs an operator.
+              runbook: docs/monitoring.md#streamappmodelhalted
