@@ -1,5 +1,5 @@
-# One Kafka node, Redis, a worker and Prometheus, for one machine. Nothing here asks for a password,
-# so ports are published on loopback only.
+# One Kafka node, Redis, a worker, Prometheus and Grafana, for one machine. Nothing here asks for a
+# password, so ports are published on loopback only.
 name: stream-app
 
 services:
@@ -50,6 +50,7 @@ services:
     # On an unexpected error the worker exits, and resumes from its last commit when restarted.
     restart: unless-stopped
     init: true
+    stop_grace_period: 60s
     ports:
       - 127.0.0.1:6066:6066
     environment:
@@ -67,8 +68,22 @@ services:
     ports:
       - 127.0.0.1:9090:9090
     volumes:
-      - ./deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/prometheus:/etc/prometheus:ro
       - prometheus:/prometheus
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:3000:3000
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/stream-app.json
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+    depends_on:
+      - prometheus
 
 volumes:
   kafka:
