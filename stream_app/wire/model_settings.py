@@ -10,6 +10,7 @@ from msgspec import Meta
 
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.errors import InputError, quoted
+from stream_app.wire import limits
 
 _DAY = 86_400.0
 _Seconds = Annotated[float, Meta(ge=0, le=3650 * _DAY)]
@@ -54,12 +55,18 @@ class ModelSettings:
         refuse_unknown(changes, current, "model setting")
         merged = current | dict(changes)
         try:
-            return ModelSettings(
+            settings = ModelSettings(
                 msgspec.convert(_pick(merged, SelectorSettings), SelectorSettings),
                 msgspec.convert(_pick(merged, ServiceSettings), ServiceSettings),
             )
         except msgspec.ValidationError as error:
             raise InputError(f"model settings: {error}") from None
+        selector = settings.selector
+        limits.check_count(selector.window, limits.WINDOW, "rows in a window")
+        limits.check_count(len(selector.sources), limits.SOURCES, "sources")
+        limits.check_count(len(selector.categorical), limits.COLUMNS, "categorical fields")
+        limits.check_names([*selector.sources, *selector.categorical], "the name")
+        return settings
 
 
 def refuse_unknown(given: Iterable[str], known: Collection[str], what: str) -> None:

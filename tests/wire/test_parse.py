@@ -29,6 +29,10 @@ def event(**fields):
     return json.dumps({"model": "m", **fields}).encode()
 
 
+def configure(**settings):
+    return event(action="configure", settings=settings)
+
+
 def ipc(table, compression=None, **header):
     table = table.replace_schema_metadata({"stream_app": event(**header)})
     sink = pa.BufferOutputStream()
@@ -162,10 +166,12 @@ REFUSALS = [
         "not_finite",
         "'a' at index 1",
     ),
+    ("control", configure(window=10**9), "too_large", "rows in a window"),
+    ("control", configure(sources=dict.fromkeys(range(65), 0.01)), "too_large", "65 sources"),
     ("control", event(action="explode"), "wrong_type", "explode"),
     ("control", event(action="release"), "invalid", "`name`"),
-    ("control", event(action="configure", settings={"windw": 5}), "invalid", "mean 'window'"),
-    ("control", event(action="configure", settings={"payout": 7}), "invalid", "payout must be"),
+    ("control", configure(windw=5), "invalid", "mean 'window'"),
+    ("control", configure(payout=7), "invalid", "payout must be"),
 ]
 
 
