@@ -20,6 +20,7 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.features import Feature, runs_of, within_runs
 from stream_app.engine.model import Model
+from stream_app.engine.revisiting import Revisiting, RevisitState
 from stream_app.engine.rows import Rows, common_length, to_rows
 from stream_app.engine.state import Held, SelectorState
 from stream_app.engine.trial import Trial, category_notes, total_wealth
@@ -48,6 +49,8 @@ class _Proposal:
     backfill: bool = False
     """Whether the values come with the proposal, and so must be stored."""
     expression: str | None = None
+    own: bool = False
+    """Whether the model made it, and so pays for it."""
 
 
 class Selector:
@@ -84,6 +87,7 @@ class Selector:
         """Each feature's standing, the changes of status, and the prediction error."""
         self._accounts = open_accounts(self._settings)
         self._held: dict[str, Held] = {}
+        self._revisiting = Revisiting(self._model, RevisitState())
         self._proposed = 0
         self.unlabelled = 0
         """How many rows were left out because they had no label."""
@@ -100,6 +104,7 @@ class Selector:
         selector.upkeep = Keeper(selector._model, state.upkeep)
         selector._accounts = dict(state.accounts)
         selector._held = {held.name: held for held in state.held}
+        selector._revisiting = Revisiting(selector._model, state.revisiting)
         selector._proposed = state.proposed
         selector.unlabelled = state.unlabelled
         return selector
@@ -113,6 +118,7 @@ class Selector:
             self._proposed,
             self.unlabelled,
             self.upkeep.snapshot(),
+            self._revisiting.state,
         )
 
     def reconfigure(self, settings: SelectorSettings) -> None:
@@ -216,6 +222,14 @@ class Selector:
         proposal = _Proposal(held.source, True, False, held.expression)
         self._decide(candidates, range(1), covered, proposal, verdicts)
         return verdicts
+
+    def review(self) -> list[tuple[str, Verdicts]]:
+        """Make the model's own tests that have fallen due, and give each cause with its verdicts.
+
+        With `revisit` or `interactions` on, call it after each event: they act only here.
+        """
+        verdicts = self._revisiting.review(self._settings, self._held, self._decide_own)
+        return [] if verdicts is None else [("revisit", verdicts)]
 
     @property
     def settings(self) -> SelectorSettings:
@@ -341,6 +355,12 @@ class Selector:
             )
         return verdicts
 
+    def _decide_own(self, one: Candidates, covered: Integers, expression: str | None) -> Verdicts:
+        verdicts = Verdicts(one.names)
+        proposal = _Proposal(None, False, False, expression, own=True)
+        self._decide(one, range(1), covered, proposal, verdicts)
+        return verdicts
+
     def _decide(
         self,
         candidates: Candidates,
@@ -356,7 +376,7 @@ class Selector:
             candidates,
             verdicts,
             dict(self._accounts),
-            account_name(proposal.source, self._settings),
+            REVISIT_ACCOUNT if proposal.own else account_name(proposal.source, self._settings),
             dict(self._model.features),
             set(self._held),
             proposal.allow_leak,
@@ -383,6 +403,7 @@ class Selector:
                 self._model.admit(
                     replace(feature, uncovered=uncovered, expression=proposal.expression)
                 )
+        self._revisiting.note(candidates, indices, verdicts, proposal.expression, self._settings)
         if self._held:
             self._end_holds(verdicts, indices)
 

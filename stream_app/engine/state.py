@@ -1,9 +1,10 @@
 """What a selector remembers besides its window, as plain values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.features import Feature
+from stream_app.engine.revisiting import RevisitState
 from stream_app.engine.upkeep.keeper import UpkeepState
 from stream_app.engine.wealth import Account
 
@@ -30,3 +31,4 @@ class SelectorState:
     """How many candidates there have been. It numbers those that come with no name."""
     unlabelled: int
     upkeep: UpkeepState
+    revisiting: RevisitState = field(default_factory=RevisitState)

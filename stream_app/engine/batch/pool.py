@@ -81,7 +81,7 @@ class Pool:
         A category is crossed only with categories and flags. Only other numbers are squared.
         """
         column = self.column(index)
-        discrete = bool(feature.levels) or len(np.unique(column[~np.isnan(column)])) <= 2
+        discrete = bool(feature.levels) or is_flag(column)
         products = [
             Product(other, feature)
             for other, _, other_discrete in self._factors.values()
@@ -142,3 +142,9 @@ class Pool:
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(self.columns.names)
+
+
+def is_flag(column: Column) -> bool:
+    """Tell whether a number has at most two values, so that its square adds nothing."""
+    numbers = as_numbers(column)
+    return len(np.unique(numbers[~np.isnan(numbers)])) <= 2

@@ -15,7 +15,7 @@ from stream_app.engine.scoring import Examination, Scores
 from stream_app.engine.verdicts import Code, LazySequence, Verdicts
 
 # A suspected leak that explains this much of the rest is no accident of where R² stood.
-_DECISIVE_GAIN = 0.5
+_DECISIVE_GAIN = 0.9
 
 
 @dataclass(frozen=True)
