@@ -39,7 +39,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--decimal", choices=["point", "comma"], help="the decimal mark")
     add("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
     add("--encoding", metavar="NAME", help="the encoding of text, such as cp1251")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the first)")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook (default: the largest)")
     add("--header-line", type=int, metavar="N", help="the line of column names; 0 if there is none")
     repeatable = partial(add, action="append", default=[])
     repeatable("--skip-line", type=int, metavar="N", help="a line to leave out; may be repeated")

@@ -202,11 +202,10 @@ def test_total_is_data_where_it_is_an_ordinary_level(read):
 
 def test_sheets(read):
     book = workbook(First=[["a"], [1.234]], Second=[["b"], [2], ["x"], [3]])
-    first = read(book, decimal="comma")
-    assert first.target("a").tolist() == [1.234]
-    assert first.notes == ["sheet 'First' was read, not 'Second'; see --sheet"]
+    assert read(book, sheet="first", decimal="comma").target("a").tolist() == [1.234]
+    assert read(book).notes == ["sheet 'Second' was read, not 'First'; see --sheet"]
     with pytest.raises(InputError, match="row 3: 'x' in column 'b'"):
-        read(book, sheet="second").field("b")
+        read(book).field("b")
     with pytest.raises(InputError, match="did you mean 'Second'"):
         read(book, sheet="Secnod")
 

@@ -81,10 +81,12 @@ def _sheet(workbook: CalamineWorkbook, origin: Origin) -> list[list[Any]]:
         names = {clean_name(name): name for name in workbook.sheet_names}
         name = names[find_name(origin.options.sheet, list(names), "sheet", origin)]
     else:
-        used = [name for name in workbook.sheet_names if workbook.get_sheet_by_name(name).height]
-        if not used:
+        sheets = map(workbook.get_sheet_by_name, workbook.sheet_names)
+        sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets if sheet.height}
+        if not sizes:
             origin.refuse("it is empty")
-        name = used[0]
-        if used[1:]:
-            origin.note(f"sheet {quoted(name)} was read, not {listed(used[1:])}; see --sheet")
+        # The first sheet is often a cover.
+        name = max(sizes, key=sizes.__getitem__)
+        if others := [other for other in sizes if other != name]:
+            origin.note(f"sheet {quoted(name)} was read, not {listed(others)}; see --sheet")
     return workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
