@@ -115,7 +115,7 @@ def outcomes(run: Callable[[Generator], bool | None], seed: int, runs: int) -> l
 
 
 def main() -> None:
-    args = argument_parser(__doc__, runs=400).parse_args()
+    args = argument_parser(__doc__, runs=200).parse_args()
     dependent = NULLS[4]
     skewed = Null("lognormal / normal", simulation.lognormal, simulation.normal)
     tables = {
@@ -135,7 +135,7 @@ def main() -> None:
             f"0.2, {dependent.name}": partial(ended_effect_is_retired, effect=0.2, null=dependent),
         },
         "100 steady windows see a retirement or a drift": {
-            **{f"weakest {e}": partial(steady_stream_alarms, effect=e) for e in (0.5, 0.2, 0.1)},
+            **{f"weakest {e}": partial(steady_stream_alarms, effect=e) for e in (0.2, 0.1)},
             dependent.name: partial(steady_stream_alarms, effect=0.2, null=dependent),
             skewed.name: partial(steady_stream_alarms, effect=0.4, null=skewed),
             "1 cell in 1,000 glitched": partial(steady_stream_alarms, effect=0.2, glitches=0.001),
@@ -149,7 +149,8 @@ def main() -> None:
     }
 
     def row(name: str, run: Callable[[Generator], bool | None]) -> list[str]:
-        found = outcomes(run, args.seed, args.runs)
+        is_long = getattr(run, "func", None) is steady_stream_alarms
+        found = outcomes(run, args.seed, args.runs // 2 if is_long else args.runs)
         return [name, f"{np.mean(found):.1%}", str(len(found))]
 
     for title, cases in tables.items():

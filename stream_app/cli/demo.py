@@ -1,7 +1,8 @@
 """Run Kafka, Redis and a worker on this machine, and stream real flights through them.
 
 The model predicts how late a flight from New York arrives. Flight fields, weather and pure noise
-are proposed as the flights of 2013 go by, and each verdict is printed as it comes.
+are proposed as the flights of 2013 go by, and each verdict is printed as it comes. Later
+flights confirm or retire the accepted features, and that triggers retraining.
 """
 
 import argparse
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> int:
     from stream_app.client import Client
     from stream_app.demo.data_package import find_data
     from stream_app.demo.flights import CREDIT, load_flights
+    from stream_app.demo.news import News
     from stream_app.demo.service import running_service
     from stream_app.demo.story import MODEL, NOISE_PREFIX, Story
     from stream_app.local.lifetime import stay_until_interrupted, treat_termination_as_interrupt
@@ -57,9 +59,12 @@ def run(args: argparse.Namespace) -> int:
         say(f"Metrics: {service.address}/metrics")
         answers: list[Answer] = []
         with Client(settings=service.settings) as client:
+            news = News(client, MODEL)
             for chapter in Story(client, flights, args.seconds, service.check):
+                _say_news(news.latest())
                 _say_chapter(chapter, flights)
                 answers += chapter.answers
+            _say_news(news.last(service.read_model(MODEL)))
         noise = [answer for answer in answers if answer.name.startswith(NOISE_PREFIX)]
         _say_summary(service.read_model(MODEL), noise)
 
@@ -83,10 +88,19 @@ def _say_chapter(chapter: "Chapter", flights: "Flights") -> None:
         say(line if answer.status in ("accepted", "rejected") else f"{line}  {answer.reason}")
 
 
+def _say_news(lines: list[str]) -> None:
+    if lines:
+        say()
+        say("Meanwhile, from fresh flights:")
+    for line in lines:
+        say(f"  {line}")
+
+
 def _say_summary(model: dict[str, Any], noise: "list[Answer]") -> None:
     say()
     say(f"Tested {model['tested']} candidates and accepted {model['accepted']}.")
     say(f"Selected: {', '.join(feature['name'] for feature in model['selected'])}")
+    say(f"Confirmed: {', '.join(model['confirmed'])}")
     say(f"Noise accepted: {sum(answer.status == 'accepted' for answer in noise)} of {len(noise)}")
     say(f"Wealth left: {figure(model['wealth'])}")
 

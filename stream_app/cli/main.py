@@ -24,6 +24,8 @@ _COMMANDS = {
     "send": "send a file's rows to a model",
     "propose": "propose features to a model",
     "release": "accept a candidate that is held as a suspected leak",
+    "evaluate": "ask a model's holdout how well some features predict",
+    "plan": "say how many held-out rows a number of queries needs",
     "configure": "change a model's settings",
     "status": "show models, their features and their wealth",
     "watch": "follow decisions, retrain events and dead letters",

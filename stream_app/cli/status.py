@@ -8,7 +8,7 @@ import msgspec
 from stream_app.cli.api import fetch_model, fetch_models
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table
-from stream_app.wire.views import ModelView
+from stream_app.wire.views import FeatureView, ModelView
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,9 +54,11 @@ def _say_model(view: ModelView) -> None:
     )
     say(f"  candidates  {view.tested:,} tested, {view.accepted:,} accepted")
     say(f"  wealth      {figure(view.wealth)}, next bid {figure(view.next_bid)}")
-    _say_section(
-        ["selected", "coverage"], [[each.name, f"{each.coverage:.1%}"] for each in view.selected]
-    )
+    if view.prediction_error is not None:
+        say(f"  error       {figure(view.prediction_error)}, usually {figure(view.usual_error)}")
+    if view.holdout is not None:
+        say(f"  holdout     {view.holdout.rows:,} rows, budget {view.holdout.budget:,}")
+    _say_section(["selected", "coverage", "state", "estimate"], list(map(_cells, view.selected)))
     _say_section(
         ["account", "wealth", "next bid", "tested", "accepted"],
         [
@@ -80,6 +82,13 @@ def _say_model(view: ModelView) -> None:
         say(f"Warning: {warning}")
 
 
+def _cells(feature: FeatureView) -> list[str]:
+    estimate = counted(len(feature.estimates), "coefficient")
+    if len(feature.estimates) == 1:
+        estimate = f"{feature.estimates[0].value:g} ± {feature.estimates[0].error:g}"
+    return [feature.name, f"{feature.coverage:.1%}", feature.state, estimate]
+
+
 def _say_section(headings: list[str], rows: list[list[str]]) -> None:
     if rows:
         say()
@@ -99,6 +108,10 @@ def _warnings(view: ModelView) -> list[str]:
         warnings.append(
             f"held as a suspected leak: {listing(view.held)}. `stream-app release` accepts one."
         )
+    if uncarried := [each.name for each in view.selected if each.state == "uncarried"]:
+        warnings.append(f"not carried by new rows, so never confirmed: {listing(uncarried)}.")
+    if view.drifting:
+        warnings.append("the prediction error has risen: the data has drifted.")
     if view.featureless:
         warnings.append(f"a label but no features yet: {counted(view.featureless, 'row')}.")
     return warnings

@@ -77,6 +77,8 @@ def _lines(event: _Event) -> Iterator[str]:
             start = f"{event.model} #{event.sequence}"
             if event.note:
                 yield f"{start} {'refused' if event.refused else event.cause}: {event.note}"
+            if (found := event.evaluation) is not None:
+                yield f"{start} evaluation: {found.metric} {found.value:g} ± {found.error:g}"
             for each in event.candidates:
                 money = f"bid {figure(each.bid)}, wealth {figure(each.wealth)}"
                 yield f"{start} {each.status}: {each.name} ({money}). {each.reason}"

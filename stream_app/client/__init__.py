@@ -2,7 +2,7 @@
 
 from stream_app.client.client import Client
 from stream_app.client.errors import ClientError, NoAnswer, Refused, SendFailed
-from stream_app.wire.events_out import Answer, DeadLetter, Decision, Retrain
+from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
 
 __all__ = [
     "Answer",
@@ -10,6 +10,7 @@ __all__ = [
     "ClientError",
     "DeadLetter",
     "Decision",
+    "Evaluation",
     "NoAnswer",
     "Refused",
     "Retrain",

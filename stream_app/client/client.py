@@ -2,28 +2,27 @@
 
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
 import msgspec
 
-from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.kafka_tail import KafkaTail
 from stream_app.client import messages
-from stream_app.client.errors import ClientError, NoAnswer, Refused, SendFailed
+from stream_app.client.connection import Connection
+from stream_app.client.errors import NoAnswer, Refused
 from stream_app.client.following import Awaited, Events, poll_events
 from stream_app.engine.candidates import to_candidates, to_names
 from stream_app.engine.config import name_set
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.holdout import Metric
 from stream_app.engine.rows import common_length, to_ids, to_rows
-from stream_app.runtime.ports import Outage, Outgoing, Place
 from stream_app.settings import Settings, load_settings
 from stream_app.wire import limits, parse
 from stream_app.wire.events_in import Action
-from stream_app.wire.events_out import Answer, Data, DeadLetter, Decision, Retrain
-from stream_app.wire.journal import Origin, partition_of
+from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
+from stream_app.wire.journal import Origin
 from stream_app.wire.observations import check_block, check_text
 
 _HERE = Origin("client", "", 0)
@@ -38,12 +37,9 @@ class Client:
 
     def __init__(self, brokers: str | None = None, *, settings: Settings | None = None) -> None:
         settings = settings or load_settings()
-        self._settings = msgspec.structs.replace(settings, brokers=brokers or settings.brokers)
-        self._topics = self._settings.own_topics
-        self._log = KafkaLog(self._settings)
-        self._partitions: dict[str, int] = {}
-        self._answers: KafkaTail | None = None
-        self._followers: list[Events[Any]] = []
+        settings = msgspec.structs.replace(settings, brokers=brokers or settings.brokers)
+        self._topics = settings.own_topics
+        self._connection = Connection(settings)
 
     def __enter__(self) -> Self:
         return self
@@ -52,10 +48,7 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        for each in filter(None, (self._answers, *self._followers)):
-            each.close()
-        self._answers, self._followers = None, []
-        self._log.close()
+        self._connection.close()
 
     def observe(
         self,
@@ -74,7 +67,9 @@ class Client:
         rows = to_rows(y, features, ids=ids, times=times)
         rows = replace(rows, categorical=rows.categorical | name_set(categorical, "categorical"))
         check_block(rows)
-        self._send(self._topics.observations, model, messages.observation_messages(model, rows))
+        self._connection.send(
+            self._topics.observations, model, messages.observation_messages(model, rows)
+        )
 
     def propose(
         self,
@@ -161,6 +156,27 @@ class Client:
         """Say that a held candidate is no leak, and give its new verdict."""
         return self.control(model, "release", name=name, timeout=timeout).candidates[0]
 
+    def evaluate(
+        self,
+        model: str,
+        features: Any = None,
+        *,
+        metric: Metric = "r2",
+        plot: bool = False,
+        id: str | None = None,
+        timeout: float = 60,
+    ) -> Evaluation:
+        """Ask the model's holdout how well these features, or else the selected ones, predict.
+
+        `plot` adds the held-out residuals, for 50 of the budget. Raises Refused if the budget is
+        too small. Asking again with the same `id` spends nothing, and gives the same answer.
+        """
+        names = None if features is None else to_names(features)
+        order = {"action": "evaluate", "features": names, "metric": metric, "plot": plot}
+        evaluation = self._order(model, order, id, timeout).evaluation
+        assert evaluation is not None
+        return evaluation
+
     def control(
         self,
         model: str,
@@ -172,12 +188,37 @@ class Client:
         timeout: float = 60,
     ) -> Decision:
         """Send any control event and give its answer. Raises Refused if the service refuses it."""
-        event_id = id or uuid.uuid4().hex
-        event = {"model": model, "id": event_id, "action": action, "name": name}
-        message = msgspec.json.encode(event | {"settings": settings or {}})
+        order = {"action": action, "name": name, "settings": settings or {}}
+        return self._order(model, order, id, timeout)
+
+    def decisions(
+        self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
+    ) -> Events[Decision]:
+        """Follow decisions from now on, until none has come for `timeout` seconds."""
+        return self._connection.follow(self._topics.decisions, Decision, model, from_start, timeout)
+
+    def retrains(
+        self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
+    ) -> Events[Retrain]:
+        """Follow retrain events, as `decisions` does."""
+        return self._connection.follow(self._topics.retrain, Retrain, model, from_start, timeout)
+
+    def dead_letters(
+        self, *, from_start: bool = False, timeout: float | None = None
+    ) -> Events[DeadLetter]:
+        """Follow dead letters, as `decisions` does."""
+        return self._connection.follow(
+            self._topics.dead_letters, DeadLetter, None, from_start, timeout
+        )
+
+    def _order(
+        self, model: str, order: dict[str, Any], event_id: str | None, timeout: float
+    ) -> Decision:
+        event_id = event_id or uuid.uuid4().hex
+        message = msgspec.json.encode({"model": model, "id": event_id} | order)
         parse.parse_control(message, _HERE, 0)
-        tail = self._listen()
-        self._send(self._topics.control, model, [message])
+        tail = self._connection.listen()
+        self._connection.send(self._topics.control, model, [message])
         for decisions in _until(tail, model, timeout):
             for decision in decisions:
                 if decision.cause == "control" and decision.candidate_id == event_id:
@@ -185,24 +226,6 @@ class Client:
                         raise Refused(decision.note)
                     return decision
         raise _no_answer(model, event_id, timeout)
-
-    def decisions(
-        self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
-    ) -> Events[Decision]:
-        """Follow decisions from now on, until none has come for `timeout` seconds."""
-        return self._follow(self._topics.decisions, Decision, model, from_start, timeout)
-
-    def retrains(
-        self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
-    ) -> Events[Retrain]:
-        """Follow retrain events, as `decisions` does."""
-        return self._follow(self._topics.retrain, Retrain, model, from_start, timeout)
-
-    def dead_letters(
-        self, *, from_start: bool = False, timeout: float | None = None
-    ) -> Events[DeadLetter]:
-        """Follow dead letters, as `decisions` does."""
-        return self._follow(self._topics.dead_letters, DeadLetter, None, from_start, timeout)
 
     def _ask(
         self,
@@ -215,9 +238,9 @@ class Client:
         for event in events:
             if tail is None:
                 parse.parse_candidate(event.messages[0], _HERE, 0)
-                tail, event_id = self._listen(), event.id
+                tail, event_id = self._connection.listen(), event.id
             awaited.expect(event.id, event.names)
-            self._send(self._topics.candidates, model, event.messages)
+            self._connection.send(self._topics.candidates, model, event.messages)
         assert tail is not None
         for decisions in _until(tail, model, timeout):
             for decision in decisions:
@@ -228,46 +251,6 @@ class Client:
         if awaited.answers is None:
             raise _no_answer(model, event_id, timeout)
         return list(awaited.answers)
-
-    def _send(self, topic: str, model: str, values: Sequence[bytes]) -> None:
-        with _raising(SendFailed):
-            place = Place(topic, partition_of(model, self._partition_count(topic)))
-            self._log.append([Outgoing(place, model.encode(), value) for value in values])
-
-    def _listen(self) -> KafkaTail:
-        """Give a reader that will see every decision published from now on."""
-        with _raising(ClientError):
-            self._answers = self._answers or self._tail(self._topics.decisions)
-            self._answers.seek(to_start=False)
-        return self._answers
-
-    def _follow(
-        self,
-        topic: str,
-        kind: type[Data],
-        model: str | None,
-        from_start: bool,
-        timeout: float | None,
-    ) -> Events[Data]:
-        with _raising(ClientError):
-            tail = self._tail(topic)
-            self._followers.append(Events(tail, kind, model, timeout))
-            tail.seek(to_start=from_start)
-        return self._followers[-1]
-
-    def _tail(self, topic: str) -> KafkaTail:
-        places = [Place(topic, number) for number in range(self._partition_count(topic))]
-        return KafkaTail(self._settings, places)
-
-    def _partition_count(self, topic: str) -> int:
-        if topic not in self._partitions:
-            facts = self._log.describe([topic]).get(topic)
-            if facts is None:
-                raise Outage(
-                    "kafka", f"there is no topic {topic}; a worker creates it as it starts"
-                )
-            self._partitions[topic] = facts.partitions
-        return self._partitions[topic]
 
 
 def _header(model: str, event_id: str | None, source: str | None, leak: bool) -> dict[str, Any]:
@@ -298,11 +281,3 @@ def _no_answer(model: str, event_id: str, timeout: float) -> NoAnswer:
         f"event {quoted(event_id)} for model {quoted(model)} is in Kafka, but got no answer in "
         f"{timeout:g} s; `stream-app status` shows whether a worker runs, and the model too"
     )
-
-
-@contextmanager
-def _raising(kind: type[ClientError]) -> Iterator[None]:
-    try:
-        yield
-    except Outage as error:
-        raise kind(str(error)) from error

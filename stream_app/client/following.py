@@ -22,7 +22,7 @@ class Events(Generic[Data]):
     def __init__(
         self, tail: KafkaTail, kind: type[Data], model: str | None, timeout: float | None
     ) -> None:
-        self._tail = tail
+        self._tail, self._kind, self._model = tail, kind, model
         self._events: Iterator[CloudEvent[Data]] = read_events(tail, kind, model, timeout)
         self._seen: OrderedDict[str, None] = OrderedDict()
 
@@ -31,17 +31,27 @@ class Events(Generic[Data]):
 
     def __next__(self) -> Data:
         for event in self._events:
-            if event.id not in self._seen:
-                self._seen[event.id] = None
-                if len(self._seen) > _IDS_KEPT:
-                    self._seen.popitem(last=False)
+            if self._is_new(event):
                 return event.data
         self.close()
         raise StopIteration
 
+    def poll(self, seconds: float = 0.05) -> list[Data]:
+        """Give the events that have come, after a short wait if none has, in place of iterating."""
+        events = poll_events(self._tail, self._kind, self._model, seconds)
+        return [event.data for event in events if self._is_new(event)]
+
     def close(self) -> None:
         self._events = iter(())
         self._tail.close()
+
+    def _is_new(self, event: CloudEvent[Data]) -> bool:
+        if event.id in self._seen:
+            return False
+        self._seen[event.id] = None
+        if len(self._seen) > _IDS_KEPT:
+            self._seen.popitem(last=False)
+        return True
 
 
 def read_events(

@@ -1,7 +1,7 @@
 """A reusable holdout: Thresholdout (Dwork, Feldman, Hardt, Pitassi, Reingold and Roth, 2015).
 
 A query is the mean of a loss that is bounded by the training rows alone. With s its standard error
-on the held-out rows, as judged from the training rows, and σ = s/2:
+on the held-out rows, as judged from the training rows, and σ = s/4:
 
     if |holdout − training| > 3s + Lap(2σ) + Lap(4σ):  answer holdout + Lap(σ), and charge 1    (1)
     otherwise:                                         answer training
@@ -167,13 +167,13 @@ class Query:
 
 
 def ask(
-    query: Query, metric: Metric, seed: bytes, ledger: Ledger, held_out: Window, *, plot: bool
+    query: Query, metric: Metric, seed: bytes, ledger: Ledger, held_out: Window, plot: bool = False
 ) -> tuple[Reply, Ledger]:
     """Answer a query that the budget can pay for."""
     training, tried, plain_spread = query.scores(metric)
     spread = max(float(training.std()), _LEAST_SPREAD * plain_spread, _LEAST_SPREAD / len(tried))
     error = spread / math.sqrt(len(tried))
-    sigma = error / 2
+    sigma = error / 4
     (lasting,) = _laplace(seed, "threshold", [ledger.charges])
     draws = _laplace(seed, "query", [(ledger.queries, i) for i in range(2 + 2 * _PLOT_BINS)])
     threshold = _THRESHOLD * error + 2 * sigma * lasting + 4 * sigma * draws[0]

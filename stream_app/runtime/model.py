@@ -184,6 +184,7 @@ class Model:
         if len(rows):
             self.selector.observe_rows(rows)
             counts.unlabelled += self.selector.unlabelled - before
+            self._announcer.tell_changes(self.selector)
             self._candidates.rows_arrived(rows)
 
     def _within_column_limit(self, rows: Rows, origin: Origin, offset: int) -> Rows:
@@ -205,9 +206,13 @@ class Model:
     def _keep_time(self) -> None:
         self._candidates.review_due()
         self._labels.expire()
-        self.selector.upkeep.enrol(self.state.clock)
-        self._announcer.tell_changes(self.selector)
-        self._announcer.follow_features(self.selector)
+        selector, announcer = self.selector, self._announcer
+        announcer.tell_changes(selector)
+        for _, verdicts in () if self.state.paused else selector.review():
+            answers = to_answers(verdicts, self.state.service)
+            announcer.decide("revisit", None, answers, selector.wealth)
+        selector.upkeep.enrol(self.state.clock)
+        announcer.follow_features(selector)
 
     def _is_repeat(self, order: Ordered) -> bool:
         known = self._announcer.recall("control", order.id)

@@ -36,7 +36,11 @@ def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
     assert verdicts["year"] == "skipped"
     assert set(verdicts.values()) == {"accepted", "rejected", "skipped"}
     selected = re.search(r"Selected: (.*)", output)[1].split(", ")
-    assert selected == [name for name, status in verdicts.items() if status == "accepted"]
+    accepted = [name for name, status in verdicts.items() if status == "accepted"]
+    retired = re.findall(r"^  (\w+) +retired ", output, re.MULTILINE)
+    assert selected == [name for name in accepted if name not in retired]
+    assert re.search(r"^  dep_delay +confirmed ", output, re.MULTILINE)
+    assert re.search(r"^  retrain trigger 1: .*dep_delay", output, re.MULTILINE)
     assert len([name for name in selected if name.startswith("noise_")]) <= 2
     wealth = re.search(r'stream_app_alpha_wealth\{model="arrival_delay"\} (\S+)', metrics)[1]
     assert f"Wealth left: {float(wealth):.3g}\n" in output

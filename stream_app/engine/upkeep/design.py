@@ -14,6 +14,7 @@ from stream_app.engine.orthogonal import ROUNDING
 
 # Keeps the equations solvable where terms are constant or collinear.
 _RIDGE = 1e-10
+_TINY = 1e-300
 _FEWEST_GLITCHES = 5
 _GLITCH_SHARE = 0.01
 _GLITCH_RANGES = 4
@@ -33,13 +34,21 @@ class Design:
         """Read the window's rows at these positions, of which there is at least one."""
         part = slice(int(positions.min()), int(positions.max()) + 1)
         numbers = np.arange(part.start, part.stop) + model.window.first
-        blocks = [each.terms(model.values(each.name, part), numbers) for each in features]
-        values = np.concatenate((*blocks, model.window.y[None, part]))
-        if not np.array_equal(positions + model.window.first, numbers):
-            values = values[:, positions - part.start]
         terms, start = {}, 0
         for feature in features:
             terms[feature.name] = slice(start, start := start + len(feature.fills))
+        values = np.empty((start + 1, len(numbers)))
+        for feature in features:
+            column = model.values(feature.name, part)
+            is_plain = not (feature.levels or feature.marks_missing) and column.dtype != object
+            values[terms[feature.name]] = column if is_plain else feature.terms(column, numbers)
+        values[-1] = model.window.y[part]
+        # Plain numbers are filled here all at once, which is far quicker than one at a time.
+        if (absent := np.isnan(values[:-1])).any():
+            fills = np.concatenate([feature.fills for feature in features])
+            np.copyto(values[:-1], fills[:, None], where=absent)
+        if not np.array_equal(positions + model.window.first, numbers):
+            values = values[:, positions - part.start]
         return cls(values, terms)
 
     @property
@@ -87,8 +96,8 @@ def carried_end(model: Model, names: Iterable[str], start: int) -> int:
     window = model.window
     end = start = max(start, window.first)
     for name in names:
-        if end == window.end:
-            break
+        if end == window.end or not missing(model.values(name, slice(-1, None)))[0]:
+            return window.end
         present = np.flatnonzero(~missing(model.values(name, slice(start - window.first, None))))
         end = max(end, start + int(present.max(initial=-1)) + 1)
     return end
@@ -103,13 +112,13 @@ class Regression:
 
     def __init__(self, values: Floats) -> None:
         low, high = values.min(axis=1), values.max(axis=1)
-        spread = np.where(high - low > ROUNDING * np.abs(high), high - low, np.inf)
+        spread = np.where(high - low > ROUNDING * np.abs(high) + _TINY, high - low, np.inf)
         self.means = values.mean(axis=1)
         self.scaled: Floats = values - self.means[:, None]
-        self.scaled /= spread[:, None]
+        self.scaled *= 1 / spread[:, None]
         gram = self.scaled @ self.scaled.T
         lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-        self.scaled /= lengths[:, None]
+        self.scaled *= 1 / lengths[:, None]
         self._gram = gram / np.outer(lengths, lengths) + _RIDGE * np.eye(len(gram))
         scales = spread * lengths
         self.units: Floats = (scales[-1] if np.isfinite(scales[-1]) else 0.0) / scales[:-1]

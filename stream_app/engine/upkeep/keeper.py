@@ -81,11 +81,11 @@ class Standing:
 
     name: str
     estimates: Estimates
-    carried_end: int
-    """The number after the last row that is known to have had a value."""
     probation: Probation | None = None
     watch: Watch | None = None
     fresh_rows: int = 0
+    bare_since: int | None = None
+    """While no row in the window has a value, the number of a row from which none has had one."""
     due: int = 0
     """The count of written rows at which the probation continues."""
 
@@ -166,7 +166,7 @@ class Keeper:
             weights = np.nan_to_num(fit.coefficients_on_entry(terms[name]))
             probation = confirmation.begin(model, model.features[name], weights, proposed_at)
             due = self._written + probation.wait
-            self.standings[name] = Standing(name, estimates, model.window.end, probation, due=due)
+            self.standings[name] = Standing(name, estimates, probation, due=due)
         if self.drift.predictor is None:
             self._keep_predictor_current()
 
@@ -229,7 +229,7 @@ class Keeper:
         self.drift = drift.scored(self._model, earlier, self._batch, alert=alert)
         self._drifts += earlier.settles_at is None and self.drift.settles_at is not None
         self._watch()
-        if window.end - self._estimated_end >= min(self._span, self._estimated_end // 4):
+        if window.end - self._estimated_end >= min(window.capacity, self._estimated_end // 4):
             self._retire_uncarried()
             self._estimate()
         self._keep_predictor_current()
@@ -252,11 +252,12 @@ class Keeper:
     def _retire_uncarried(self) -> None:
         window, gone = self._model.window, []
         for name, standing in list(self.standings.items()):
-            start = max(standing.carried_end, window.first)
-            end = carried_end(self._model, [name], start)
-            if end > start:
-                self._update(name, carried_end=end)
-            elif window.end - standing.carried_end >= 2 * window.capacity:
+            if carried_end(self._model, [name], window.first) > window.first:
+                if standing.bare_since is not None:
+                    self._update(name, bare_since=None)
+            elif standing.bare_since is None:
+                self._update(name, bare_since=window.first)
+            elif window.end - standing.bare_since >= 2 * window.capacity:
                 gone.append(name)
         self._retire(gone, "not_carried")
 

@@ -7,15 +7,15 @@ confirmed ones. With λ its usual noncentrality, the log likelihood ratio of gon
 
     λ/2 − ln ₀F₁(; d/2; λq/4)                                                               (1)
 
-Page's CUSUM adds these up, never falling below 0, and retires at 10, so a feature of steady size
-lasts at least e¹⁰ half windows on average. λ is capped, so a large effect that shrinks is kept
+Page's CUSUM adds these up, never falling below 0, and retires at 8.5, so a feature that keeps its λ
+lasts thousands of windows on average. λ is capped, so a large effect that shrinks is kept
 while it is still clear, and no half window can retire a feature alone. Glitched rows are left out,
 and the residual's first autocorrelation is filtered away.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -25,11 +25,11 @@ from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.model import Model
 from stream_app.engine.upkeep.design import Design, Regression, in_time_order
 
-_RETIRING_DOUBT = 10.0
-_MOST_DOUBT_AT_ONCE = 9.0
+_RETIRING_DOUBT = 8.5
+_MOST_DOUBT_AT_ONCE = 8.0
 # A constant or redundant feature gives no statistic, and goes after three half windows.
-_INERT_DOUBT = 3.5
-_MEMORY = 8
+_INERT_DOUBT = 3.0
+_MEMORY = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Watch:
     strength: float
     """The usual λ, in a half window whose rows all have a value."""
     doubt: float = 0.0
+    spans: int = 1
+    """How many estimates `strength` averages. The first is from the confirmation."""
 
 
 def watch(
@@ -76,12 +78,14 @@ def _contributions(
 
 def _updated(earlier: Watch, statistic: float, degrees: int, coverage: float) -> Watch:
     if not degrees:
-        return Watch(earlier.strength, earlier.doubt + _INERT_DOUBT)
+        return replace(earlier, doubt=earlier.doubt + _INERT_DOUBT)
     cap = 20 + 5 * math.sqrt(degrees - 1)
     usual = min(max(earlier.strength, cap / 5) * coverage, cap)
     excess = min(statistic - degrees, 4 * cap)
     odds = float(special.hyp0f1(degrees / 2, usual * (degrees + excess) / 4))
     evidence = min(usual / 2 - math.log(odds), _MOST_DOUBT_AT_ONCE)  # (1)
     remembered = min(earlier.strength, 2 * cap / coverage)
-    strength = remembered + (excess - remembered * coverage) / _MEMORY
-    return Watch(strength, max(earlier.doubt + evidence, 0.0))
+    # A half window that raises doubt must not at once lower the standard that it is judged by.
+    spans = min(earlier.spans + 1, _MEMORY)
+    strength = remembered + (excess - remembered * coverage) / (_MEMORY if evidence > 0 else spans)
+    return Watch(strength, max(earlier.doubt + evidence, 0.0), spans)

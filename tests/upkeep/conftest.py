@@ -1,0 +1,1 @@
+from tests.service.conftest import own_service  # noqa: F401
