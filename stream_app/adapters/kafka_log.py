@@ -29,6 +29,9 @@ class KafkaLog:
 
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
         with self._using("_producer"):
+            for topic, partition in {message.place for message in messages}:
+                if partition not in self._producer.partitions_for(topic):
+                    raise Outage("kafka", f"the topic {topic} has no partition {partition}")
             sent = [
                 self._producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
                 for m in messages

@@ -25,7 +25,6 @@ _DAY_SECONDS = 86_400
 def die(cause: BaseException | str) -> NoReturn:
     """Stop at once. Faust's own crash can hang, and all that matters is committed already."""
     error = cause if isinstance(cause, BaseException) else None
-    # This module's own logger is Faust's too, and is kept quiet below this level.
     log.critical("The worker stops: %s", cause, exc_info=error)
     logging.shutdown()
     os._exit(1)
@@ -90,6 +89,9 @@ class App(faust.App):
             web_enabled=False,
         )
         self.consume = consume
+        # With standbys, Faust leaves a third worker idle on four partitions. Its setting for them
+        # cannot be used, since 0 there switches to an assignor that is not sticky.
+        self.assignor.replicas = 0
         # The conductor holds its topics weakly.
         self._subscription = self.topic(*topics, value_serializer="raw")
         self.topics.add(self._subscription)

@@ -123,6 +123,8 @@ def test_log_tells_a_recreated_topic_from_a_grown_one(kafka):
     kafka.write(b"a")
     before = log.describe([topic, "absent"])
     assert list(before) == [topic]
+    with pytest.raises(Outage):
+        log.append([Outgoing(Place(topic, 2), None, b"")])
     kafka.operator.add_partition(topic)
     assert log.describe([topic])[topic] == (before[topic].id, 3)
     kafka.operator.recreate(topic)

@@ -5,7 +5,7 @@ import signal
 
 from stream_app.runtime.ports import Place
 from tests.faults import checker
-from tests.faults.deployment import PATIENCE_SECONDS, gauged_models, redis_trouble
+from tests.faults.deployment import PATIENCE_SECONDS, gauged_models, patiently, redis_trouble
 from tests.service.harness import eventually
 
 
@@ -97,7 +97,7 @@ def test_topics_change_under_the_workers(deploy):
     operator.abort(Place(own.observations, 0), b'{"model": "aborted", "y": 1}')
     operator.add_partition(own.candidates)
     operator.add_partition(own.journal)
-    service.send(own.candidates, {"model": "m0", "name": "b"}, partition=2)
+    patiently(lambda: service.send(own.candidates, {"model": "m0", "name": "b"}, partition=2))
     service.settle()
     assert not service.view("aborted")
 
