@@ -59,7 +59,7 @@ def test_fields_expressions_and_backfills_get_verdicts(service, fed, tmp_path):
     view = run("status", fed, "--json").json
     assert view == service.view(fed)
     assert [each["name"] for each in view["selected"]] == ["x", "hour", "zz", "late"]
-    assert ["late", "100.0%"] in map(str.split, run("status", fed).out.splitlines())
+    assert ["late", "100.0%"] in [row.split()[:2] for row in run("status", fed).out.splitlines()]
     assert [fed, "running", "600"] in [row.split()[:3] for row in run("status").out.splitlines()]
 
 
@@ -126,10 +126,10 @@ def test_status_failures(fed, monkeypatch):
 
 
 def test_watch_shows_each_kind_of_event_and_ends_on_ctrl_c(service, fed):
-    run("configure", fed, "retrain_seconds=0")
+    run("configure", fed, "retrain_seconds=0", "retrain_on=accepted")
     command = [sys.executable, "-m", "stream_app", "watch", fed]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as watch:
+    with subprocess.Popen([*command, "--timeout", "30"], **pipes) as watch:
         try:
             assert "watching" in watch.stderr.readline()
             run("propose", fed, "\x1b[2J[red]x", "--expression", "x")
