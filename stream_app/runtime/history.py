@@ -33,17 +33,19 @@ _CANDIDATES_PER_DECISION = 20
 class History:
     def __init__(self, table: Table, state: ModelState) -> None:
         self._table, self._state = table, state
+        self._basis: object = None
+        self._bid = 0.0
 
     def note_figures(self, selector: Selector) -> None:
         if self._state.deleted:
             return
         now = self._state.clock
         error = disclosed_error(selector.upkeep.drift.error, self._state.service)
-        point = stored.dump(
-            Point(
-                now, selector.wealth, selector.next_bid, selector.tested, selector.accepted, error
-            )
-        )
+        wealth, tested = selector.wealth, selector.tested
+        # Most records hold only rows, and the bid is the one figure that takes work.
+        if (basis := (wealth, tested, selector.settings)) != self._basis:
+            self._basis, self._bid = basis, selector.next_bid
+        point = stored.dump(Point(now, wealth, self._bid, tested, selector.accepted, error))
         for seconds, slots in _POINT_RINGS:
             self._table.put(f"point/{seconds}/{int(now // seconds) % slots}", point)
 

@@ -88,6 +88,7 @@ function traces(spec) {
 
 function layout(spec, area) {
   const axis = { fixedrange: true, automargin: true, zeroline: false, ticklabelstandoff: 6 };
+  const cursor = { showspikes: true, spikemode: "across", spikesnap: "hovered data", spikethickness: 1, spikedash: "solid", spikecolor: colour("muted", 0.6) };
   const nticks = Math.max(3, Math.floor(area.clientWidth / 90));
   const few = spec.line.at(-1).x <= nticks;
   const x = spec.xTitle
@@ -95,7 +96,7 @@ function layout(spec, area) {
     : { type: "date", range: spec.range.map((end) => position(spec, end)), tickformat: timeTicks(spec.range) };
   const y = spec.log
     ? { type: "log", tickformat: ".1~g", ...decades(spec.line) }
-    : { type: "linear", rangemode: "tozero", tickformat: spec.ticks ?? ",.3~g", nticks: 5 };
+    : { type: "linear", rangemode: "tozero", tickformat: spec.ticks ?? ",.3~g", nticks: area.clientHeight > 200 ? 7 : 5 };
   return {
     width: area.clientWidth,
     height: area.clientHeight,
@@ -107,7 +108,7 @@ function layout(spec, area) {
     dragmode: false,
     hovermode: "x",
     hoverdistance: -1,
-    xaxis: { ...axis, showgrid: false, linecolor: colour("line"), tickangle: 0, nticks, ...x },
+    xaxis: { ...axis, showgrid: false, linecolor: colour("line"), tickangle: 0, nticks, ...cursor, ...x },
     yaxis: { ...axis, gridcolor: colour("line"), ...y },
   };
 }

@@ -12,6 +12,14 @@ function figure(number, digits = 3) {
   return number.toLocaleString("en-US", { maximumSignificantDigits: digits });
 }
 
+// Both have the error's decimal places, as in 0.990 ± 0.005.
+function withError({ value, error }) {
+  const shown = figure(error, 2);
+  if (!error || shown.includes("e")) return `${figure(value, 6)} ± ${shown}`;
+  const places = shown.split(".")[1]?.length ?? 0;
+  return `${value.toLocaleString("en-US", { minimumFractionDigits: places, maximumFractionDigits: places })} ± ${shown}`;
+}
+
 // Only all is 100%, and only none is 0%.
 function percent(share) {
   if (share > 0.99 && share < 1) return `${Math.floor(1000 * share) / 10}%`;

@@ -29,10 +29,14 @@ function showModel(history) {
 }
 
 function decisionLines({ time, cause, candidates, left_out, note, refused }) {
-  const lines = candidates.toReversed();
-  for (const [status, count] of Object.entries(left_out)) {
-    lines.push({ name: `${whole(count)} more`, status, reason: "In the same block. The decisions topic has each of them." });
-  }
+  const size = candidates.length + sum(Object.values(left_out));
+  const lines = Object.entries(left_out).map(([status, count]) => ({
+    name: `${whole(count)} of a block of ${whole(size)}`,
+    status,
+    reason: "Too many to list here. The decisions topic has each of them.",
+  }));
+  // What is kept of a large block has its rarest verdicts first, and they stay there.
+  lines.push(...(lines.length ? candidates : candidates.toReversed()));
   const outcome = cause === "drift" ? "drift" : "done";
   if (note) lines.push({ name: NOTE_TITLES[cause] ?? `${cause} event`, status: refused ? "refused" : outcome, reason: note });
   return lines.map((line) => ({ ...line, time }));
@@ -75,9 +79,10 @@ function featureTable(model) {
 }
 
 // The service has rounded them as the model's `disclosure` demands, so no digit is added here.
-function estimates({ estimates }) {
-  if (estimates.length !== 1) return estimates.length > 0 && counted(estimates.length, "coefficient");
-  return `${figure(estimates[0].value, 6)} ± ${figure(estimates[0].error)}`;
+function estimates({ name, estimates }) {
+  const own = estimates.find((each) => each.term === name);
+  const title = estimates.map((each) => `${each.term}: ${withError(each)}`).join("\n");
+  return estimates.length > 0 && el("span", { title }, own ? withError(own) : counted(estimates.length, "coefficient"));
 }
 
 function waitingTable(model) {
@@ -137,7 +142,8 @@ function drawHistory() {
     return [...(before ? [{ ...before, x: start }] : []), ...all.filter((point) => point.x >= start)];
   };
   const marks = acceptances.filter((each) => each.time >= start).map(({ time, wealth, name }) => ({ x: time, y: wealth, name }));
-  const common = { range: [start, end], format: figure, nothing: "No history yet." };
+  const margin = (end - start) / 100;
+  const common = { range: [start - margin, end + margin], format: figure, nothing: "No history yet." };
   drawChart("wealth-chart", { ...common, label: "Alpha wealth", line: series((p) => p.wealth, marks), marks });
   drawChart("bid-chart", { ...common, label: "Next bid", line: series((p) => p.next_bid), log: true });
   drawChart("rate-chart", {
