@@ -35,8 +35,11 @@ _MODEL_GAUGES: dict[str, _Reading] = {
     "prediction_error": ("RMS error of rows not yet learned from.", lambda v: v.prediction_error),
     "usual_error": ("The prediction error that counts as normal.", lambda v: v.usual_error),
     "drifting": ("1 from a drift until the window has turned over.", lambda v: v.drifting),
-    "holdout_rows": ("Rows set aside.", lambda v: v.holdout and v.holdout.rows),
-    "holdout_budget": ("Answers left in the holdout.", lambda v: v.holdout and v.holdout.budget),
+    "holdout_rows": ("Rows set aside.", lambda v: v.holdout.rows if v.holdout else None),
+    "holdout_budget": (
+        "Answers left in the holdout.",
+        lambda v: v.holdout.budget if v.holdout else None,
+    ),
     "held_features": ("Suspected leaks that wait for release.", lambda v: len(v.held)),
     "pending_candidates": ("Candidates that wait for rows.", lambda v: v.pending_candidates),
     "window_rows": ("Rows in the window.", lambda v: v.rows),

@@ -22,7 +22,8 @@ class Events(Generic[Data]):
     def __init__(
         self, tail: KafkaTail, kind: type[Data], model: str | None, timeout: float | None
     ) -> None:
-        self._tail, self._kind, self._model = tail, kind, model
+        self._tail, self._model = tail, model
+        self._kind: type[Data] = kind
         self._events: Iterator[CloudEvent[Data]] = read_events(tail, kind, model, timeout)
         self._seen: OrderedDict[str, None] = OrderedDict()
 

@@ -56,7 +56,8 @@ def uniforms(seed: bytes, purpose: str, keys: Iterable[object]) -> Floats:
         hasher = keyed.copy()
         hasher.update(str(key).encode())
         digests += hasher.digest()
-    return ((np.frombuffer(digests, "<u8") >> 12) + 0.5) / 2**52
+    numbers: Floats = ((np.frombuffer(digests, "<u8") >> 12) + 0.5) / 2**52
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ class Ledger:
         if capacity < rows_needed(cost):
             return None
         return bisect_left(
-            range(2 * capacity + 1), cost, key=lambda more: self.balance(arrived + more, capacity)
+            range(2 * capacity + 1),
+            cost,
+            key=lambda more: math.floor(self.balance(arrived + more, capacity)),
         )
 
 
@@ -147,7 +150,7 @@ class Query:
 
     def residuals(self, side: int) -> Floats:
         """Give the training (0) or held-out (1) residuals, cut to the bound and in its units."""
-        errors = self._targets[side] - self._predictions[side]
+        errors: Floats = self._targets[side] - self._predictions[side]
         return errors.clip(-self._bound, self._bound) / self._bound
 
     def bins(self, noise: Floats) -> Iterator[Bin]:
@@ -227,4 +230,5 @@ def _field_feature(name: str, window: Window, settings: SelectorSettings) -> Fea
 
 def _laplace(seed: bytes, purpose: str, keys: Iterable[object]) -> Floats:
     centred = uniforms(seed, purpose, keys) - 0.5
-    return -np.sign(centred) * np.log1p(-2 * np.abs(centred))
+    draws: Floats = -np.sign(centred) * np.log1p(-2 * np.abs(centred))
+    return draws

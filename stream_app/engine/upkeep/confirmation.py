@@ -83,6 +83,7 @@ def begin(model: Model, feature: Feature, weights: Floats, proposed_at: float | 
     share = 1 if feature.marks_missing else model.coverage(feature.name)
     rows = max(round(share * len(window)), _FEWEST_ACCEPTED_ROWS)
     wait = min(FIRST_LOOK, window.capacity)
+    weights = weights / (np.abs(weights).max() or 1)
     return Probation(tuple(weights.tolist()), proposed_at, rows, window.end, wait)
 
 

@@ -15,6 +15,7 @@ from stream_app.engine.orthogonal import ROUNDING
 # Keeps the equations solvable where terms are constant or collinear.
 _RIDGE = 1e-10
 _TINY = 1e-300
+_LARGEST_UNIT = 1e280
 _FEWEST_GLITCHES = 5
 _GLITCH_SHARE = 0.01
 _GLITCH_RANGES = 4
@@ -121,7 +122,8 @@ class Regression:
         self.scaled *= 1 / lengths[:, None]
         self._gram = gram / np.outer(lengths, lengths) + _RIDGE * np.eye(len(gram))
         scales = spread * lengths
-        self.units: Floats = (scales[-1] if np.isfinite(scales[-1]) else 0.0) / scales[:-1]
+        target = float(scales[-1]) if np.isfinite(scales[-1]) else 0.0
+        self.units: Floats = target / np.maximum(scales[:-1], target / _LARGEST_UNIT)
         """What turns a slope into a coefficient in the data's own units."""
         self.inverse: Floats = np.linalg.inv(self._gram[:-1, :-1])
         self.slopes: Floats = self.inverse @ self._gram[:-1, -1]
@@ -158,7 +160,7 @@ class Regression:
             variances, axes = np.linalg.eigh(self.inverse[terms, terms])
             slopes = slopes @ axes
         degrees = np.count_nonzero(variances < 0.01 / _RIDGE)
-        return float(slopes @ (slopes / variances)) / self.variance, int(degrees)
+        return float(slopes @ (slopes / variances.clip(_RIDGE))) / self.variance, int(degrees)
 
     @cached_property
     def _factor(self) -> Floats:

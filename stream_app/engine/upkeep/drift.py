@@ -128,8 +128,8 @@ def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: i
     fit = Regression(design.values)
     predictor = Predictor(
         tuple(names),
-        tuple(np.nan_to_num(fit.coefficients).tolist()),
-        float(np.nan_to_num(fit.intercept)),
+        tuple(fit.coefficients.tolist()),
+        fit.intercept,
         end - window.first,
         end,
         max(_NEGLIGIBLE * float(design.values[-1].std()), 1 / LARGEST_VALUE),

@@ -26,6 +26,6 @@ def estimate(fit: Regression, terms: dict[str, slice]) -> dict[str, Estimates]:
     starts = np.linspace(0, rows, min(_RUNS, rows), endpoint=False).astype(np.intp)
     influences = fit.inverse @ np.add.reduceat(fit.scaled[:-1] * fit.residual, starts, axis=1)
     variances = np.maximum(np.vecdot(influences, influences), fit.variance * fit.inverse.diagonal())
-    values = np.nan_to_num(fit.coefficients).tolist()
-    errors = np.nan_to_num(np.sqrt(variances) * fit.units).tolist()
+    values = fit.coefficients.tolist()
+    errors = (np.sqrt(variances) * fit.units).tolist()
     return {name: Estimates(tuple(values[at]), tuple(errors[at])) for name, at in terms.items()}

@@ -163,7 +163,7 @@ class Keeper:
             if name in self.standings:
                 self._update(name, estimates=estimates)
                 continue
-            weights = np.nan_to_num(fit.coefficients_on_entry(terms[name]))
+            weights = fit.coefficients_on_entry(terms[name])
             probation = confirmation.begin(model, model.features[name], weights, proposed_at)
             due = self._written + probation.wait
             self.standings[name] = Standing(name, estimates, probation, due=due)
