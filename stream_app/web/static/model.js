@@ -60,7 +60,7 @@ function modelTiles(model) {
   return [
     tile("Alpha wealth", figure(model.wealth), settings.rule && `started at ${figure(settings.initial_wealth)}`),
     tile("Next bid", figure(model.next_bid, 2), settings.rule && `by the ${settings.rule} rule`),
-    tile("Features", whole(model.selected.length), `${whole(model.confirmed.length)} confirmed`),
+    tile("Features", whole(model.selected.length), `${whole(model.confirmed.length)} confirmed, ${whole(model.counts.candidates.retired ?? 0)} retired`),
     tile("Discovery rate", model.tested ? percent(model.discovery_rate) : "–", `${whole(model.accepted)} of ${counted(model.tested, "test")}`),
     tile("Prediction error", figure(model.prediction_error), model.usual_error === null ? "root mean square" : `usually ${figure(model.usual_error)}`),
     tile("Rows in the window", whole(model.rows), `${whole(model.counts.observations)} received`),
