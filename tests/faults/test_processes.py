@@ -3,7 +3,9 @@
 import json
 import signal
 
-from stream_app.runtime.ports import Place
+import pytest
+
+from stream_app.runtime.ports import Outage, Place
 from tests.faults import checker
 from tests.faults.deployment import PATIENCE_SECONDS, gauged_models, patiently, redis_trouble
 from tests.service.harness import eventually
@@ -81,10 +83,13 @@ def test_servers_come_up_after_the_worker_and_the_broker_is_killed(deploy):
     service.open()
     service.load(200)
     service.stack.kafka.kill()
+    with pytest.raises(Outage):
+        service.send(service.topics.observations, {"model": "given up", "y": 1})
     soon(lambda: not worker.is_ready())
     service.stack.kafka.start()
     service.load()
     service.check()
+    assert not service.view("given up")
     soon(worker.is_ready)
 
 
