@@ -45,7 +45,7 @@ class Search:
         self.selected: dict[int, Feature] = {}
         """By index, in order of entry."""
         self.suspects: list[Suspect] = []
-        factors = min(len(columns), settings.max_features) * settings.interactions
+        factors = min(len(columns), settings.max_features, MAX_TERMS) * settings.interactions
         room = len(columns) + factors * (factors + 1) // 2
         self.verdicts = Verdicts(LazySequence(room, self.pool.name))
         """With room for every product that could be proposed."""
