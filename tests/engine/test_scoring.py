@@ -107,8 +107,9 @@ def test_rare_and_new_levels_are_pooled(rng):
     selector.propose_fields("kind")
     assert selector.coefficients == pytest.approx({"kind=b": 2, "kind is other": 2}, abs=0.5)
     kind = rng.choice(["a", "b", "new"], ROWS)
-    selector.observe(-3.0 * (kind == "new") + rng.normal(size=ROWS), {"kind": kind})
-    assert selector.coefficients == pytest.approx({"kind=b": 0, "kind is other": -3}, abs=0.4)
+    y = 2.0 * (kind == "b") + 4.0 * (kind == "new") + rng.normal(size=ROWS)
+    selector.observe(y, {"kind": kind})
+    assert selector.coefficients == pytest.approx({"kind=b": 2, "kind is other": 4}, abs=0.4)
 
 
 def test_limits_on_levels(rng):
