@@ -47,12 +47,14 @@ def analyse(
         return reply.value
 
     def analyst(ask: Callable[[Sequence[str], holdout.Metric], float]) -> Accuracies:
-        # A feature's R² is positive on the holdout where both sets of rows agree on its sign.
+        # A feature's R² is above the usual where both sets of rows agree on its sign.
         answers = {name: ask([name], "r2") for name in training.names}
+        usual = np.median(list(answers.values()))
         kept = [
             name
             for name, answer in answers.items()
-            if answer > 0 and np.corrcoef(training.column(name), training.y)[0, 1] ** 2 > 1 / rows
+            if answer > usual
+            and np.corrcoef(training.column(name), training.y)[0, 1] ** 2 > 1 / rows
         ]
         return Accuracies(ask(kept, "accuracy"), plain(kept, "accuracy", fresh), charged)
 
@@ -67,7 +69,7 @@ def _window(rng: Generator, rows: int, features: int, true_count: int) -> Window
 
 
 def main() -> None:
-    args = argument_parser(__doc__, runs=20).parse_args()
+    args = argument_parser(__doc__, runs=5).parse_args()
 
     def row(labels: str, true_count: int) -> list[str]:
         runs = [analyse(rng, 2_000, 1_000, true_count) for rng in generators(args.seed, args.runs)]
