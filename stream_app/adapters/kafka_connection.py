@@ -16,6 +16,8 @@ from stream_app.settings import Settings
 
 TIMEOUT_SECONDS = 10
 
+_UNREACHABLE = "no broker answers; set STREAM_APP_BROKERS, or start one with `stream-app local`"
+
 
 class Denied(Outage):
     """Kafka is there, and refuses these settings. A running worker waits; a starting one stops."""
@@ -75,7 +77,8 @@ def reaching(settings: Settings) -> Iterator[None]:
         denial = _denial(error, settings)
         if denial is not None:
             raise Denied("kafka", denial) from error
-        raise Outage("kafka", f"at {settings.brokers}: {error}") from error
+        cause = _UNREACHABLE if _is_unreachable(error) else error
+        raise Outage("kafka", f"at {settings.brokers}: {cause}") from error
 
 
 def connect(kind: Any, options: dict[str, Any]) -> Any:
@@ -94,9 +97,13 @@ def connect(kind: Any, options: dict[str, Any]) -> Any:
         raise
 
 
+def _is_unreachable(error: Exception) -> bool:
+    return "Unable to bootstrap" in str(error)
+
+
 def _denial(error: Exception, settings: Settings) -> str | None:
     """kafka-python reports a refused login as a broker that is away, so ask again with aiokafka."""
-    if settings.security_protocol == "PLAINTEXT" or "Unable to bootstrap" not in str(error):
+    if settings.security_protocol == "PLAINTEXT" or not _is_unreachable(error):
         return None
     # The caller's thread may have an event loop running.
     with ThreadPoolExecutor(1) as thread:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -55,7 +55,7 @@ _WORDS = np.array([code.name.lower() for code in Code], dtype=object)
 
 _REASONS = {
     Code.NOT_SIGNIFICANT: "No clear gain over the selected features on {rows:,} rows. {reach}",
-    Code.SIGNIFICANT: "It improves the fit on {rows:,} rows, at a bid of {bid:.2g}.",
+    Code.SIGNIFICANT: "It improves the fit on {rows:,} rows, at a bid of {bid}.",
     Code.SUSPECTED_LEAK: (
         "With it the model explains nearly all of the target, which suggests a leak. If it is "
         "known before the target is, release it, or propose it with leaks allowed."
@@ -193,18 +193,25 @@ class Verdicts:
         return f"Verdicts({', '.join(f'{n:,} {status}' for status, n in counts.items() if n)})"
 
     def _reason(self, index: int) -> str:
-        code, bid = Code(self.codes[index]), float(self.bid[index])
-        reach = ""
-        if code is Code.NOT_SIGNIFICANT:
-            gain = smallest_gain(bid, int(self.freedom[index]), int(self.degrees[index]))
-            reach = f"At a bid of {bid:.2g}, " + (
-                f"nothing that explains under {100 * gain:.2g}% of the remaining variance "
-                "could have passed."
-                if gain < 0.99
-                else "no effect of any size could have passed with so few rows."
-            )
-        reason = _REASONS[code].format(rows=int(self.rows[index]), bid=bid, reach=reach)
+        code, bid = int(self.codes[index]), float(self.bid[index])
+        shape = int(self.rows[index]), int(self.freedom[index]), int(self.degrees[index])
+        reason = _sentence(code, f"{bid:.2g}", *shape)
         return f"{reason} {self.notes[index]}" if index in self.notes else reason
+
+
+# Bids are given to two digits, so long runs of rejections share one sentence.
+@lru_cache(maxsize=1024)
+def _sentence(code: int, bid: str, rows: int, freedom: int, degrees: int) -> str:
+    reach = ""
+    if code == Code.NOT_SIGNIFICANT:
+        gain = smallest_gain(float(bid), freedom, degrees)
+        reach = f"At a bid of {bid}, " + (
+            f"nothing that explains under {100 * gain:.2g}% of the remaining variance "
+            "could have passed."
+            if gain < 0.99
+            else "no effect of any size could have passed with so few rows."
+        )
+    return _REASONS[Code(code)].format(rows=rows, bid=bid, reach=reach)
 
 
 def smallest_gain(bid: float, freedom: int, degrees: int = 1) -> float:

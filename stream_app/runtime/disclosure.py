@@ -1,5 +1,8 @@
 """What a model may publish of its figures. Proposers adapt to whatever they are told."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from stream_app.engine.rounding import rounded
 from stream_app.engine.verdicts import Status, Verdicts
 from stream_app.wire.events_out import Answer
@@ -11,20 +14,14 @@ _ERROR_PRECISION = 0.03
 
 def to_answers(verdicts: Verdicts, service: ServiceSettings) -> list[Answer]:
     """Keep of each verdict what may be published, which by default leaves out the p-value."""
-    full = service.disclosure == "full"
-    return [
-        Answer(
-            v.name,
-            v.status.value,
-            v.code,
-            v.reason,
-            v.bid,
-            v.wealth,
-            v.rows,
-            v.p_value if full and v.status != Status.SKIPPED else None,
-        )
-        for v in verdicts
-    ]
+    statuses = verdicts.status.tolist()
+    columns: list[Iterable[Any]] = [verdicts.names, map(str, statuses), verdicts.code.tolist()]
+    columns += [verdicts.reason, verdicts.bid.tolist(), verdicts.wealth.tolist()]
+    columns += [verdicts.rows.tolist()]
+    if service.disclosure == "full":
+        pairs = zip(statuses, verdicts.p_value.tolist(), strict=True)
+        columns.append([None if status == Status.SKIPPED else p for status, p in pairs])
+    return list(map(Answer, *columns))
 
 
 def disclosed(value: float, error: float, service: ServiceSettings) -> tuple[float, float]:

@@ -17,6 +17,7 @@ from functools import lru_cache
 from itertools import zip_longest
 from typing import TypeAlias
 
+import msgspec
 import numpy as np
 
 from stream_app.engine.errors import InputError, quoted
@@ -189,7 +190,7 @@ class _Packer:
             self._run, self._names, self._run_bytes = [], {}, 0
 
     def _append(self, entry: Entry, *, checked: bool) -> None:
-        size = len(stored.dump(entry))
+        size = _size(entry)
         if checked:
             limits.check_count(size, limits.RECORD_BYTES - limits.MIB, "bytes, once unpacked,")
         if self._record_bytes + size > limits.EVENT_BYTES:
@@ -197,6 +198,14 @@ class _Packer:
             self._record_bytes = 0
         self._records[-1].append(entry)
         self._record_bytes += size
+
+
+def _size(entry: Entry) -> int:
+    """Give an entry's size in the journal, without copying a backfill's numbers to learn it."""
+    if isinstance(entry, Proposed) and entry.values is not None:
+        rest = msgspec.structs.replace(entry, values=None), entry.values.text
+        return len(stored.dump(rest)) + len(entry.values.numbers)
+    return len(stored.dump(entry))
 
 
 def _observed(rows: Rows, messages: Sequence[Message]) -> Observed:

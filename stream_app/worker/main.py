@@ -1,6 +1,7 @@
 """The worker's life: serve HTTP, wait for the servers, run until a signal, and stop cleanly."""
 
 import asyncio
+import gc
 import logging
 import secrets
 import signal
@@ -38,6 +39,9 @@ _STOP_SECONDS = 4
 def run_worker(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
     set_up_logging(settings)
+    # A batch makes many short-lived objects and next to no cycles.
+    gc.freeze()
+    gc.set_threshold(100_000)
     # With one thread, sums are taken in the same order whatever the machine's core count.
     with threadpool_limits(1):
         asyncio.run(_Worker(settings).run())
