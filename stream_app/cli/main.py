@@ -11,11 +11,12 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
+from types import ModuleType
 from typing import NoReturn
 
 from stream_app.cli.terminal import printable, warn
 
-_COMMANDS = {
+COMMANDS = {
     "select": "select features from a file, with no server",
     "demo": "run the whole service on real flights, on this machine",
     "local": "start Kafka and Redis on this machine",
@@ -78,6 +79,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
+def command_module(name: str) -> ModuleType:
+    return import_module(f"stream_app.cli.{name}")
+
+
 def _run(argv: list[str]) -> int:
     parser = _Parser(
         prog="stream-app",
@@ -86,12 +91,12 @@ def _run(argv: list[str]) -> int:
     )
     parser.add_argument("--version", action="version", version=version("stream-app"))
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    for name, summary in COMMANDS.items():
         command = commands.add_parser(
             name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
         )
         if argv[:1] == [name]:
-            module = import_module(f"stream_app.cli.{name}")
+            module = command_module(name)
             command.description = module.__doc__
             module.add_arguments(command)
             return int(module.run(command.parse_intermixed_args(argv[1:])))

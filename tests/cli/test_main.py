@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from stream_app.cli import terminal
-from stream_app.cli.main import _COMMANDS
+from stream_app.cli.main import COMMANDS
 from stream_app.local.ports import free_ports
 from tests.cli.harness import run, save
 
@@ -23,7 +23,7 @@ def _no_service(monkeypatch, tmp_path):
     save(tmp_path / "f.csv", key=[1, 1, 2], size=[1, 2, "big"], delay=[1, 2, 3])
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command):
     code, out, _ = run(command, "--help")
     assert code == 0

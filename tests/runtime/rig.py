@@ -31,6 +31,7 @@ class Rig:
         self.messages = defaultdict(list)
         self.store = MemoryStore()
         self.refusals = Counter()
+        self.input_topic_id = "input"
         self._marks, self._tokens = {}, count()
         self.restart()
 
@@ -103,7 +104,9 @@ class Rig:
         return 0, len(self.messages[place])
 
     def describe(self, topics):
-        return {topic: TopicFacts("topic-id", 1) for topic in topics}
+        ids = dict.fromkeys(self.node.topics, self.input_topic_id)
+        ids[self.topics.journal] = "journal"
+        return {topic: TopicFacts(ids.get(topic, "output"), 1) for topic in topics}
 
     def bookmark(self, place):
         return self._marks.get(place)
