@@ -19,7 +19,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/stream-app demo $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-browser: $(VENV)/.installed-browser
 	$(BIN)/pytest tests/web/browser $(ARGS)
