@@ -150,8 +150,9 @@ class Query:
 
     def residuals(self, side: int) -> Floats:
         """Give the training (0) or held-out (1) residuals, cut to the bound and in its units."""
-        errors: Floats = self._targets[side] - self._predictions[side]
-        return errors.clip(-self._bound, self._bound) / self._bound
+        errors = self._targets[side] - self._predictions[side]
+        bounded: Floats = errors.clip(-self._bound, self._bound) / self._bound
+        return bounded
 
     def bins(self, noise: Floats) -> Iterator[Bin]:
         """Sum up the held-out residuals in deciles of the training rows' predictions."""
