@@ -6,12 +6,12 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$python && exit; done; echo python3)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help demo test test-browser lint constraints
+.PHONY: help demo test test-tools lint constraints
 
 help:
 	@echo "make demo         stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
 	@echo "make test         run the tests against real servers (ARGS goes to pytest)"
-	@echo "make test-browser drive the dashboard and the report in Chromium, which must be installed"
+	@echo "make test-tools   run the tests that need chromium, prometheus and promtool"
 	@echo "make lint         check style, types and the direction of imports"
 	@echo "make constraints  pin the newest versions that pyproject.toml allows"
 
@@ -21,8 +21,8 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-test-browser: $(VENV)/.installed-browser
-	$(BIN)/pytest tests/web/browser $(ARGS)
+test-tools: $(VENV)/.installed-browser
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/web/browser tests/monitoring $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -14,6 +14,9 @@ from stream_app.local.kafka_jars import KAFKA_VERSION
 from stream_app.local.ports import HOST, free_ports
 from stream_app.local.servers import SINGLE_NODE_SETTINGS
 
+# These need Prometheus, so `make test-tools` names them and `make test` leaves them out.
+collect_ignore = ["monitoring"]
+
 
 class Servers(NamedTuple):
     brokers: str

@@ -27,9 +27,7 @@ def find_maven(progress: Progress) -> Path:
 def find_redis(progress: Progress) -> Path:
     own = _on_path("redis-server", "--version", r"v=(\d+)", _OLDEST_REDIS)
     return (
-        own
-        or conda_environment("redis-8", "Redis", ["redis-server 8.*"], progress)
-        / "bin/redis-server"
+        own or _environment("redis-8", "Redis", ["redis-server 8.*"], progress) / "bin/redis-server"
     )
 
 
@@ -48,12 +46,10 @@ def _on_path(name: str, version_flag: str, major_pattern: str, oldest: int) -> P
 
 
 def _java_environment(progress: Progress) -> Path:
-    return conda_environment("java-21", "Java and Maven", ["openjdk 21.*", "maven 3.*"], progress)
+    return _environment("java-21", "Java and Maven", ["openjdk 21.*", "maven 3.*"], progress)
 
 
-def conda_environment(name: str, what: str, specs: list[str], progress: Progress) -> Path:
-    """Give a folder in the cache that has these conda-forge packages."""
-
+def _environment(name: str, what: str, specs: list[str], progress: Progress) -> Path:
     def fill(prefix: Path) -> None:
         command = [sys.executable, "-m", "stream_app.local.conda", str(prefix), *specs]
         Child(f"Fetching {what} from conda-forge", command, fetch_log(prefix)).finish()

@@ -2,7 +2,7 @@ import pytest
 
 from tests.service.harness import Service
 
-# These need Chromium, so `make test-browser` names them and `make test` leaves them out.
+# These need Chromium, so `make test-tools` names them and `make test` leaves them out.
 collect_ignore = ["browser"]
 
 
