@@ -30,8 +30,8 @@ def warn(line: str) -> None:
 
 
 def say_json(value: object) -> None:
-    """Print a value as one line of JSON."""
-    print(json.dumps(value, allow_nan=False), flush=True)
+    """Print a value as one line of JSON, which has only null for a number that overflowed."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)), flush=True)
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

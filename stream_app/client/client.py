@@ -13,7 +13,7 @@ from stream_app.client import messages
 from stream_app.client.connection import Connection
 from stream_app.client.errors import NoAnswer, Refused
 from stream_app.client.following import Awaited, Events, poll_events
-from stream_app.engine.candidates import to_candidates, to_names
+from stream_app.engine.candidates import check_categorical, to_candidates, to_names
 from stream_app.engine.config import name_set
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.holdout import Metric
@@ -137,6 +137,7 @@ class Client:
             events = [messages.CandidateEvent(header["id"], fields, [msgspec.json.encode(event)])]
             return self._ask(model, events, timeout, wait_pending)
         candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
+        check_categorical(declared, candidates.names)
         if not len(candidates):
             return []
         common_length([("ids", len(row_ids)), ("each candidate", candidates.rows)])

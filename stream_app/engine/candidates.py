@@ -114,9 +114,21 @@ def to_candidates(
         return Candidates.of_columns(labels, columns, categorical)
     named, typed = to_table(table)
     common_length([(quoted(name), len(column)) for name, column in named.items()])
+    if given is not None and not named.keys().isdisjoint(given):
+        # Such names pick columns. To relabel by position would put verdicts under wrong names.
+        for name in given:
+            if name not in named:
+                raise InputError(f"`names` has {quoted(name)}, which is not a column of the table")
+        named = {name: named[name] for name in given}
     labels = _labels(list(named) if given is None else given, len(named), first_number)
     categorical |= {label for label, name in zip(labels, named, strict=True) if name in typed}
     return Candidates.of_columns(labels, list(named.values()), categorical)
+
+
+def check_categorical(declared: frozenset[str], names: Sequence[str]) -> None:
+    """Refuse a declared category that is no candidate: the real one would pass as a number."""
+    if declared and (unknown := declared.difference(names)):
+        raise InputError(f"`categorical` has {quoted(min(unknown))}, which is not a candidate")
 
 
 def to_names(names: Any) -> list[str]:

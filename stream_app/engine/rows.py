@@ -1,6 +1,7 @@
 """A block of observations in columns, and its conversion from what users hold."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -16,6 +17,7 @@ _T = TypeVar("_T")
 
 # As seconds this is the year 5138, and as milliseconds 1973. Anything larger is in a finer unit.
 _LARGEST_EPOCH_SECONDS = 1e11
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,8 @@ def to_time(value: object) -> float:
     """Convert ISO 8601, a datetime, or epoch seconds, milli-, micro- or nanoseconds."""
     if isinstance(value, date) and not columns.is_null(value):
         return columns.epoch_seconds(value)
+    if isinstance(value, str) and _COMPACT_DATE.fullmatch(value):
+        value = f"{value}T00"
     try:
         number = to_label(value)
     except InputError:

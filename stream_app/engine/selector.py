@@ -7,7 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_app.engine.candidates import Candidates, to_candidates, to_names, to_positions
+from stream_app.engine.candidates import (
+    Candidates,
+    check_categorical,
+    to_candidates,
+    to_names,
+    to_positions,
+)
 from stream_app.engine.columns import Column, Integers, missing, to_column
 from stream_app.engine.config import (
     MIN_ROWS,
@@ -161,7 +167,9 @@ class Selector:
         X has one row for each row of the window, oldest first, or else for each of `positions`.
         Accepted and held values are stored under their name, and later rows should carry them.
         """
+        categorical = name_set(categorical, "categorical")
         candidates = to_candidates(X, names, self._categorical(categorical), self._proposed)
+        check_categorical(categorical, candidates.names)
         covered = None if positions is None else to_positions(positions, self.rows)
         if len(candidates):
             rows = ("the window", self.rows) if covered is None else ("positions", len(covered))
@@ -180,7 +188,8 @@ class Selector:
         allow_leak: bool = False,
     ) -> Verdicts:
         """Test fields that the rows carry, each on the rows since the first that carries it."""
-        fields = to_names(names)
+        fields, categorical = to_names(names), name_set(categorical, "categorical")
+        check_categorical(categorical, fields)
         columns = [self._model.values(name) for name in fields]
         candidates = Candidates.of_columns(fields, columns, self._categorical(categorical))
         return self._decide_carried(candidates, _Proposal(source, allow_leak))
@@ -194,7 +203,7 @@ class Selector:
         return self._decide_carried(candidates, _Proposal(source, allow_leak, False, expression))
 
     def top_up(self, name: str, positions: Any, values: Any) -> None:
-        """Give a selected or held feature more values, at no cost."""
+        """Give a selected or held feature more values, at no cost. A missing one erases none."""
         feature = self._model.features.get(name) or self._held.get(name)
         if feature is None:
             raise InputError(f"{quoted(name)} is neither selected nor held")
@@ -204,8 +213,13 @@ class Selector:
             )
         covered, column = to_positions(positions, self.rows), to_column(values, name)
         common_length([("positions", len(covered)), (quoted(name), len(column))])
-        self._model.set_values(name, covered, column)
-        self.upkeep.count_written(len(covered))
+        given = ~missing(column)
+        self._model.set_values(name, covered[given], column[given])
+        self.upkeep.count_written(int(given.sum()))
+
+    def values(self, name: str) -> Column:
+        """Give a field's values, or a selected expression's, oldest first."""
+        return self._model.values(name)
 
     def release(self, name: str) -> Verdicts:
         """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""

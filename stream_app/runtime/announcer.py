@@ -68,7 +68,7 @@ class Announcer:
         self._history.note_decision(decision, statuses)
         output = self._publish("decisions", decision)
         if remember and event_id is not None:
-            self._keep_answer(f"{cause}:{event_id}", output)
+            self._keep_answer(f"{cause}:{event_id}", output, merged_into)
 
     def recall(self, cause: Cause, event_id: str) -> Remembered | None:
         """Look up an event's id among those seen within the horizon."""
@@ -156,7 +156,7 @@ class Announcer:
         self._outbox.append(output)
         return output
 
-    def _keep_answer(self, key: str, output: Output) -> None:
+    def _keep_answer(self, key: str, output: Output, merged_into: str | None) -> None:
         earlier = self._remembered.get([key]).get(key)
         if earlier is None:
             return
@@ -167,7 +167,9 @@ class Announcer:
             answers = answers if sum(map(len, answers)) <= limits.REMEMBERED_ANSWER_BYTES else None
         else:
             answers = None
-        value = Remembered(earlier.value.digests, answers, self._state.outputs.decisions)
+        value = Remembered(
+            earlier.value.digests, answers, self._state.outputs.decisions, merged_into
+        )
         self._remembered.put(key, value, earlier, self._state.clock)
 
 

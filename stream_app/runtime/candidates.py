@@ -211,6 +211,10 @@ class Candidates:
         if not self._announcer.resend(known):
             reason = f"This event was answered in decision {known.sequence}, which stands."
             self._skip(event.id, event.names, "repeat", reason, remember=False)
+        elif known.merged_into and (
+            other := self._announcer.recall("candidate", known.merged_into)
+        ):
+            self._announcer.resend(other)
 
     def _skip(
         self,

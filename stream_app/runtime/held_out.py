@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from stream_app.engine import holdout
-from stream_app.engine.columns import Column, Mask
+from stream_app.engine.columns import Column, Mask, missing
 from stream_app.engine.errors import InputError
 from stream_app.engine.rows import Rows
 from stream_app.engine.selector import Selector
@@ -64,7 +64,7 @@ class HeldOut:
     def backfill(self, name: str, ids: Sequence[str], values: Column) -> None:
         """Store those of a feature's values that belong to held-out rows."""
         positions = self.window.positions(ids)
-        if (here := positions >= 0).any():
+        if (here := (positions >= 0) & ~missing(values)).any():
             self.window.set_values(name, positions[here], values[here])
 
     def resize(self, training_capacity: int) -> None:

@@ -84,10 +84,15 @@ class Model:
 
     def start(self, settings: ModelSettings, birth: str, earlier: ModelState | None) -> None:
         """Begin with no rows and no features, in place of whatever had this name."""
-        for table in self._tables.values():
-            table.clear()
         selector = Selector.from_settings(settings.selector).snapshot()
-        self._install(_succeeding(ModelState(Outputs(birth), settings.service, selector), earlier))
+        state = ModelState(Outputs(birth), settings.service, selector)
+        if earlier is not None and earlier.deleted:
+            # It remembers only the order to delete, whose repeat must not delete this model too.
+            state.remembered = earlier.remembered
+        for kind, table in self._tables.items():
+            if kind != tables.REMEMBERED or not state.remembered.count:
+                table.clear()
+        self._install(_succeeding(state, earlier))
 
     def apply(
         self, record: Record, time: float, birth: str, read_export: Callable[[Imported], Export]
@@ -178,6 +183,8 @@ class Model:
     def _observe(self, rows: Rows, origin: Origin, offset: int) -> None:
         counts, before = self.state.counts, self.selector.unlabelled
         counts.observations += len(rows)
+        # Rows that wait for a label keep only their cells.
+        self.selector.window.categorical |= rows.categorical
         rows = self._labels.join(rows, self.selector.window, self._held_out.window)
         rows = self._within_column_limit(rows, origin, offset)
         rows = self._held_out.set_aside(rows, self.selector.window)

@@ -9,17 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.engine import columns
-from stream_app.engine.errors import quoted
+from stream_app.engine.columns import Integers
+from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.rows import Rows
 from stream_app.engine.selector import Selector
-from stream_app.engine.window import Window
+from stream_app.engine.verdicts import Verdicts
 from stream_app.runtime.disclosure import to_answers
 from stream_app.runtime.held_out import HeldOut
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.model_settings import ServiceSettings, suggestion
 from stream_app.wire.packing import unpack_candidates
+
+_ABSENT = "of its values were not kept, since their rows are not in the window."
 
 
 class Shortfall(NamedTuple):
@@ -40,8 +43,8 @@ class CarriedProposal:
         self._inputs = None if text is None else parse_expression(text).fields
 
     def concerns(self, rows: Rows) -> bool:
-        inputs = self._event.names if self._inputs is None else self._inputs
-        return not inputs or not rows.features.keys().isdisjoint(inputs)
+        # An expression may read selected ones, and through them any field.
+        return self._inputs is not None or not rows.features.keys().isdisjoint(self._event.names)
 
     def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
         window, short = selector.window, {}
@@ -49,10 +52,10 @@ class CarriedProposal:
             fields = (name,) if self._inputs is None else self._inputs
             carried = np.ones(len(window), dtype=bool)
             for field in fields:
-                carried &= ~columns.missing(window.column(field))
+                carried &= ~columns.missing(selector.values(field))
             count = int(carried.sum())
             if count < needed and name not in selector.selected:
-                short[name] = Shortfall(count, _too_few_carry(fields, count, needed, window))
+                short[name] = Shortfall(count, _too_few_carry(fields, count, needed, selector))
         return short
 
     def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
@@ -84,13 +87,13 @@ class BackfillProposal:
         present = np.flatnonzero(positions >= 0)
         count, given = len(present), len(positions)
         if {*selector.selected, *selector.held}.issuperset(names):
-            needed = 1
+            needed = min(1, given)
         if count < needed:
             advice = "Send more values under the same name" if given < needed else "Send the rows"
             reason = f"{count:,} of its {given:,} rows are in the window; it needs {needed:,}."
             return dict.fromkeys(names, Shortfall(count, f"{reason} {advice}."))
         # Ids listed before the window's oldest row have left it, and will not come.
-        gone = int(present[0]) if window.first and positions[present].min() == 0 else 0
+        gone = int(present[0]) if count and window.first and positions[present].min() == 0 else 0
         if count + gone == given or (count == window.capacity and positions[-1] >= 0):
             return {}
         reason = (
@@ -99,36 +102,47 @@ class BackfillProposal:
         return dict.fromkeys(names, Shortfall(count, reason, enough=True))
 
     def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
-        event, ids = self._events[0], list(self._index)
+        """Store the values of features that are selected or held, and test the others."""
+        ids, given = list(self._index), np.fromiter(self._index.values(), np.int64)
         positions = selector.window.positions(ids)
-        given = np.fromiter(self._index.values(), np.int64)
-        taken = given[positions >= 0]
-        positions = positions[positions >= 0]
+        absent = np.count_nonzero((positions < 0) & (self._held_out.window.positions(ids) < 0))
+        taken, positions = given[positions >= 0], positions[positions >= 0]
         whole = np.array_equal(taken, np.arange(self._values.shape[1]))
         values = self._values if whole else self._values[:, taken]
+
         kept = {*selector.selected, *selector.held}
-        topped_up = [j for j, name in enumerate(names) if name in kept]
-        for j in topped_up:
-            selector.top_up(names[j], positions, columns.to_column(values[j], names[j]))
-        verdicts = selector.propose(
+        new = [j for j, name in enumerate(names) if name not in kept]
+        answers = {
+            j: _top_up(selector, name, positions, values[j])
+            for j, name in enumerate(names)
+            if name in kept
+        }
+        if new:
+            some = values[new] if answers else values
+            verdicts = self._propose(selector, [names[j] for j in new], some, positions)
+            answers.update(zip(new, to_answers(verdicts, service), strict=True))
+
+        kept = {*selector.selected, *selector.held}
+        for j, name in enumerate(names):
+            if name in kept and answers[j].code != "computed":
+                self._held_out.backfill(name, ids, columns.to_column(self._values[j, given], name))
+                if absent:
+                    reason = f"{answers[j].reason} {absent:,} {_ABSENT}"
+                    answers[j] = msgspec.structs.replace(answers[j], reason=reason)
+        return [answers[j] for j in range(len(names))]
+
+    def _propose(
+        self, selector: Selector, names: list[str], values: NDArray[Any], positions: Integers
+    ) -> Verdicts:
+        declared = {name for event in self._events for name in event.categorical}
+        return selector.propose(
             dict(zip(names, values, strict=True)) if values.dtype == object else values.T,
             None if values.dtype == object else names,
-            source=event.source,
-            categorical=event.categorical,
+            source=self._events[0].source,
+            categorical=declared.intersection(names),
             positions=positions,
-            allow_leak=event.allow_leak,
+            allow_leak=any(event.allow_leak for event in self._events),
         )
-        if len(self._held_out.window):
-            kept = {*selector.selected, *selector.held}
-            for j, name in enumerate(names):
-                if name in kept:
-                    column = columns.to_column(self._values[j, given], name)
-                    self._held_out.backfill(name, ids, column)
-        answers = to_answers(verdicts, service)
-        for j in topped_up:
-            reason = f"It is in the model or held already; {len(positions):,} values were stored."
-            answers[j] = msgspec.structs.replace(answers[j], code="topped_up", reason=reason)
-        return answers
 
     @cached_property
     def _values(self) -> NDArray[Any]:
@@ -149,9 +163,20 @@ def to_proposal(events: Sequence[Proposed], held_out: HeldOut) -> Proposal:
     return BackfillProposal(events, held_out)
 
 
-def _too_few_carry(fields: Sequence[str], count: int, needed: int, window: Window) -> str:
-    known = window.names
+def _top_up(selector: Selector, name: str, positions: Integers, values: NDArray[Any]) -> Answer:
+    column = columns.to_column(values, name)
+    count = int(np.count_nonzero(~columns.missing(column)))
+    try:
+        selector.top_up(name, positions, column)
+    except InputError as error:
+        return Answer(name, "skipped", "computed", f"{error}.", 0.0, selector.wealth, 0)
+    reason = f"It is in the model or held already; {count:,} values were stored."
+    return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
+
+
+def _too_few_carry(fields: Sequence[str], count: int, needed: int, selector: Selector) -> str:
+    known = [*selector.window.names, *selector.selected]
     for field in fields:
-        if len(window) and field not in known:
+        if selector.rows and field not in known:
             return f"No row in the window carries {quoted(field)}{suggestion(field, known) or '.'}"
     return f"{count:,} rows in the window carry it; it needs {needed:,}."

@@ -86,6 +86,8 @@ class Remembered(Struct, frozen=True):
     answers: list[bytes] | None = []
     """Its decisions, compressed, or None if they are too large to keep."""
     sequence: int = 0
+    merged_into: str | None = None
+    """The event that got its values, and so its verdict."""
 
 
 class PendingEntry(Struct):

@@ -272,3 +272,14 @@ def test_restoring_and_continuing_equals_never_stopping(rng):
         assert stopped.snapshot() == steady.snapshot()
         assert (stopped.coefficients, stopped.intercept) == (steady.coefficients, steady.intercept)
     assert len(steady.selected) >= 10
+
+
+def test_names_pick_a_tables_columns_and_a_misspelt_category_is_refused():
+    signal, noise, error = np.random.default_rng(0).normal(size=(3, 200))
+    selector, table = Selector(), {"noise": noise, "signal": signal}
+    selector.observe(signal + error)
+    with pytest.raises(InputError, match="'nosie', which is not a candidate"):
+        selector.propose(table, categorical=["nosie"])
+    with pytest.raises(InputError, match="'other', which is not a column"):
+        selector.propose(table, ["signal", "other"])
+    assert selector.propose(table, ["signal", "noise"]).status.tolist() == ["accepted", "rejected"]

@@ -80,3 +80,7 @@ def test_a_row_without_a_time_stays_behind_its_predecessor():
     window = Window(10)
     window.write(to_rows([1, 2, 3, 4], times=[None, 9, math.nan, 5]))
     assert window.time_order().tolist() == [0, 3, 1, 2]
+
+
+def test_a_compact_iso_date_is_no_number_of_seconds():
+    assert to_rows([1, 2], times=["19700102", 19700102]).times.tolist() == [86_400, 19700102]

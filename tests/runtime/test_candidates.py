@@ -148,3 +148,61 @@ def test_remembered_ids_are_limited(rig, monkeypatch):
     for number in range(10):
         rig.propose(id=number, name="noise")
     assert set(rig.store.tables[0, "remembered:m"]) == {f"candidate:{n}" for n in range(6, 10)}
+
+
+def test_a_top_up_neither_tests_nor_releases_nor_erases(rig, data):
+    rig.propose(name="a")
+    rig.propose(name="leak", ids=data.ids, values=data.y)
+    before = rig.view
+    blurred = [y + 0.2 * noise for y, noise in zip(data.y, data.noise, strict=True)]
+    values = [blurred[:100], [None] * 100]
+    answers = rig.propose(names=["leak", "a"], ids=data.ids[:100], values=values)
+    assert brief(answers) == [("leak", "skipped", 100), ("a", "skipped", 0)]
+    for key in ("wealth", "tested", "held", "selected"):
+        assert rig.view[key] == before[key]
+    assert rig.view["held"] == ["leak"]
+
+
+def test_values_for_an_expression_are_refused_alone(rig, data):
+    rig.propose(name="twice", expression="2 * a")
+    answers = rig.propose(names=["twice", "b"], ids=data.ids, values=[data.a, data.b])
+    assert [answer["code"] for answer in answers] == ["computed", "significant"]
+
+
+def test_a_top_up_of_held_out_rows_alone_is_answered(data):
+    rig = Rig(holdout=0.5, min_rows=300)
+    rig.observe(ids=data.ids, y=data.y)
+    rig.propose(name="b", ids=data.ids, values=data.b)
+    codes = {rig.propose(name="b", ids=[row], values=[0.5])[0]["code"] for row in range(20)}
+    assert codes == {"topped_up"}
+
+
+def test_a_merged_events_options_count_and_its_repeat_gets_the_verdict(rig, data):
+    rig.propose(id="first", name="leak", ids=data.ids[:300], values=data.y[:300])
+    for _ in range(2):
+        answers = rig.propose(id="again", name="leak", ids=data.ids, values=data.y, allow_leak=True)
+        assert answers[-1]["status"] == "accepted"
+    assert rig.view["tested"] == 1
+
+
+def test_an_expression_may_read_a_selected_one(rig):
+    rig.propose(name="twice", expression="2 * a")
+    assert brief(rig.propose(name="next", expression="twice * noise")) == [
+        ("next", "rejected", 1000)
+    ]
+
+
+def test_values_whose_rows_are_not_there_are_reported(rig, data):
+    rig.propose(name="b", ids=[*data.ids, "unlabelled"], values=[*data.b, 1])
+    rig.wait(31)
+    assert "1 of its values were not kept" in rig.decisions[-1]["candidates"][0]["reason"]
+
+
+def test_a_category_stays_one_when_its_labels_come_late(data):
+    rig, gate = Rig(), [row % 3 for row in data.ids]
+    rig.observe(ids=data.ids, features={"gate": gate}, categorical=["gate"])
+    rig.restart()
+    rig.observe(
+        ids=data.ids, y=[noise + (g == 1) for noise, g in zip(data.noise, gate, strict=True)]
+    )
+    assert rig.propose(name="gate")[0]["status"] == "accepted"

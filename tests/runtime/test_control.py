@@ -81,3 +81,11 @@ def test_a_burst_of_acceptances_gives_one_retrain_event(rig, data):
     (event,) = rig.data(rig.topics.retrain)
     assert (event["features"], event["added"], event["removed"]) == (["a", "b"], ["a", "b"], [])
     assert event["version"] == rig.view["version"]
+
+
+def test_a_repeated_delete_spares_the_next_model(rig):
+    rig.order("delete", id="once")
+    rig.observe(y=1)
+    rig.restart()
+    rig.order("delete", id="once")
+    assert rig.view["rows"] == 1
