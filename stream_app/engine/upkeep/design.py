@@ -123,6 +123,8 @@ class Regression:
         self._gram = gram / np.outer(lengths, lengths) + _RIDGE * np.eye(len(gram))
         scales = spread * lengths
         target = float(scales[-1]) if np.isfinite(scales[-1]) else 0.0
+        self.target_length = target
+        """In the data's own units. It is 0 for a constant target."""
         self.units: Floats = target / np.maximum(scales[:-1], target / _LARGEST_UNIT)
         """What turns a slope into a coefficient in the data's own units."""
         self.inverse: Floats = np.linalg.inv(self._gram[:-1, :-1])

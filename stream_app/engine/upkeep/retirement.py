@@ -10,7 +10,8 @@ confirmed ones. With λ its usual noncentrality, the log likelihood ratio of gon
 Page's CUSUM adds these up, never falling below 0, and retires at 8.5, so a feature that keeps its λ
 lasts thousands of windows on average. λ is capped, so a large effect that shrinks is kept
 while it is still clear, and no half window can retire a feature alone. Glitched rows are left out,
-and the residual's first autocorrelation is filtered away.
+and the residual's first autocorrelation is filtered away. A half window that is noisier than usual,
+as heavy tails often make one, is expected to show a λ that is smaller in proportion.
 """
 
 import math
@@ -39,6 +40,8 @@ class Watch:
     doubt: float = 0.0
     spans: int = 1
     """How many estimates `strength` averages. The first is from the confirmation."""
+    noise: float | None = None
+    """The usual logarithm of the residual variance."""
 
 
 def watch(
@@ -66,21 +69,26 @@ def watch(
 
 def _contributions(
     model: Model, names: list[str], positions: Integers
-) -> dict[str, tuple[float, int]]:
+) -> dict[str, tuple[float, int, float]]:
     design = Design.read(model, [model.features[name] for name in names], positions)
     values = design.without_glitches().values
     fit = Regression(values)
     lagged = float(fit.residual[1:] @ fit.residual[:-1]) / (fit.variance * fit.freedom)
     if abs(lagged) * math.sqrt(values.shape[1]) > 3:
         fit = Regression(values[:, 1:] - lagged * values[:, :-1])
-    return {name: fit.contribution(terms) for name, terms in design.terms.items()}
+    noise = math.log(fit.variance) + 2 * math.log(fit.target_length or 1)
+    return {name: (*fit.contribution(terms), noise) for name, terms in design.terms.items()}
 
 
-def _updated(earlier: Watch, statistic: float, degrees: int, coverage: float) -> Watch:
+def _updated(
+    earlier: Watch, statistic: float, degrees: int, noise: float, coverage: float
+) -> Watch:
     if not degrees:
         return replace(earlier, doubt=earlier.doubt + _INERT_DOUBT)
     cap = 20 + 5 * math.sqrt(degrees - 1)
-    usual = min(max(earlier.strength, cap / 5) * coverage, cap)
+    usual_noise = noise if earlier.noise is None else earlier.noise
+    clarity = math.exp(min(usual_noise - noise, 0))
+    usual = min(max(earlier.strength, cap / 5) * coverage, cap) * clarity
     excess = min(statistic - degrees, 4 * cap)
     odds = float(special.hyp0f1(degrees / 2, usual * (degrees + excess) / 4))
     evidence = min(usual / 2 - math.log(odds), _MOST_DOUBT_AT_ONCE)  # (1)
@@ -88,4 +96,5 @@ def _updated(earlier: Watch, statistic: float, degrees: int, coverage: float) ->
     # A half window that raises doubt must not at once lower the standard that it is judged by.
     spans = min(earlier.spans + 1, _MEMORY)
     strength = remembered + (excess - remembered * coverage) / (_MEMORY if evidence > 0 else spans)
-    return Watch(strength, max(earlier.doubt + evidence, 0.0), spans)
+    usual_noise += (noise - usual_noise) / spans
+    return Watch(strength, max(earlier.doubt + evidence, 0.0), spans, usual_noise)
