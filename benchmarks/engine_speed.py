@@ -1,68 +1,249 @@
-"""`Selector.propose` with default settings, beside OMP and one pass over the matrix. One thread.
+"""The engine's speed and memory with default settings, each beside its baseline in the same run.
+
+A pass is one `X.T @ r` over the same matrix. All but the table on threads use one thread.
 
 python -m benchmarks.engine_speed
 """
 
+import copy
 import time
-from collections.abc import Callable, Iterator
+import tracemalloc
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from abess import LinearRegression as Abess
+from numpy.random import Generator
+from river.linear_model import BayesianLinearRegression
+from skglm import Lasso
 from sklearn.linear_model import OrthogonalMatchingPursuit
 from threadpoolctl import threadpool_limits
 
-from benchmarks.simulation import NULLS, argument_parser, print_table, with_signal
+from benchmarks.simulation import NULLS, ROWS, argument_parser, normal, print_table, with_signal
+from benchmarks.timing import COLUMNS, TRUE_FEATURES, best_seconds, lasso_penalty, wide_problem
 from stream_app import Selector
+from stream_app.engine.verdicts import Verdicts
 
-TRUE_FEATURES = 6
-
-
-def _best_seconds(contenders: list[Callable[[], object]], runs: int) -> np.ndarray:
-    """Take turns, so that a busy spell of the machine slows them all."""
-    seconds = np.empty((runs, len(contenders)))
-    for run, turn in np.ndindex(seconds.shape):
-        start = time.perf_counter()
-        contenders[turn]()
-        seconds[run, turn] = time.perf_counter() - start
-    return seconds.min(axis=0)
+_TALL_ROWS, _TALL_COLUMNS, _SELECTED, _WEAK_FEATURES = 20_000, 20_000, 100, 100
+_FIELDS, _BLOCK, _BLOCKS = 20, 1_000, 100
+_MIB = 2**20
 
 
-def _measure(y: np.ndarray, X: np.ndarray, true: np.ndarray, runs: int) -> list[str]:
-    omp = OrthogonalMatchingPursuit(n_nonzero_coefs=TRUE_FEATURES)
-    residual, names = y.astype(X.dtype), [f"x{j}" for j in range(X.shape[1])]
+def _proposed(y: np.ndarray, X: np.ndarray, names: list[str] | None = None) -> Verdicts:
+    selector = Selector()
+    selector.observe(y)
+    return selector.propose(X, names)
 
-    def select() -> np.ndarray:
-        selector = Selector()
-        selector.observe(y)
-        return selector.propose(X, names).status == "accepted"
 
-    ours, theirs, one_pass = _best_seconds(
-        [select, lambda: omp.fit(X, residual), lambda: X.T @ residual], runs
+def _peer_seconds(y: np.ndarray, X: np.ndarray, true: np.ndarray) -> Iterator[tuple[float, str]]:
+    """Time each peer at the one model size or penalty that suits the problem."""
+    peers = {
+        "OMP": OrthogonalMatchingPursuit(n_nonzero_coefs=TRUE_FEATURES),
+        "skglm": Lasso(alpha=lasso_penalty(X)),
+    }
+    # abess is by far the slowest, so it runs once, on the layout that it converts the others to.
+    if X.dtype == np.float64 and X.flags.f_contiguous:
+        peers["abess"] = Abess(support_size=[TRUE_FEATURES])
+    for name, peer in peers.items():
+        peer.fit(X[:, :100].copy(order="K"), y)  # skglm compiles on first use
+        (seconds,) = best_seconds([partial(peer.fit, X, y)], 1 if name == "abess" else 2)
+        yield seconds, f"{name} {X.shape[1] / seconds:,.0f} ({np.count_nonzero(peer.coef_[true])})"
+
+
+def _propose(rng: Generator, runs: int) -> Iterator[list[str]]:
+    y, values, true = wide_problem(rng)
+    names = [f"x{j}" for j in range(COLUMNS)]
+    for dtype in ("float64", "float32"):
+        for order in "FC":
+            X, r = values.astype(dtype, order=order, copy=False), y.astype(dtype)
+            ours, one_pass = best_seconds(
+                [partial(_proposed, y, X, names), partial(np.matmul, X.T, r)], runs
+            )
+            seconds, rates = zip(*_peer_seconds(r, X, true), strict=True)
+            found = (_proposed(y, X).status == "accepted")[true].sum()
+            yield [
+                f"{dtype}, {order}",
+                f"{COLUMNS / ours:,.0f} ({found})",
+                f"{COLUMNS / one_pass:,.0f}",
+                f"{ours / one_pass:.1f}",
+                "; ".join(rates),
+                f"{min(seconds) / ours:.1f}",
+            ]
+
+
+def _with_selected(y: np.ndarray, features: np.ndarray, **settings) -> Selector:
+    selector = Selector(**settings)
+    selector.observe(y)
+    selector.propose(features, [f"s{j}" for j in range(features.shape[1])])
+    if len(selector.selected) != features.shape[1]:
+        raise RuntimeError(f"only {len(selector.selected)} features were selected")
+    return selector
+
+
+def _many_selected_row(y: np.ndarray, features: np.ndarray, X: np.ndarray, runs: int) -> list[str]:
+    start = _with_selected(y, features, window=_TALL_ROWS)
+    start.propose(np.ones(len(y)))  # builds the fit, at no cost in wealth
+    ready, verdicts = [copy.deepcopy(start) for _ in range(runs)], []
+    ours, one_pass = best_seconds(
+        [lambda: verdicts.append(ready.pop().propose(X)), lambda: X.T @ y], runs
     )
+    # Revisiting turns the screen off. With no share of the wealth to speak of, the bids stay.
+    start.reconfigure(replace(start.settings, revisit=True, revisit_share=1e-300))
+    (exact,) = best_seconds([lambda: verdicts.append(start.propose(X))], 1)
+    screened, wanted = (each.status == "accepted" for each in (verdicts[0], verdicts[-1]))
     return [
-        f"{X.shape[1] / ours:,.0f}",
-        f"{theirs / ours:.1f}",
         f"{ours / one_pass:.1f}",
-        str(select()[true].sum()),
-        str(np.count_nonzero(omp.coef_[true])),
+        f"{exact / one_pass:.1f}",
+        f"{(screened & wanted).sum()} of {wanted.sum()}",
+        str(_same(verdicts[0], verdicts[-1])),
     ]
 
 
-def _rows(columns: int, runs: int, seed: int) -> Iterator[list[str]]:
-    y, X, true = with_signal(NULLS[0], np.random.default_rng(seed), columns, TRUE_FEATURES, 1.0)
-    for dtype in ("float64", "float32"):
-        for order in "CF":
-            yield [f"{dtype}, {order}", *_measure(y, X.astype(dtype, order=order), true, runs)]
+def _many_selected(rng: Generator, runs: int) -> Iterator[list[str]]:
+    features = normal(rng, _TALL_ROWS, _SELECTED)
+    values = normal(rng, _TALL_ROWS, _TALL_COLUMNS)
+    y = 0.3 * features.sum(axis=1) + rng.standard_normal(_TALL_ROWS)
+
+    def with_true(count: int) -> np.ndarray:
+        # About 4.5 standard errors each, so that many are close to their bid.
+        true = rng.choice(_TALL_COLUMNS, count, replace=False)
+        return y + values[:, true].sum(axis=1) * 4.5 / np.sqrt(_TALL_ROWS)
+
+    few, many = with_true(TRUE_FEATURES), with_true(_WEAK_FEATURES)
+    yield [f"F, {TRUE_FEATURES}", *_many_selected_row(few, features, values, runs)]
+    yield [f"F, {_WEAK_FEATURES}", *_many_selected_row(many, features, values, 1)]
+    values = np.ascontiguousarray(values)
+    yield [f"C, {TRUE_FEATURES}", *_many_selected_row(few, features, values, runs)]
+
+
+def _same(one: Verdicts, other: Verdicts) -> bool:
+    columns = ("codes", "bid", "wealth")
+    return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in columns)
+
+
+def _threads(rng: Generator, runs: int) -> Iterator[list[str]]:
+    verdicts = {}
+
+    def propose(threads: int, y: np.ndarray, X: np.ndarray) -> None:
+        with threadpool_limits(threads):
+            verdicts[threads] = _proposed(y, X)
+
+    def one_pass(threads: int, y: np.ndarray, X: np.ndarray) -> None:
+        with threadpool_limits(threads):
+            X.T @ y
+
+    for rows, columns in ((ROWS, COLUMNS), (10 * ROWS, COLUMNS // 4)):
+        y, X, _ = with_signal(replace(NULLS[0], rows=rows), rng, columns, TRUE_FEATURES, 1.0)
+        # BLAS's idle threads spin for a while after a pass, so the two are timed apart.
+        gains = [
+            np.divide(
+                *best_seconds([partial(work, n, y, X) for n in (1, 2)], runs, time.perf_counter)
+            )
+            for work in (propose, one_pass)
+        ]
+        same = _same(verdicts[1], verdicts[2])
+        yield [f"{rows:,} × {columns:,}", *(f"{gain:.2f}" for gain in gains), str(same)]
+
+
+def _observe_row(rng: Generator, window: int, runs: int) -> list[str]:
+    names = [f"s{j}" for j in range(_FIELDS)]
+
+    def block(rows: int) -> tuple[np.ndarray, np.ndarray]:
+        X = normal(rng, rows, _FIELDS)
+        return X.sum(axis=1) + rng.standard_normal(rows), X
+
+    selector = _with_selected(*block(window), window=window)
+    blocks = [block(_BLOCK) for _ in range(_BLOCKS)]
+    columns = [(y, dict(zip(names, X.T, strict=True))) for y, X in blocks]
+    y, X = blocks[0]
+    records = [dict(zip(names, row, strict=True)) for row in X.tolist()]
+    river = BayesianLinearRegression()
+
+    def ours() -> None:
+        for each in columns:
+            selector.observe(*each)
+            _ = selector.coefficients
+
+    def theirs() -> None:
+        for record, label in zip(records, y.tolist(), strict=True):
+            river.learn_one(record, label)
+
+    ours()  # so that the features' probation is over
+    rates = np.array([_BLOCKS * _BLOCK, _BLOCK]) / best_seconds([ours, theirs], runs)
+    shown = [f"{rate:,.0f}" for rate in rates]
+    return [f"{window:,}", str(len(selector.confirmed)), *shown, f"{rates[0] / rates[1]:.1f}"]
+
+
+def _observe(rng: Generator, runs: int) -> Iterator[list[str]]:
+    return (_observe_row(rng, window, runs) for window in (10_000, 100_000))
+
+
+def _memory(rng: Generator, _: int) -> Iterator[list[str]]:
+    X = normal(rng, ROWS, 10_000)
+    tracemalloc.start()
+    selector = Selector()
+    selector.observe(rng.standard_normal(ROWS))
+    proposed = 0
+    for count in (10_000, 100_000, 1_000_000):
+        while proposed < count:
+            # Shifting the rows makes the same values into new candidates.
+            proposed += len(selector.propose(np.roll(X, 1 + proposed // X.shape[1], axis=0)))
+        held, peak = tracemalloc.get_traced_memory()
+        yield [f"{count:,}", f"{held / _MIB:.2f}", f"{(peak - X.nbytes) / _MIB:.2f}"]
+    tracemalloc.stop()
+
+
+def _growth(rng: Generator, runs: int) -> Iterator[list[str]]:
+    sizes = [(ROWS, 20_000), (10 * ROWS, 20_000), (ROWS, 200_000)]
+    seconds = []
+    for rows, columns in sizes:
+        y, X, _ = with_signal(replace(NULLS[0], rows=rows), rng, columns, TRUE_FEATURES, 1.0)
+        work = [partial(_proposed, y, X), partial(np.matmul, X.T, y)]
+        seconds.append(best_seconds(work, runs))
+        yield [f"{rows:,} × {columns:,}", *(f"{each:.1f}" for each in seconds[-1] / seconds[0])]
+
+
+_TABLES = {
+    "propose": (
+        f"{COLUMNS:,} candidates, {ROWS:,} rows: candidates a second (true ones found)",
+        ["Matrix", "propose", "One pass", "Passes", "Peers", "Speed over the fastest peer"],
+        _propose,
+    ),
+    "selected": (
+        f"{_TALL_COLUMNS:,} candidates, {_TALL_ROWS:,} rows, {_SELECTED} features selected",
+        ["Order, weak true ones", "Passes", "With exact ρ", "Its acceptances", "Same verdicts"],
+        _many_selected,
+    ),
+    "threads": (
+        "Speed on two threads over that on one, by the wall clock",
+        ["Rows × candidates", "propose", "One pass", "Same verdicts"],
+        _threads,
+    ),
+    "observe": (
+        f"Rows a second, in blocks of {_BLOCK:,}, with the coefficients read after each",
+        ["Window", "Features", "observe", "River", "Speed over River"],
+        _observe,
+    ),
+    "memory": (
+        "MiB allocated, besides the block of 10,000 candidates that is being proposed",
+        ["Candidates", "Held", "Peak"],
+        _memory,
+    ),
+    "growth": (
+        "Time over that of the first size",
+        ["Rows × candidates", "propose", "One pass"],
+        _growth,
+    ),
+}
 
 
 def main() -> None:
     parser = argument_parser(__doc__, runs=3)
-    parser.add_argument("--columns", type=int, default=100_000)
+    parser.add_argument("--tables", nargs="+", choices=_TABLES, default=list(_TABLES))
     args = parser.parse_args()
-    print_table(
-        f"{args.columns:,} candidates, {NULLS[0].rows:,} rows, {TRUE_FEATURES} true features",
-        ["Matrix", "Candidates a second", "Speed over OMP", "Passes", "True found", "By OMP"],
-        _rows(args.columns, args.runs, args.seed),
-    )
+    for title, header, rows in map(_TABLES.get, args.tables):
+        print_table(title, header, rows(np.random.default_rng(args.seed), args.runs))
 
 
 if __name__ == "__main__":

@@ -10,15 +10,15 @@ import numpy as np
 from sklearn.linear_model import OrthogonalMatchingPursuit, OrthogonalMatchingPursuitCV
 from threadpoolctl import threadpool_limits
 
-from benchmarks.engine_speed import TRUE_FEATURES, _best_seconds
-from benchmarks.simulation import NULLS, argument_parser, print_table, with_signal
+from benchmarks.simulation import NULLS, argument_parser, print_table
+from benchmarks.timing import COLUMNS, TRUE_FEATURES, best_seconds, wide_problem
 from stream_app.engine.batch import METHODS, select
 
 MOST_OMP_STEPS = 20
 
 
 def _rows(columns: int, runs: int, seed: int) -> Iterator[list[str]]:
-    y, X, true = with_signal(NULLS[0], np.random.default_rng(seed), columns, TRUE_FEATURES, 1.0)
+    y, X, true = wide_problem(np.random.default_rng(seed), columns)
     peers = {
         "OMP, told the number": OrthogonalMatchingPursuit(n_nonzero_coefs=TRUE_FEATURES),
         "OMP, cross-validated": OrthogonalMatchingPursuitCV(max_iter=MOST_OMP_STEPS),
@@ -32,7 +32,7 @@ def _rows(columns: int, runs: int, seed: int) -> Iterator[list[str]]:
             chosen[name] = select(y, X, method=name).verdicts.status == "accepted"
 
     names = [*METHODS, *peers]
-    seconds = _best_seconds([partial(choose, name) for name in names], runs)
+    seconds = best_seconds([partial(choose, name) for name in names], runs)
     for name, taken in zip(names, seconds, strict=True):
         counts = (chosen[name][true].sum(), chosen[name][~true].sum())
         yield [name, f"{taken / seconds[0]:.1f}", *map(str, counts)]
@@ -40,7 +40,7 @@ def _rows(columns: int, runs: int, seed: int) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argument_parser(__doc__, runs=3)
-    parser.add_argument("--columns", type=int, default=100_000)
+    parser.add_argument("--columns", type=int, default=COLUMNS)
     args = parser.parse_args()
     print_table(
         f"{args.columns:,} candidates, {NULLS[0].rows:,} rows, {TRUE_FEATURES} true features",
