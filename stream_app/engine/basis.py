@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from stream_app.engine.columns import Floats, Integers
@@ -16,9 +17,28 @@ from stream_app.engine.orthogonal import (
     outside,
     standardised,
 )
+from stream_app.engine.screening import Bands
 from stream_app.engine.verdicts import Code
 
 _EXACT_FIT = 1e-20
+
+
+class _Stack:
+    """Vectors with room for more, so that a fit and those that extend it can share them."""
+
+    def __init__(self, vectors: Floats, more: int) -> None:
+        self._used = len(vectors)
+        self._buffer = np.empty((more + self._used * 3 // 2, vectors.shape[1]))
+        self._buffer[: self._used] = vectors
+
+    def can_extend(self, count: int, more: int) -> bool:
+        return count == self._used and count + more <= len(self._buffer)
+
+    def push(self, vectors: Floats) -> Floats:
+        """Add vectors, and give all of them."""
+        self._buffer[self._used : self._used + len(vectors)] = vectors
+        self._used += len(vectors)
+        return self._buffer[: self._used]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +53,7 @@ class Basis:
     target_fault: Code | None
     rounding_rss: float
     """A residual sum of squares this small is only rounding."""
+    _stack: _Stack | None = None
 
     @classmethod
     def of_target(cls, y: Floats, time_order: Integers | None = None) -> "Basis":
@@ -59,8 +80,11 @@ class Basis:
         if self.target_fault is not None:
             return self
         directions = self.directions(terms)
-        vectors = np.concatenate((self.vectors, directions))
-        return replace(self, vectors=vectors, residual=outside(directions, self.residual))
+        stack = self._stack
+        if stack is None or not stack.can_extend(len(self.vectors), len(directions)):
+            stack = _Stack(self.vectors, len(directions))
+        residual = outside(directions, self.residual)
+        return replace(self, vectors=stack.push(directions), residual=residual, _stack=stack)
 
     def directions(self, terms: Floats) -> Floats:
         """Give orthonormal directions for what the terms would add."""
@@ -90,14 +114,26 @@ class Basis:
         return Code.TOO_FEW_ROWS if self.freedom <= MIN_GROUP_ROWS else None
 
     @cached_property
+    def unit_residual(self) -> Floats:
+        unit: Floats = outside(self.vectors, self.residual) / np.sqrt(self.rss)
+        return unit
+
+    @cached_property
     def probes(self) -> Floats:
         """The vectors and then the unit residual: one product with these tests a block."""
-        unit = outside(self.vectors, self.residual) / np.sqrt(self.rss)
-        return np.vstack((self.vectors, unit))
+        return np.vstack((self.vectors, self.unit_residual))
+
+    @cached_property
+    def single_probes(self) -> NDArray[np.float32]:
+        return self.probes.astype(np.float32)
+
+    @cached_property
+    def bands(self) -> Bands:
+        return Bands(self.vectors)
 
     @cached_property
     def guard(self) -> Guard:
-        return Guard(self.vectors, self.probes[-1], self.time_order)
+        return Guard(self.vectors, self.unit_residual, self.time_order)
 
     def p_values(self, gains: Floats, degrees: Integers) -> Floats:
         """Give the VIF test's p-values for the shares of the residual that candidates explain.

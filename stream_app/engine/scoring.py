@@ -5,8 +5,9 @@ residual r, and the part of it that the selected features Q do not explain:
 
     gain = (x·r)² / (‖r‖² (‖x‖² − ‖Qᵀx‖²))                                                  (1)
 
-which is its partial R². `score` gets all three for a block in one pass over memory. The paper
-estimates ‖Qᵀx‖ from a subsample, which misjudges rare flags; here it is exact, at O(nk) each.
+which is its partial R². `score` gets all three for a block in one pass over memory, at O(nk)
+each. Candidates that are far from their bid can be settled for less: by a bound from some of the
+rows where k is large (see `screening`), or else in single precision if that is what they come in.
 
 `examine` looks at one candidate alone, so its result is the same to the bit in any block. Every
 acceptance rests on it.
@@ -24,14 +25,19 @@ from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, missing
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.features import Feature, category_feature, number_feature
 from stream_app.engine.orthogonal import REDUNDANT_SHARE, new_directions, outside, standardised
-from stream_app.engine.verdicts import Code
+from stream_app.engine.products import columns_of, products_and_squares
+from stream_app.engine.verdicts import Code, smallest_gain
 
-# A tile is read twice, so it should fit a core's cache.
-_TILE_CELLS = 1 << 16
-_TILE_ROWS = 32
+_CAREFUL_CELLS = 1 << 16
+_COPIED_CELLS = 1 << 21
 # Where the subtraction in (1) leaves less than this share, too few digits are left.
 _TRUSTED_SHARE = 1e-8
-_SMALLEST_SQUARES = 1e-250
+_DOUBLE_RANGE = (1e-250, LARGEST_VALUE**2)
+# The same for sums in single precision, whose error the margin on the gain must also cover.
+_SINGLE_TRUSTED_SHARE = 0.02
+_SINGLE_RANGE = (1e-25, 1e35)
+_SINGLE_MARGIN = 1.5
+_MOST_SINGLE_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -77,19 +83,27 @@ class Examination:
 
 
 def score(
-    basis: Basis, candidates: Candidates, start: int, stop: int, settings: SelectorSettings
+    basis: Basis,
+    candidates: Candidates,
+    start: int,
+    stop: int,
+    settings: SelectorSettings,
+    exact_below: float = 1.0,
 ) -> Scores:
-    """Run the VIF test on the candidates from `start` to `stop`. The basis must have no fault."""
+    """Run the VIF test on the candidates from `start` to `stop`. The basis must have no fault.
+
+    A p-value that is surely above `exact_below` may be an estimate, which is above it too.
+    """
     matrix = candidates.matrix(start, stop)
     codes = np.zeros(stop - start, dtype=np.uint8)
     degrees = np.ones(stop - start, dtype=np.int64)
     with np.errstate(all="ignore"):
-        products, squares = _products(basis.probes, matrix)
-        unexplained = squares - np.einsum("ij,ij->j", products[:-1], products[:-1])
-        gains = (products[-1] / np.sqrt(unexplained)) ** 2  # (1)
-        trusted = unexplained > np.maximum(_TRUSTED_SHARE * squares, _SMALLEST_SQUARES)
-    doubtful = np.flatnonzero(~(trusted & (squares < LARGEST_VALUE**2)))
-    width = max(1, _TILE_CELLS // basis.rows)
+        if exact_below < 1:
+            gains = _screened_gains(basis, matrix, exact_below)
+        else:
+            gains = _exact_gains(basis, matrix)
+    doubtful = np.flatnonzero(np.isnan(gains))
+    width = max(1, _CAREFUL_CELLS // basis.rows)
     for first in range(0, len(doubtful), width):
         chosen = doubtful[first : first + width]
         vectors = np.ascontiguousarray(matrix.T[chosen], dtype=np.float64)
@@ -132,28 +146,50 @@ def examine(
         return Code.REDUNDANT
     if basis.freedom - len(directions) < MIN_GROUP_ROWS:
         return Code.TOO_FEW_ROWS
-    gain = float(np.square(directions @ basis.probes[-1]).sum())
+    gain = float(np.square(directions @ basis.unit_residual).sum())
     return Examination(basis, feature, terms, directions, min(gain, 1.0))
 
 
-def _products(probes: Floats, matrix: NDArray[Any]) -> tuple[Floats, Floats]:
-    """Give `probes @ matrix` and each column's sum of squares, a tile at a time."""
-    rows, count = matrix.shape
-    by_columns = abs(matrix.strides[0]) <= abs(matrix.strides[1])
-    # Tiles follow the matrix's memory order, so that each is a few long contiguous runs.
-    height = min(rows, _TILE_CELLS // 8 if by_columns else max(_TILE_ROWS, _TILE_CELLS // count))
-    width = _TILE_CELLS // height
-    products, squares = np.zeros((len(probes), count)), np.zeros(count)
-    for left in range(0, count, width):
-        across = slice(left, left + width)
-        for top in range(0, rows, height):
-            down = slice(top, top + height)
-            tile = matrix[down, across].astype(np.float64, copy=False)
-            squares[across] += (
-                np.vecdot(tile.T, tile.T) if by_columns else np.einsum("ij,ij->j", tile, tile)
-            )
-            products[:, across] += probes[:, down] @ tile
-    return products, squares
+def _exact_gains(basis: Basis, matrix: NDArray[Any]) -> Floats:
+    return _gains(basis.probes, matrix, _TRUSTED_SHARE, _DOUBLE_RANGE)
+
+
+def _gains(
+    probes: NDArray[Any], matrix: NDArray[Any], trusted_share: float, limits: tuple[float, float]
+) -> Floats:
+    """Give each column's gain, or NaN where the precision of `probes` leaves it in doubt."""
+    products, squares = products_and_squares(probes, matrix)
+    unexplained = squares - np.einsum("ij,ij->j", products[:-1], products[:-1])
+    trusted = unexplained > _least_trusted(squares, trusted_share, limits)
+    return np.where(trusted, (products[-1] / np.sqrt(unexplained)) ** 2, np.nan)  # (1)
+
+
+def _least_trusted(squares: Floats, share: float, limits: tuple[float, float]) -> Floats:
+    return np.where(squares < limits[1], np.maximum(share * squares, limits[0]), np.inf)
+
+
+def _screened_gains(basis: Basis, matrix: NDArray[Any], level: float) -> Floats:
+    """Give gains that are exact wherever the p-value may be within `level`."""
+    if basis.bands.save_time:
+        (products,), squares = products_and_squares(basis.unit_residual[None], matrix)
+        needed = np.maximum(
+            products**2 / smallest_gain(level, basis.freedom),
+            _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE),
+        )
+        gains: Floats = products**2 / basis.bands.unexplained(matrix, squares, needed)
+    elif matrix.dtype == np.float32 and basis.rows <= _MOST_SINGLE_ROWS:
+        gains = _gains(basis.single_probes, matrix, _SINGLE_TRUSTED_SHARE, _SINGLE_RANGE)
+        gains[gains * _SINGLE_MARGIN >= smallest_gain(level, basis.freedom)] = np.nan
+    else:
+        return _exact_gains(basis, matrix)
+    unsettled = np.flatnonzero(np.isnan(gains))
+    if 2 * len(unsettled) > len(gains):
+        return _exact_gains(basis, matrix)
+    width = max(1, _COPIED_CELLS // basis.rows)
+    for first in range(0, len(unsettled), width):
+        chosen = unsettled[first : first + width]
+        gains[chosen] = _exact_gains(basis, columns_of(matrix, chosen))
+    return gains
 
 
 def _score_with_care(basis: Basis, vectors: Floats) -> tuple[Integers, Floats, Integers]:
@@ -176,7 +212,7 @@ def _score_with_care(basis: Basis, vectors: Floats) -> tuple[Integers, Floats, I
         shares = np.vecdot(rest, rest)
         new = shares > REDUNDANT_SHARE
         direction = rest / np.sqrt(np.where(new, shares, np.inf))[:, None]
-        gains += (direction @ basis.probes[-1]) ** 2
+        gains += (direction @ basis.unit_residual) ** 2
         degrees += new
     faults = {
         Code.ALL_MISSING: present == 0,

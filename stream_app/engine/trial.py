@@ -24,7 +24,7 @@ from stream_app.engine.verdicts import Code, Verdicts
 from stream_app.engine.wealth import Account, plan_bids
 
 _SHORTEST_RUN = 128
-_LONGEST_RUN = 2048
+_LONGEST_RUN = 4096
 # A list of columns is stacked a run at a time, and this bounds the copy.
 _STACKED_CELLS = 1 << 22
 # Far wider than the rounding by which a score can depend on its block.
@@ -65,7 +65,7 @@ class Trial:
             # A category is costly to score, so nothing is put at risk of being scored again.
             end = min((i + 1 for i in self.candidates.categories if start <= i < end), default=end)
             start = self._decide_run(start, end)
-            length = min(2 * length, longest) if start == end else _SHORTEST_RUN
+            length = min(4 * length, longest) if start == end else _SHORTEST_RUN
 
     def _fault(self) -> Code | None:
         if self.payer not in self.accounts:
@@ -82,14 +82,17 @@ class Trial:
 
     def _decide_run(self, start: int, stop: int) -> int:
         """Decide up to the first tested candidate that is not rejected. Give the next index."""
-        scores = score(self.basis, self.candidates, start, stop, self.settings)
+        plan = plan_bids(self.accounts[self.payer], stop - start, self.settings)
+        # Revisiting ranks the near misses, so it needs all p-values exact.
+        level = 1.0 if self.settings.revisit else _NEAR_BID * float(plan.bids.max())
+        scores = score(self.basis, self.candidates, start, stop, self.settings, level)
         codes, p_values = scores.codes, scores.p_values
         codes[self._already_selected(start, stop)] = Code.ALREADY_SELECTED
         tested = np.flatnonzero(codes == 0)
-        plan = plan_bids(self.accounts[self.payer], len(tested), self.settings)
+        near = p_values[tested] <= _NEAR_BID * plan.bids[: len(tested)]
 
         lost, decided, found = len(tested), stop - start, None
-        for turn in np.flatnonzero(p_values[tested] <= _NEAR_BID * plan.bids).tolist():
+        for turn in np.flatnonzero(near).tolist():
             at = int(tested[turn])
             codes[at], p_values[at], found = self._judge(start + at, float(plan.bids[turn]))
             if codes[at] != Code.NOT_SIGNIFICANT:

@@ -71,11 +71,12 @@ def plan_bids(account: Account, count: int, settings: SelectorSettings) -> Plan:
     """
     steps = np.arange(1.0, count + 1)
     wealth: Floats = np.full(count + 1, account.wealth, dtype=np.float64)
+    tests, misses = account.tested + steps, account.misses + steps
+    stakes = _stakes(wealth[:-1], tests, misses, settings)
     while True:
-        stakes = _stakes(wealth[:-1], account.tested + steps, account.misses + steps, settings)
-        guess = wealth
         wealth = np.cumprod(np.concatenate(([account.wealth], 1 - stakes)), dtype=np.float64)
-        if np.array_equal(guess[:-1], wealth[:-1]):
+        guess, stakes = stakes, _stakes(wealth[:-1], tests, misses, settings)
+        if np.array_equal(guess, stakes):
             break
     costs = stakes * wealth[:-1]
     bids = costs if settings.rule == "streamwise" else costs / (1 + costs)

@@ -62,7 +62,7 @@ def suppressor_pairs(search: Search) -> list[SuppressorPair]:
     search.report("Looking for pairs that help only together")
     level = _PAIR_ERROR / math.comb(len(rejected), 2)
     indices, vectors = _closest_numbers(search, rejected)
-    alone = vectors @ basis.probes[-1]
+    alone = vectors @ basis.unit_residual
     overlap = vectors @ vectors.T
     apart = 1 - overlap**2
     apart[apart < 1e3 * REDUNDANT_SHARE] = np.inf

@@ -146,7 +146,7 @@ class Examiner:
         direction = basis.directions((np.array(weights) @ terms)[None])
         if not len(direction):
             return 0.0
-        correlation = float(direction[0] @ basis.probes[-1])
+        correlation = float(direction[0] @ basis.unit_residual)
         textbook = float(basis.p_values(np.array([correlation**2]), np.array([1]))[0])
         p_value = max(textbook, basis.guard.p_value(direction), _SMALLEST_P_VALUE)
         return math.copysign(float(special.ndtri(p_value / 2)), correlation)

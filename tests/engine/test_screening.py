@@ -1,0 +1,106 @@
+"""The shortcuts for many features, float32 and threads, none of which may change a verdict."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+from stream_app import Selector
+from stream_app.engine import trial
+from stream_app.engine.basis import Basis
+from stream_app.engine.errors import InputError
+from stream_app.engine.scoring import score
+
+ROWS, SELECTED = 1_600, 30
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(3)
+
+
+def awkward_stream(rng):
+    """Give a target, and 30 strong columns followed by some that a subsample would misjudge."""
+    X = rng.normal(size=(ROWS, 400))
+    X[: ROWS // 2, 0] = 0
+    X[:, 1] = np.arange(ROWS) > ROWS - 300
+    y = X[:, :SELECTED].sum(axis=1) + 3 * X[:, 1] + rng.normal(size=ROWS)
+    X[:, 40::10] = rng.random(X[:, 40::10].shape) < 0.01
+    X[ROWS // 16 :, 41::10] *= 1e-3
+    X[:, 42::10] += 30 * X[:, [2]]
+    X[:, 43::10] += 10.0 ** rng.uniform(0, 5, 36)
+    X[:, 44::10] *= 10.0 ** rng.uniform(-25, 25, 36)
+    y += 0.1 * X[:, 45::30].sum(axis=1) + X[:, 50] + 0.2 * (X[:, 52] - 30 * X[:, 2])
+    X[:, 66], X[:, 67], X[:, 68], X[-20:, 69] = X[:, 3] - X[:, 4], 0.1, 0, np.nan
+    return y, X
+
+
+def proposed(y, blocks, **settings):
+    selector = Selector(test="paper", **settings)
+    selector.observe(y)
+    return [verdict for block in blocks for verdict in selector.propose(block)]
+
+
+def outcomes(verdicts):
+    return [(v.code, v.bid, v.wealth, v.p_value * (v.status == "accepted")) for v in verdicts]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "order", "rows"),
+    [("float64", "F", ROWS), ("float64", "C", ROWS), ("float32", "C", ROWS), ("float32", "F", 700)],
+)
+def test_shortcuts_change_no_verdict(rng, monkeypatch, dtype, order, rows):
+    y, X = awkward_stream(rng)
+    y, X = y[-rows:], X[-rows:].astype(dtype, order=order)
+    whole, split = proposed(y, [X]), proposed(y, np.split(X, [35, 36, 67, 200], axis=1))
+    monkeypatch.setattr(trial, "score", lambda *arguments: score(*arguments[:-1]))
+    exact = proposed(y, [X])
+    assert outcomes(whole) == outcomes(split) == outcomes(exact)
+    assert sum(v.status == "accepted" for v in exact) > SELECTED
+    assert [v.status for v in whole[66:69]] == ["skipped"] * 3
+    ordinary = np.array([[v.p_value for v in each[77::10]] for each in (whole, exact)])
+    assert not np.allclose(*ordinary, rtol=1e-10), "no shortcut was taken"
+    # 70 degrees of freedom give ρ to about 10%, and single precision leaves four digits.
+    np.testing.assert_allclose(*ordinary, atol=0.15 if rows == ROWS else 1e-4)
+
+
+def test_the_bound_never_claims_more_than_is_unexplained(rng):
+    y, X = awkward_stream(rng)
+    basis, X = Basis.of_target(y).extended(X[:, :SELECTED].T), X[:, 70:]
+    design = basis.vectors.T
+    unexplained = np.square(X - design @ np.linalg.lstsq(design, X)[0]).sum(axis=0)
+    squares = np.square(X).sum(axis=0)
+    assert np.isnan(basis.bands.unexplained(X, squares, unexplained)).all()
+    assert np.isfinite(basis.bands.unexplained(X, squares, unexplained / 5)).mean() > 0.7
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_infinite_value_outside_the_bands_is_refused(rng, dtype):
+    y, X = awkward_stream(rng)
+    X[-1, [20 if dtype == "float32" else 307]] = np.inf
+    with pytest.raises(InputError, match="x20" if dtype == "float32" else "x307"):
+        proposed(y, [X.astype(dtype)])
+
+
+def test_fits_that_extend_the_same_fit_stay_apart(rng):
+    y, *columns = rng.normal(size=(7, 1, 100))
+    shared = Basis.of_target(y[0])
+    for column in columns[:4]:
+        shared = shared.extended(column)
+        one = shared.extended(columns[4])
+        before = one.vectors.copy()
+        other = shared.extended(columns[5])
+        np.testing.assert_array_equal(one.vectors, before)
+        assert not np.allclose(one.vectors, other.vectors)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_threads_change_no_verdict(rng, order):
+    X = rng.normal(size=(300, 6_000)).astype(float, order=order)
+    y = X[:, 5_900] + rng.normal(size=300)
+    results = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            results.append(proposed(y, [X]))
+    assert outcomes(results[0]) == outcomes(results[1])
+    np.testing.assert_allclose(*([v.p_value for v in each] for each in results), rtol=1e-9)
+    assert results[1][5_900].status == "accepted"
