@@ -43,9 +43,9 @@ def to_column(values: Any, name: str) -> Column:
         array = seconds(array)
     if array.dtype.kind in "bf" or (array.dtype.kind in "iu" and _is_exact(array)):
         numbers = array.astype(np.float64, copy=False)
-        too_large = np.flatnonzero(np.abs(numbers) > LARGEST_VALUE)
-        if too_large.size:
-            row = int(too_large[0])
+        too_large = np.abs(numbers) > LARGEST_VALUE
+        if np.count_nonzero(too_large):
+            row = int(too_large.argmax())
             raise located(_out_of_range(float(numbers[row])), name, row)
         return numbers
     cells: list[Cell] = []

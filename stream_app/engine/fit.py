@@ -16,13 +16,17 @@ Reading the fit after m new rows costs O(mk² + k³ log n).
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import lapack
 
-from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.columns import Floats, Integers, Mask
 from stream_app.engine.orthogonal import ROUNDING
 
 _LEAF_ROWS = 512
+# LAPACK works on panels of columns only if it is given this much room for each column.
+_PANEL_WIDTH = 32
 _COLLINEAR = 1e-9
 
 
@@ -52,7 +56,8 @@ class SlidingFit:
     def forget(self, numbers: Integers) -> None:
         """Note that these rows have changed."""
         self._solution = None
-        self._drop_leaves(np.unique(numbers[numbers < self._end] // _LEAF_ROWS).tolist())
+        if (fitted := numbers[numbers < self._end]).size:
+            self._drop_leaves(np.unique(fitted // _LEAF_ROWS).tolist())
 
     def solve(self, first: int, end: int) -> Solution:
         """Fit the rows numbered `first` to `end - 1`, of which there is at least one."""
@@ -100,7 +105,9 @@ class SlidingFit:
     def _factor_rows(self, start: int, stop: int) -> _Factor:
         values = self._read(start, stop)
         anchor = values[:, 0].copy()
-        shifted = np.vstack((np.ones(stop - start), values - anchor[:, None]))
+        shifted = np.empty((len(values) + 1, stop - start))
+        shifted[0] = 1
+        np.subtract(values, anchor[:, None], out=shifted[1:])
         return _Factor(anchor, _triangle(shifted.T))
 
 
@@ -110,12 +117,20 @@ def _leaves_before(number: int) -> int:
 
 
 def _triangle(matrix: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(matrix, mode="r"), dtype=np.float64)
+    """Give the R factor. The matrix may be overwritten."""
+    size = min(matrix.shape)
+    packed = lapack.dgeqrf(matrix, lwork=_PANEL_WIDTH * matrix.shape[1], overwrite_a=True)[0]
+    return np.where(_below_diagonal(size, matrix.shape[1]), 0.0, packed[:size])
+
+
+@lru_cache(maxsize=16)
+def _below_diagonal(rows: int, columns: int) -> Mask:
+    return np.tri(rows, columns, -1, dtype=bool)
 
 
 def _merged(factors: list[_Factor]) -> _Factor:
     anchor = factors[0].anchor
-    stacked = np.vstack([factor.r for factor in factors])
+    stacked = np.concatenate([factor.r for factor in factors])
     top = 0
     for factor in factors:
         # Moving the anchor adds a multiple of the constant column, which only the top row holds.

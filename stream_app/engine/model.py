@@ -85,6 +85,23 @@ class Model:
             return self._evaluate(*self._computed[name], part)
         return self.window.column(name)[part]
 
+    def terms_and_target(self, features: Collection[Feature], part: slice) -> Floats:
+        """Give a row for each of the features' terms, and a last one for the target."""
+        rows: list[Floats] = []
+        for feature in features:
+            column = self.values(feature.name, part)
+            if feature.levels or feature.marks_missing or column.dtype.hasobject:
+                numbers = np.arange(part.start, part.stop) + self.window.first
+                rows.extend(feature.terms(column, numbers))
+            else:
+                rows.append(column)
+        values = np.array([*rows, self.window.y[part]])
+        # Plain numbers are filled here all at once, which is far quicker than one at a time.
+        if (absent := np.isnan(values[:-1])).any():
+            fills = np.concatenate([feature.fills for feature in features])
+            np.copyto(values[:-1], fills[:, None], where=absent)
+        return values
+
     def evaluate(self, expression: Expression) -> Floats:
         """Compute an expression of fields and selected features for every row."""
         return self._evaluate(expression, frozenset(self._computed), slice(None))
@@ -125,10 +142,8 @@ class Model:
             self._bases.clear()
 
     def _read(self, start: int, stop: int) -> Floats:
-        part = slice(start - self.window.first, stop - self.window.first)
-        numbers = np.arange(start, stop)
-        terms = [f.terms(self.values(name, part), numbers) for name, f in self.features.items()]
-        return np.concatenate((*terms, self.window.y[None, part]))
+        first = self.window.first
+        return self.terms_and_target(self.features.values(), slice(start - first, stop - first))
 
     def _evaluate(self, expression: Expression, computed: frozenset[str], part: slice) -> Floats:
         return expression.evaluate(

@@ -31,6 +31,7 @@ class Window:
         self.end = 0
         self.categorical: frozenset[str] = frozenset()
         self._base = 0  # the number of the row at the start of the buffers
+        self._live = slice(0, 0)  # the window's part of the buffers
         self._y = np.empty(0)
         self._times = np.empty(0)
         self._sent = np.empty(0)
@@ -45,7 +46,7 @@ class Window:
 
     @property
     def first(self) -> int:
-        return self.end - len(self)
+        return max(self.end - self.capacity, 0)
 
     @property
     def y(self) -> Floats:
@@ -107,9 +108,9 @@ class Window:
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
         """Replace a field's values in some rows, with missing values too."""
-        numbers = positions + self.first
-        self._set(name, numbers, values)
-        self._changed[numbers - self._base] = True
+        slots = positions + self.first - self._base
+        self._set(name, slots, values)
+        self._changed[slots] = True
         self._recount(name)
 
     def take_changed(self) -> Integers:
@@ -153,10 +154,6 @@ class Window:
         window.take_changed()
         return window
 
-    @property
-    def _live(self) -> slice:
-        return slice(self.first - self._base, self.end - self._base)
-
     def _place(self, rows: Rows) -> tuple[Integers, int]:
         labelled = ~np.isnan(rows.y)
         if rows.ids is None or (
@@ -198,6 +195,7 @@ class Window:
                 self._columns[name] = _moved(buffer, staying, size, blank)
             self._base = first
         self.end = end
+        self._live = slice(first - self._base, end - self._base)
 
     def _store(self, numbers: Integers, rows: Rows) -> None:
         """Write the cells that the rows give. Where a number repeats, the last cell wins."""
@@ -213,20 +211,30 @@ class Window:
             pairs = zip(rows.ids, numbers.tolist(), strict=True)
             self._numbers.update(pair for pair in pairs if pair[0] is not None)  # type: ignore[misc]
         self._changed[slots] = True
+        if not len(numbers):
+            return
+        newest = int(numbers.max())
+        # New rows lie side by side, and a slice is far quicker to write than their indices.
+        all_slots = slice(slots[0], slots[-1] + 1) if (np.diff(slots) == 1).all() else slots
         for name, column in rows.features.items():
             absent = missing(column)
-            carried = numbers[~absent] if absent.any() else numbers
-            if carried.size:
-                self._set(name, carried, column if carried is numbers else column[~absent])
-                self._last_carried[name] = max(self._last_carried.get(name, 0), int(carried.max()))
+            if not (gaps := np.count_nonzero(absent)):
+                self._set(name, all_slots, column)
+                last = newest
+            elif gaps < len(column):
+                self._set(name, slots[~absent], column[~absent])
+                last = int(numbers[~absent].max())
+            else:
+                continue
+            self._last_carried[name] = max(self._last_carried.get(name, 0), last)
 
-    def _set(self, name: str, numbers: Integers, values: Column) -> None:
+    def _set(self, name: str, slots: Integers | slice, values: Column) -> None:
         buffer = self._columns.get(name)
         if buffer is None:
             buffer = np.full(len(self._y), np.nan)
-        if object in (buffer.dtype, values.dtype):
+        if buffer.dtype.hasobject or values.dtype.hasobject:
             buffer, values = as_cells(buffer), as_cells(values)
-        buffer[numbers - self._base] = values
+        buffer[slots] = values
         self._columns[name] = buffer
 
     def _recount(self, name: str) -> None:

@@ -34,21 +34,11 @@ class Design:
     def read(cls, model: Model, features: Sequence[Feature], positions: Integers) -> "Design":
         """Read the window's rows at these positions, of which there is at least one."""
         part = slice(int(positions.min()), int(positions.max()) + 1)
-        numbers = np.arange(part.start, part.stop) + model.window.first
         terms, start = {}, 0
         for feature in features:
             terms[feature.name] = slice(start, start := start + len(feature.fills))
-        values = np.empty((start + 1, len(numbers)))
-        for feature in features:
-            column = model.values(feature.name, part)
-            is_plain = not (feature.levels or feature.marks_missing) and column.dtype != object
-            values[terms[feature.name]] = column if is_plain else feature.terms(column, numbers)
-        values[-1] = model.window.y[part]
-        # Plain numbers are filled here all at once, which is far quicker than one at a time.
-        if (absent := np.isnan(values[:-1])).any():
-            fills = np.concatenate([feature.fills for feature in features])
-            np.copyto(values[:-1], fills[:, None], where=absent)
-        if not np.array_equal(positions + model.window.first, numbers):
+        values = model.terms_and_target(features, part)
+        if not np.array_equal(positions, np.arange(part.start, part.stop)):
             values = values[:, positions - part.start]
         return cls(values, terms)
 
