@@ -6,6 +6,7 @@ python -m benchmarks.engine_speed
 """
 
 import copy
+import math
 import time
 import tracemalloc
 from collections.abc import Iterator
@@ -20,12 +21,12 @@ from skglm import Lasso
 from sklearn.linear_model import OrthogonalMatchingPursuit
 from threadpoolctl import threadpool_limits
 
-from benchmarks.simulation import NULLS, ROWS, argument_parser, normal, print_table, with_signal
+from benchmarks.simulation import ROWS, argument_parser, normal, print_table
 from benchmarks.timing import COLUMNS, TRUE_FEATURES, best_seconds, lasso_penalty, wide_problem
 from stream_app import Selector
 from stream_app.engine.verdicts import Verdicts
 
-_TALL_ROWS, _TALL_COLUMNS, _SELECTED, _WEAK_FEATURES = 20_000, 20_000, 100, 100
+_TALL, _SELECTED, _WEAK_FEATURES = 20_000, 100, 60
 _FIELDS, _BLOCK, _BLOCKS = 20, 1_000, 100
 _MIB = 2**20
 
@@ -82,7 +83,7 @@ def _with_selected(y: np.ndarray, features: np.ndarray, **settings) -> Selector:
 
 
 def _many_selected_row(y: np.ndarray, features: np.ndarray, X: np.ndarray, runs: int) -> list[str]:
-    start = _with_selected(y, features, window=_TALL_ROWS)
+    start = _with_selected(y, features, window=_TALL)
     start.propose(np.ones(len(y)))  # builds the fit, at no cost in wealth
     ready, verdicts = [copy.deepcopy(start) for _ in range(runs)], []
     ours, one_pass = best_seconds(
@@ -101,25 +102,39 @@ def _many_selected_row(y: np.ndarray, features: np.ndarray, X: np.ndarray, runs:
 
 
 def _many_selected(rng: Generator, runs: int) -> Iterator[list[str]]:
-    features = normal(rng, _TALL_ROWS, _SELECTED)
-    values = normal(rng, _TALL_ROWS, _TALL_COLUMNS)
-    y = 0.3 * features.sum(axis=1) + rng.standard_normal(_TALL_ROWS)
+    features = normal(rng, _TALL, _SELECTED)
+    values = normal(rng, _TALL, _TALL)
+    y = 0.3 * features.sum(axis=1) + rng.standard_normal(_TALL)
 
-    def with_true(count: int) -> np.ndarray:
+    # The matrix is square, so its transpose serves as one in C order.
+    for order, X, count in (
+        ("F", values, TRUE_FEATURES),
+        ("C", values.T, TRUE_FEATURES),
+        ("F", values, _WEAK_FEATURES),
+    ):
         # About 4.5 standard errors each, so that many are close to their bid.
-        true = rng.choice(_TALL_COLUMNS, count, replace=False)
-        return y + values[:, true].sum(axis=1) * 4.5 / np.sqrt(_TALL_ROWS)
-
-    few, many = with_true(TRUE_FEATURES), with_true(_WEAK_FEATURES)
-    yield [f"F, {TRUE_FEATURES}", *_many_selected_row(few, features, values, runs)]
-    yield [f"F, {_WEAK_FEATURES}", *_many_selected_row(many, features, values, 1)]
-    values = np.ascontiguousarray(values)
-    yield [f"C, {TRUE_FEATURES}", *_many_selected_row(few, features, values, runs)]
+        true = rng.choice(_TALL, count, replace=False)
+        target = y + X[:, true].sum(axis=1) * 4.5 / np.sqrt(_TALL)
+        turns = runs if count == TRUE_FEATURES else 1
+        yield [f"{order}, {count}", *_many_selected_row(target, features, X, turns)]
 
 
 def _same(one: Verdicts, other: Verdicts) -> bool:
     columns = ("codes", "bid", "wealth")
     return all(np.array_equal(getattr(one, name), getattr(other, name)) for name in columns)
+
+
+def _reshaped(rng: Generator, shapes: list[tuple[int, int]]) -> Iterator[tuple[np.ndarray, ...]]:
+    """Give a target and candidates of each shape, from one draw of values."""
+    values = rng.standard_normal(max(map(math.prod, shapes)))
+    for rows, columns in shapes:
+        X = values[: rows * columns].reshape(columns, rows).T
+        true = rng.choice(columns, TRUE_FEATURES, replace=False)
+        yield X[:, true].sum(axis=1) + rng.standard_normal(rows), X
+
+
+def _shape(X: np.ndarray) -> str:
+    return "{:,} × {:,}".format(*X.shape)
 
 
 def _threads(rng: Generator, runs: int) -> Iterator[list[str]]:
@@ -133,8 +148,7 @@ def _threads(rng: Generator, runs: int) -> Iterator[list[str]]:
         with threadpool_limits(threads):
             X.T @ y
 
-    for rows, columns in ((ROWS, COLUMNS), (10 * ROWS, COLUMNS // 4)):
-        y, X, _ = with_signal(replace(NULLS[0], rows=rows), rng, columns, TRUE_FEATURES, 1.0)
+    for y, X in _reshaped(rng, [(ROWS, COLUMNS), (10 * ROWS, COLUMNS // 10)]):
         # BLAS's idle threads spin for a while after a pass, so the two are timed apart.
         gains = [
             np.divide(
@@ -143,7 +157,7 @@ def _threads(rng: Generator, runs: int) -> Iterator[list[str]]:
             for work in (propose, one_pass)
         ]
         same = _same(verdicts[1], verdicts[2])
-        yield [f"{rows:,} × {columns:,}", *(f"{gain:.2f}" for gain in gains), str(same)]
+        yield [_shape(X), *(f"{gain:.2f}" for gain in gains), str(same)]
 
 
 def _observe_row(rng: Generator, window: int, runs: int) -> list[str]:
@@ -195,13 +209,11 @@ def _memory(rng: Generator, _: int) -> Iterator[list[str]]:
 
 
 def _growth(rng: Generator, runs: int) -> Iterator[list[str]]:
-    sizes = [(ROWS, 20_000), (10 * ROWS, 20_000), (ROWS, 200_000)]
     seconds = []
-    for rows, columns in sizes:
-        y, X, _ = with_signal(replace(NULLS[0], rows=rows), rng, columns, TRUE_FEATURES, 1.0)
+    for y, X in _reshaped(rng, [(ROWS, 10_000), (10 * ROWS, 10_000), (ROWS, 100_000)]):
         work = [partial(_proposed, y, X), partial(np.matmul, X.T, y)]
         seconds.append(best_seconds(work, runs))
-        yield [f"{rows:,} × {columns:,}", *(f"{each:.1f}" for each in seconds[-1] / seconds[0])]
+        yield [_shape(X), *(f"{each:.1f}" for each in seconds[-1] / seconds[0])]
 
 
 _TABLES = {
@@ -211,7 +223,7 @@ _TABLES = {
         _propose,
     ),
     "selected": (
-        f"{_TALL_COLUMNS:,} candidates, {_TALL_ROWS:,} rows, {_SELECTED} features selected",
+        f"{_TALL:,} candidates, {_TALL:,} rows, {_SELECTED} features selected",
         ["Order, weak true ones", "Passes", "With exact ρ", "Its acceptances", "Same verdicts"],
         _many_selected,
     ),
