@@ -38,7 +38,8 @@ _LARGEST_EXACT_INTEGER = 2**53
 
 def to_column(values: Any, name: str) -> Column:
     """Convert a list, or a NumPy, pandas, polars or Arrow column. May share memory with it."""
-    array = to_array(values, name)
+    plain = type(values) is list and set(map(type, values)) == {float}
+    array = np.array(values) if plain else to_array(values, name)
     if array.dtype.kind in "mM":
         array = seconds(array)
     if array.dtype.kind in "bf" or (array.dtype.kind in "iu" and _is_exact(array)):

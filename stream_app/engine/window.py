@@ -13,6 +13,7 @@ rows back to the buffer's start costs O(1) a row.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -76,8 +77,10 @@ class Window:
 
     def positions(self, ids: Sequence[str]) -> Integers:
         """Find rows by id. An id that is not in the window gives a negative position."""
-        find = self._numbers.get
-        return np.array([find(row_id, LEFT_OUT) for row_id in ids], dtype=np.int64) - self.first
+        if not self._numbers:
+            return np.full(len(ids), LEFT_OUT - self.first)
+        numbers = map(self._numbers.get, ids, repeat(LEFT_OUT))
+        return np.fromiter(numbers, np.int64, len(ids)) - self.first
 
     def time_order(self) -> Integers | None:
         """Give the positions in time order, or None if that is the order they are in.

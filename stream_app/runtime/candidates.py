@@ -4,10 +4,10 @@ Each candidate is tested at most once. An event is first put among the pending o
 them when all its candidates are tested or have expired, often within the same step.
 """
 
-import zlib
 from collections.abc import Sequence
 
 import msgspec
+from crc32c import crc32c
 
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.rows import Rows
@@ -252,8 +252,8 @@ def _digest(event: Proposed) -> int:
     """Sum up an event's content, to tell a repeat from another use of its id."""
     values = event.values
     rest = msgspec.structs.replace(event, offset=0, values=None)
-    digest = zlib.crc32(msgspec.msgpack.encode((rest, values and values.text)))
-    return digest if values is None else zlib.crc32(values.numbers, digest)
+    digest = crc32c(msgspec.msgpack.encode((rest, values and values.text)))
+    return digest if values is None else crc32c(values.numbers, digest)
 
 
 def _size(event: Proposed) -> int:

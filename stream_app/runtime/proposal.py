@@ -1,5 +1,6 @@
 """One candidate event in memory: whether its rows are there, and its test."""
 
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -75,7 +76,8 @@ class BackfillProposal:
     def __init__(self, events: Sequence[Proposed], held_out: HeldOut) -> None:
         self._events, self._held_out = events, held_out
         # Where a row's value is given twice, the later one counts.
-        self._index = {id_: i for i, id_ in enumerate(id_ for e in events for id_ in e.ids or ())}
+        ids = itertools.chain.from_iterable(event.ids or () for event in events)
+        self._index = dict(zip(ids, itertools.count()))
 
     def concerns(self, rows: Rows) -> bool:
         return not self._index.keys().isdisjoint(rows.ids or ())

@@ -83,7 +83,10 @@ def read_candidates(message: bytes) -> CandidateTable:
         header, table = _read(message)
         if table.column_names == ["name", "values"]:
             names = table["name"].to_pylist()
-            matrix = _matrix(table["values"].combine_chunks(), names)
+            lists = table["values"]
+            matrix = _matrix(
+                lists.chunk(0) if lists.num_chunks == 1 else lists.combine_chunks(), names
+            )
             return CandidateTable(header, names, None, matrix.shape[1], pack_numbers(matrix))
         if "id" not in table.column_names or table.num_columns < 2:
             raise InputError("candidates need a column `id` and others, or `name` and `values`")

@@ -1,7 +1,6 @@
 """The worker's life: serve HTTP, wait for the servers, run until a signal, and stop cleanly."""
 
 import asyncio
-import gc
 import logging
 import secrets
 import signal
@@ -28,6 +27,7 @@ from stream_app.web.app import Site
 from stream_app.web.pipeline import Pipeline
 from stream_app.worker.app import App, die
 from stream_app.worker.logs import set_up_logging
+from stream_app.worker.memory import tune_memory
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +39,7 @@ _STOP_SECONDS = 4
 def run_worker(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
     set_up_logging(settings)
-    # A batch makes many short-lived objects and next to no cycles.
-    gc.freeze()
-    gc.set_threshold(100_000)
+    tune_memory()
     # With one thread, sums are taken in the same order whatever the machine's core count.
     with threadpool_limits(1):
         asyncio.run(_Worker(settings).run())

@@ -1,0 +1,20 @@
+"""The collector's and the allocator's settings, for a process that works in large batches."""
+
+import ctypes
+import gc
+import platform
+
+from stream_app.wire.limits import MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_memory() -> None:
+    # A batch makes many short-lived objects and next to no cycles.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each copy of a large message is on fresh pages, and faults on every one.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
