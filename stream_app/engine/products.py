@@ -1,15 +1,12 @@
 """One pass over a block of candidates, which is where nearly all of a large proposal's time goes.
 
-The block is cut into tiles by its shape alone, and threads share out whole columns of tiles.
+The block is cut into tiles by its shape alone.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
 from stream_app.engine.columns import Floats, Integers
 
@@ -20,8 +17,6 @@ _COLUMN_TILE_ROWS = 8192
 # More rows than this at once are too many for the processor to prefetch.
 _ROW_TILE_ROWS = 20
 _ROW_TILE_BYTES = 1 << 14
-# Less than this for each thread does not repay starting it.
-_THREAD_BYTES = 1 << 22
 # With more probes than this, arithmetic is the limit. BLAS then does best with large tiles, which
 # it cuts up and shares among threads by itself.
 _FEW_PROBES = 14
@@ -44,30 +39,16 @@ def products_and_squares(probes: NDArray[Any], matrix: NDArray[Any]) -> tuple[Fl
         if few_probes and 2 * width * probes.itemsize >= _ROW_TILE_BYTES:
             height = _ROW_TILE_ROWS
     products, squares = np.zeros((len(probes), count), probes.dtype), np.zeros(count, probes.dtype)
-
-    def add_up(lefts: range) -> None:
-        with np.errstate(all="ignore"):
-            for left in lefts:
-                across = slice(left, left + width)
-                for top in range(0, rows, height):
-                    down = slice(top, top + height)
-                    tile = matrix[down, across].astype(probes.dtype, copy=False)
-                    products[:, across] += probes[:, down] @ tile
-                    squares[across] += (
-                        np.vecdot(tile.T, tile.T)
-                        if by_columns
-                        else np.einsum("ij,ij->j", tile, tile)
-                    )
-
-    lefts = range(0, count, width)
-    threads = min(len(lefts), matrix.nbytes // _THREAD_BYTES) if few_probes else 1
-    if threads > 1 and (threads := min(threads, _blas_threads())) > 1:
-        with ThreadPoolExecutor(threads - 1) as pool:
-            others = pool.map(add_up, [lefts[turn::threads] for turn in range(1, threads)])
-            add_up(lefts[::threads])
-            list(others)
-    else:
-        add_up(lefts)
+    with np.errstate(all="ignore"):
+        for left in range(0, count, width):
+            across = slice(left, left + width)
+            for top in range(0, rows, height):
+                down = slice(top, top + height)
+                tile = matrix[down, across].astype(probes.dtype, copy=False)
+                products[:, across] += probes[:, down] @ tile
+                squares[across] += (
+                    np.vecdot(tile.T, tile.T) if by_columns else np.einsum("ij,ij->j", tile, tile)
+                )
     return products.astype(np.float64, copy=False), squares.astype(np.float64, copy=False)
 
 
@@ -84,13 +65,3 @@ def columns_of(matrix: NDArray[Any], indices: Integers) -> NDArray[Any]:
 
 def _lies_by_columns(matrix: NDArray[Any]) -> bool:
     return abs(matrix.strides[0]) <= abs(matrix.strides[1])
-
-
-def _blas_threads() -> int:
-    """Follow the limit that users set for BLAS, by the environment or with threadpoolctl."""
-    return min((library.num_threads or 1 for library in _blas().lib_controllers), default=1)
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")

@@ -101,7 +101,7 @@ class Verdict:
     bid: float
     """0 for a skipped candidate."""
     p_value: float
-    """1 for a skipped candidate. The guard stops early, so a rejected one's is a lower bound."""
+    """1 for a skipped candidate. A rejected one's is rough: testing stops once it cannot pass."""
     wealth: float
     """The model's total, after this candidate."""
     rows: int

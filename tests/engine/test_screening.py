@@ -1,13 +1,11 @@
 """The shortcuts for many features, float32 and threads, none of which may change a verdict."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 from stream_app import Selector
-from stream_app.engine import products, trial
+from stream_app.engine import trial
 from stream_app.engine.basis import Basis
 from stream_app.engine.errors import InputError
 from stream_app.engine.scoring import score
@@ -96,16 +94,13 @@ def test_fits_that_extend_the_same_fit_stay_apart(rng):
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_threads_change_no_verdict(rng, monkeypatch, order):
-    pools = Mock(wraps=products.ThreadPoolExecutor)
-    monkeypatch.setattr(products, "ThreadPoolExecutor", pools)
+def test_threads_change_no_verdict(rng, order):
     X = rng.normal(size=(400, 6_000)).astype(float, order=order)
     y = X[:, 5_900] + rng.normal(size=400)
     results = []
     for threads in (1, 2):
         with threadpool_limits(threads):
             results.append(proposed(y, [X]))
-        assert pools.called == (threads > 1)
     assert outcomes(results[0]) == outcomes(results[1])
     np.testing.assert_allclose(*([v.p_value for v in each] for each in results), rtol=1e-9)
     assert results[1][5_900].status == "accepted"
