@@ -43,7 +43,7 @@ class RegistryAvro:
             raise InputError("`schema_registry_url` must begin with http:// or https://") from None
         self._deserialize = AvroDeserializer(self._registry)
 
-    def __call__(self, topic: str, message: bytes) -> Mapping[str, Any]:
+    def __call__(self, message: bytes) -> Mapping[str, Any]:
         if len(message) < _HEADER_BYTES or message[0] != 0:
             raise InputError("not Avro: it does not begin with a schema's id", "not_avro")
         self._fetch_schema(int.from_bytes(message[1:_HEADER_BYTES]))

@@ -43,6 +43,6 @@ def sample_topic(settings: Settings, topic: str, limit: int = 10_000) -> Iterato
             for message in log.read(place, max(first, end - share), end):
                 where = (place.partition, message.offset, message.key)
                 try:
-                    yield Sampled(*where, read_mapped(topic, message.value, avro), None)
+                    yield Sampled(*where, read_mapped(message.value, avro), None)
                 except InputError as error:
                     yield Sampled(*where, None, error)

@@ -117,7 +117,7 @@ class Intake:
             return (parse.parse_control(value, origin, message.offset),)
         mappings = self._mappings[origin.topic]
         avro = self._avro if mappings[0].format == "avro" else None
-        fields = read_mapped(origin.topic, message.value, avro)
+        fields = read_mapped(message.value, avro)
         rows = []
         for mapping in mappings:
             try:
@@ -141,13 +141,13 @@ class Intake:
         return Outgoing(place, origin.topic.encode(), value)
 
 
-def read_mapped(topic: str, value: bytes | None, avro: AvroReader | None) -> sources.Fields | None:
+def read_mapped(value: bytes | None, avro: AvroReader | None) -> sources.Fields | None:
     """Give the fields of a user's message, which is JSON unless `avro`; None for a deletion."""
     if value is None:
         return None
     if avro is not None:
         limits.check_count(len(value), limits.EVENT_BYTES, "bytes")
-        return sources.unwrap(avro(topic, value))
+        return sources.unwrap(avro(value))
     return sources.unwrap(parse.parse_object(value))
 
 

@@ -146,7 +146,7 @@ class Feed(Protocol):
 
 
 class AvroReader(Protocol):
-    def __call__(self, topic: str, message: bytes) -> Mapping[str, Any]: ...
+    def __call__(self, message: bytes) -> Mapping[str, Any]: ...
 
 
 class Meter(Protocol):
