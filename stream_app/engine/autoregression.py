@@ -7,10 +7,9 @@ fitted by least squares, since Yule–Walker estimates fall too far short of a r
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from stream_app.engine.columns import Floats
+from stream_app.engine.columns import Floats, Integers
 
 _MAX_LAGS = 30
 _ROWS_PER_LAG = 10
@@ -42,7 +41,7 @@ class Autoregression:
 
 
 def fit_autoregression(series: Floats) -> Autoregression:
-    """Choose the lags with the least penalised deviance, in O(n log n + 30²n)."""
+    """Choose the lags with the least penalised deviance, in O(n log n + 30n)."""
     count = len(series)
     short = _fit_short_lags(series, count)
     if count // 3 <= _MAX_LAGS:
@@ -67,12 +66,26 @@ def fit_autoregression(series: Floats) -> Autoregression:
 def _fit_short_lags(series: Floats, count: int) -> Autoregression:
     most = min(_MAX_LAGS, len(series) // _ROWS_PER_LAG)
     # Lags 1, 2, ... and last the series itself, so that one Cholesky factor fits every order.
-    lagged = sliding_window_view(series, len(series) - most)[[*range(most - 1, -1, -1), most]]
-    lagged -= lagged.mean(axis=1, keepdims=True)
-    gram = lagged @ lagged.T / lagged.shape[1]
+    gram = _lag_covariances(series, np.roll(np.arange(most + 1), -1))
     gram += (1e-12 * gram.trace() + _TINY) * np.eye(most + 1)
     variances = np.cumsum(np.linalg.cholesky(gram)[-1, ::-1] ** 2)[::-1]
     deviances = count * np.log(variances) + _PENALTY_PER_LAG * np.arange(most + 1)
     order = int(deviances.argmin())
     coefficients = np.linalg.solve(gram[:order, :order], gram[:order, -1])
     return Autoregression(np.concatenate(([1.0], -coefficients)), float(deviances[order]))
+
+
+def _lag_covariances(series: Floats, lags: Integers) -> Floats:
+    """Give the covariances of the series at the lags 0 to m, in this order, past its first m rows.
+
+    With m zeros at each end, the sums of products depend only on the distance between two lags. So
+    they take m + 1 products, less those of the m rows at each end that reach into the zeros.
+    """
+    most, count = len(lags) - 1, len(series)
+    padded = np.zeros(count + 2 * most)
+    centred = np.subtract(series, series.mean(), out=padded[most : most + count])
+    sums = np.correlate(padded[most:], centred)[np.abs(lags[:, None] - lags)]
+    ends = padded[np.r_[most : 2 * most, most + count : 2 * most + count] - lags[:, None]]
+    means = (centred.sum() - ends.sum(axis=1)) / (count - most)
+    covariances: Floats = (sums - ends @ ends.T) / (count - most) - np.outer(means, means)
+    return covariances
