@@ -5,6 +5,8 @@ NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c '$(NEW_ENOUGH)' 2>/dev/null && echo $$python && exit; done; echo python3)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Installing compiles the kernel, so a change to it installs again.
+BUILT_FROM := pyproject.toml setup.py constraints.txt $(wildcard stream_app/engine/_kernel*.?pp)
 
 .PHONY: help demo test test-tools lint constraints
 
@@ -41,12 +43,12 @@ $(BIN)/pip:
 			"Name a newer one: make PYTHON=/path/to/python" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.installed: $(BUILT_FROM) | $(BIN)/pip
 	@echo "Installing stream-app into $(VENV)"
 	@$(INSTALL) --constraint constraints.txt --editable .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+$(VENV)/.installed-dev: $(BUILT_FROM) | $(BIN)/pip
 	@echo "Installing stream-app and its development tools into $(VENV)"
 	@$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	@touch $@ $(VENV)/.installed

@@ -1,7 +1,8 @@
 # The worker. From the repository's root: docker build -f deploy/Dockerfile -t stream-app .
-FROM python:3.11-slim AS build
+# The full image has a compiler, for the kernel.
+FROM python:3.11 AS build
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
 COPY stream_app stream_app
 RUN python -m venv /opt/stream-app \
     && /opt/stream-app/bin/pip install --no-cache-dir --constraint constraints.txt .

@@ -17,7 +17,7 @@ from stream_app.engine.orthogonal import (
     outside,
     standardised,
 )
-from stream_app.engine.screening import Bands
+from stream_app.engine.screening import Bands, banded_count
 from stream_app.engine.verdicts import Code
 
 _EXACT_FIT = 1e-20
@@ -54,6 +54,7 @@ class Basis:
     rounding_rss: float
     """A residual sum of squares this small is only rounding."""
     _stack: _Stack | None = None
+    _earlier_bands: Bands | None = None
 
     @classmethod
     def of_target(cls, y: Floats, time_order: Integers | None = None) -> "Basis":
@@ -84,7 +85,13 @@ class Basis:
         if stack is None or not stack.can_extend(len(self.vectors), len(directions)):
             stack = _Stack(self.vectors, len(directions))
         residual = outside(directions, self.residual)
-        return replace(self, vectors=stack.push(directions), residual=residual, _stack=stack)
+        return replace(
+            self,
+            vectors=stack.push(directions),
+            residual=residual,
+            _stack=stack,
+            _earlier_bands=self.bands,
+        )
 
     def directions(self, terms: Floats) -> Floats:
         """Give orthonormal directions for what the terms would add."""
@@ -128,8 +135,18 @@ class Basis:
         return self.probes.astype(np.float32)
 
     @cached_property
-    def bands(self) -> Bands:
-        return Bands(self.vectors)
+    def bands(self) -> Bands | None:
+        """Bands of all but the newest few vectors, if they would save time."""
+        count, earlier = banded_count(*self.vectors.shape), self._earlier_bands
+        if earlier is not None and len(earlier.vectors) == count:
+            return earlier
+        return Bands(self.vectors[:count]) if count else None
+
+    @cached_property
+    def unbanded_probes(self) -> Floats:
+        """The intercept, the vectors that are not in the bands, and the unit residual."""
+        newest = self.vectors[banded_count(*self.vectors.shape) :]
+        return np.vstack((self.vectors[0], newest, self.unit_residual))
 
     @cached_property
     def guard(self) -> Guard:

@@ -1,14 +1,24 @@
-"""One pass over a block of candidates, which is where nearly all of a large proposal's time goes.
+"""One pass over a block of candidates, which is where most of a large proposal's time goes.
 
-The block is cut into tiles by its shape alone.
+The compiled kernel does it in one read, if the install could build it. NumPy does the same on tiles
+that stay in the cache. It also serves for many probes, and for types that the kernel cannot read.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.columns import Integers
+
+try:
+    from stream_app.engine import _kernel
+except ImportError:
+    COMPILED = False
+else:
+    COMPILED = True
+
+Matrix: TypeAlias = NDArray[Any]
 
 # A tile is read twice, so it should fit a core's cache.
 _TILE_BYTES = 1 << 19
@@ -19,14 +29,53 @@ _ROW_TILE_ROWS = 20
 _ROW_TILE_BYTES = 1 << 14
 # With more probes than this, arithmetic is the limit. BLAS then does best with large tiles, which
 # it cuts up and shares among threads by itself.
-_FEW_PROBES = 14
+_FEW_PROBES = 16
 _LARGE_TILE_BYTES = 1 << 22
 
 
-def products_and_squares(probes: NDArray[Any], matrix: NDArray[Any]) -> tuple[Floats, Floats]:
-    """Give `probes @ matrix` and each column's sum of squares, in the precision of `probes`."""
+def sums_of(probes: Matrix, matrix: Matrix) -> Matrix:
+    """Give `probes @ matrix`, and as a last row each column's sum of squares.
+
+    The sums have the precision of `probes`, which is float64 or that of the matrix.
+    """
+    sums = np.zeros((len(probes) + 1, matrix.shape[1]), probes.dtype)
+    if suits_kernel(probes, matrix):
+        _kernel.add_sums(np.ascontiguousarray(probes), matrix, sums, _kernel.VECTOR_BYTES)
+    else:
+        _add_tiles(probes, matrix, sums)
+    return sums
+
+
+def suits_kernel(probes: Matrix, matrix: Matrix) -> bool:
+    return (
+        COMPILED
+        and len(probes) <= _FEW_PROBES
+        and matrix.dtype.char in "df"
+        and matrix.dtype.byteorder == "="
+        and matrix.flags.aligned
+        and matrix.itemsize in matrix.strides
+        and not any(stride % matrix.itemsize for stride in matrix.strides)
+    )
+
+
+def lies_by_columns(matrix: Matrix) -> bool:
+    return abs(matrix.strides[0]) <= abs(matrix.strides[1])
+
+
+def columns_of(matrix: Matrix, indices: Integers) -> Matrix:
+    """Copy some columns, reading the matrix in its memory order."""
+    if lies_by_columns(matrix):
+        return matrix[:, indices]
+    copy = np.empty((len(matrix), len(indices)), matrix.dtype)
+    height = max(1, _TILE_BYTES // (_CACHE_LINE_BYTES * len(indices)))
+    for top in range(0, len(matrix), height):
+        copy[top : top + height] = matrix[top : top + height, indices]
+    return copy
+
+
+def _add_tiles(probes: Matrix, matrix: Matrix, sums: Matrix) -> None:
     rows, count = matrix.shape
-    by_columns = _lies_by_columns(matrix)
+    by_columns = lies_by_columns(matrix)
     few_probes = len(probes) <= _FEW_PROBES
     cells = (_TILE_BYTES if few_probes else _LARGE_TILE_BYTES) // probes.itemsize
     # Tiles follow the matrix's memory order, so that each is a few long contiguous runs.
@@ -38,30 +87,13 @@ def products_and_squares(probes: NDArray[Any], matrix: NDArray[Any]) -> tuple[Fl
         height = cells // width
         if few_probes and 2 * width * probes.itemsize >= _ROW_TILE_BYTES:
             height = _ROW_TILE_ROWS
-    products, squares = np.zeros((len(probes), count), probes.dtype), np.zeros(count, probes.dtype)
     with np.errstate(all="ignore"):
         for left in range(0, count, width):
             across = slice(left, left + width)
             for top in range(0, rows, height):
                 down = slice(top, top + height)
                 tile = matrix[down, across].astype(probes.dtype, copy=False)
-                products[:, across] += probes[:, down] @ tile
-                squares[across] += (
+                sums[:-1, across] += probes[:, down] @ tile
+                sums[-1, across] += (
                     np.vecdot(tile.T, tile.T) if by_columns else np.einsum("ij,ij->j", tile, tile)
                 )
-    return products.astype(np.float64, copy=False), squares.astype(np.float64, copy=False)
-
-
-def columns_of(matrix: NDArray[Any], indices: Integers) -> NDArray[Any]:
-    """Copy some columns, reading the matrix in its memory order."""
-    if _lies_by_columns(matrix):
-        return matrix[:, indices]
-    copy = np.empty((len(matrix), len(indices)), matrix.dtype)
-    height = max(1, _TILE_BYTES // (_CACHE_LINE_BYTES * len(indices)))
-    for top in range(0, len(matrix), height):
-        copy[top : top + height] = matrix[top : top + height, indices]
-    return copy
-
-
-def _lies_by_columns(matrix: NDArray[Any]) -> bool:
-    return abs(matrix.strides[0]) <= abs(matrix.strides[1])

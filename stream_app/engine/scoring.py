@@ -13,8 +13,10 @@ rows where k is large (see `screening`), or else in single precision if that is 
 acceptance rests on it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +27,12 @@ from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, missing
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.features import Feature, category_feature, number_feature
 from stream_app.engine.orthogonal import REDUNDANT_SHARE, new_directions, outside, standardised
-from stream_app.engine.products import columns_of, products_and_squares
+from stream_app.engine.products import Matrix, columns_of, sums_of
+from stream_app.engine.screening import Bands
 from stream_app.engine.verdicts import Code, smallest_gain
+
+Read: TypeAlias = Callable[[Matrix], Matrix]
+"""Gives `sums_of` some probes and the run that is being scored."""
 
 _CAREFUL_CELLS = 1 << 16
 _COPIED_CELLS = 1 << 21
@@ -38,6 +44,8 @@ _SINGLE_TRUSTED_SHARE = 0.02
 _SINGLE_RANGE = (1e-25, 1e35)
 _SINGLE_MARGIN = 1.5
 _MOST_SINGLE_ROWS = 100_000
+# A gain this many times the least that can pass is likely to be accepted.
+_CLEAR_MARGIN = 1.2
 
 
 @dataclass(frozen=True)
@@ -88,20 +96,19 @@ def score(
     start: int,
     stop: int,
     settings: SelectorSettings,
+    read: Read | None = None,
     exact_below: float = 1.0,
 ) -> Scores:
     """Run the VIF test on the candidates from `start` to `stop`. The basis must have no fault.
 
-    A p-value that is surely above `exact_below` may be an estimate, which is above it too.
+    A p-value that is surely above `exact_below` may be an estimate, which is above it too. The
+    scores may also end after one that is well below it, since an acceptance outdates the rest.
     """
     matrix = candidates.matrix(start, stop)
-    codes = np.zeros(stop - start, dtype=np.uint8)
-    degrees = np.ones(stop - start, dtype=np.int64)
     with np.errstate(all="ignore"):
-        if exact_below < 1:
-            gains = _screened_gains(basis, matrix, exact_below)
-        else:
-            gains = _exact_gains(basis, matrix)
+        gains = _screened_gains(basis, matrix, exact_below, read or partial(sums_of, matrix=matrix))
+    stop = start + len(gains)
+    codes, degrees = np.zeros(len(gains), dtype=np.uint8), np.ones(len(gains), dtype=np.int64)
     doubtful = np.flatnonzero(np.isnan(gains))
     width = max(1, _CAREFUL_CELLS // basis.rows)
     for first in range(0, len(doubtful), width):
@@ -150,45 +157,68 @@ def examine(
     return Examination(basis, feature, terms, directions, min(gain, 1.0))
 
 
-def _exact_gains(basis: Basis, matrix: NDArray[Any]) -> Floats:
-    return _gains(basis.probes, matrix, _TRUSTED_SHARE, _DOUBLE_RANGE)
+def _gains(sums: Matrix, trusted_share: float, limits: tuple[float, float]) -> Floats:
+    """Give each column's gain from its `sums_of` a basis's probes, or NaN where it is in doubt."""
+    sums = sums.astype(np.float64, copy=False)
+    unexplained = sums[-1] - _explained(sums[:-2])
+    trusted = unexplained > _least_trusted(sums[-1], trusted_share, limits)
+    return np.where(trusted, (sums[-2] / np.sqrt(unexplained)) ** 2, np.nan)  # (1)
 
 
-def _gains(
-    probes: NDArray[Any], matrix: NDArray[Any], trusted_share: float, limits: tuple[float, float]
-) -> Floats:
-    """Give each column's gain, or NaN where the precision of `probes` leaves it in doubt."""
-    products, squares = products_and_squares(probes, matrix)
-    unexplained = squares - np.einsum("ij,ij->j", products[:-1], products[:-1])
-    trusted = unexplained > _least_trusted(squares, trusted_share, limits)
-    return np.where(trusted, (products[-1] / np.sqrt(unexplained)) ** 2, np.nan)  # (1)
+def _exact_gains(sums: Matrix) -> Floats:
+    return _gains(sums, _TRUSTED_SHARE, _DOUBLE_RANGE)
+
+
+def _explained(products: Floats) -> Floats:
+    squares: Floats = np.einsum("ij,ij->j", products, products)
+    return squares
 
 
 def _least_trusted(squares: Floats, share: float, limits: tuple[float, float]) -> Floats:
     return np.where(squares < limits[1], np.maximum(share * squares, limits[0]), np.inf)
 
 
-def _screened_gains(basis: Basis, matrix: NDArray[Any], level: float) -> Floats:
+def _screened_gains(basis: Basis, matrix: Matrix, level: float, read: Read) -> Floats:
     """Give gains that are exact wherever the p-value may be within `level`."""
-    if basis.bands.save_time:
-        (products,), squares = products_and_squares(basis.unit_residual[None], matrix)
-        needed = np.maximum(
-            products**2 / smallest_gain(level, basis.freedom),
-            _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE),
-        )
-        gains: Floats = products**2 / basis.bands.unexplained(matrix, squares, needed)
-    elif matrix.dtype == np.float32 and basis.rows <= _MOST_SINGLE_ROWS:
-        gains = _gains(basis.single_probes, matrix, _SINGLE_TRUSTED_SHARE, _SINGLE_RANGE)
+    if level < 1 and basis.bands is not None:
+        sums = read(basis.unbanded_probes)
+        gains = _bounded_gains(basis.bands, matrix, sums, smallest_gain(level, basis.freedom))
+    elif level < 1 and matrix.dtype == np.float32 and basis.rows <= _MOST_SINGLE_ROWS:
+        gains = _gains(read(basis.single_probes), _SINGLE_TRUSTED_SHARE, _SINGLE_RANGE)
         gains[gains * _SINGLE_MARGIN >= smallest_gain(level, basis.freedom)] = np.nan
     else:
-        return _exact_gains(basis, matrix)
+        return _exact_gains(read(basis.probes))
     unsettled = np.flatnonzero(np.isnan(gains))
     if 2 * len(unsettled) > len(gains):
-        return _exact_gains(basis, matrix)
+        return _exact_gains(sums_of(basis.probes, matrix[:, : len(gains)]))
     width = max(1, _COPIED_CELLS // basis.rows)
     for first in range(0, len(unsettled), width):
         chosen = unsettled[first : first + width]
-        gains[chosen] = _exact_gains(basis, columns_of(matrix, chosen))
+        gains[chosen] = _exact_gains(_few_sums(basis, columns_of(matrix, chosen)))
+    return gains
+
+
+def _few_sums(basis: Basis, columns: Matrix) -> Floats:
+    """Give `sums_of(basis.probes, columns)`, where the probes may well be the larger of the two."""
+    vectors = np.ascontiguousarray(columns.T, dtype=np.float64)
+    products = sums_of(vectors, basis.vectors.T)[:-1].T
+    return np.vstack((products, vectors @ basis.unit_residual, np.vecdot(vectors, vectors)))
+
+
+def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float) -> Floats:
+    """Estimate the gains that the bands prove to be under `least_gain`. The others are NaN."""
+    centred = np.maximum(sums[-1] - sums[0] ** 2, _TRUSTED_SHARE * sums[-1])
+    clear = np.flatnonzero(sums[-2] ** 2 > _CLEAR_MARGIN * least_gain * centred)
+    if len(clear):
+        matrix, sums = matrix[:, : clear[0] + 1], sums[:, : clear[0] + 1]
+    means, newest = sums[0] / np.sqrt(len(matrix)), _explained(sums[1:-2])
+    products, squares = sums[-2:]
+    needed = np.maximum(
+        products**2 / least_gain, _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE)
+    )
+    gains: Floats = products**2 / (
+        bands.unexplained(matrix, means, squares, needed + newest) - newest
+    )
     return gains
 
 

@@ -9,7 +9,9 @@ an acceptance, and grow.
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -19,12 +21,16 @@ from stream_app.engine.columns import Floats
 from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.errors import quoted
 from stream_app.engine.features import Feature
-from stream_app.engine.scoring import Examination, examine, score
+from stream_app.engine.reader import Reader
+from stream_app.engine.scoring import Examination, Read, examine, score
 from stream_app.engine.verdicts import Code, Verdicts
 from stream_app.engine.wealth import Account, plan_bids
 
 _SHORTEST_RUN = 128
 _LONGEST_RUN = 4096
+# Reading this many cells costs about as much as the calls that any run takes.
+_FEWEST_CELLS = 1 << 19
+_MOST_CELLS = 1 << 24
 # A list of columns is stacked a run at a time, and this bounds the copy.
 _STACKED_CELLS = 1 << 22
 # Far wider than the rounding by which a score can depend on its block.
@@ -52,20 +58,36 @@ class Trial:
     def run(self, start: int, stop: int) -> None:
         """Decide the candidates from `start` to `stop`."""
         self.verdicts.rows[start:stop] = self.basis.rows
-        longest = _LONGEST_RUN
-        if isinstance(self.candidates.values, list):
-            longest = min(longest, 1 + _STACKED_CELLS // max(self.basis.rows, 1))
-        length = _SHORTEST_RUN
+        values = self.candidates.values
+        if isinstance(values, list):
+            self._decide_runs(start, stop, None)
+        else:
+            with closing(Reader(values)) as reader:
+                self._decide_runs(start, stop, reader)
+
+    def _decide_runs(self, start: int, stop: int, reader: Reader | None) -> None:
+        rows = max(self.basis.rows, 1)
+        longest = min(_LONGEST_RUN, 1 + _STACKED_CELLS // rows)
+        if reader is not None:
+            longest = min(_LONGEST_RUN, max(_SHORTEST_RUN, _MOST_CELLS // rows))
+        length = shortest = min(longest, max(_SHORTEST_RUN, _FEWEST_CELLS // rows))
         while start < stop:
             fault = self._fault()
             if fault is not None:
                 self._skip_all(start, stop, fault)
                 return
-            end = min(stop, start + min(length, longest))
-            # A category is costly to score, so nothing is put at risk of being scored again.
-            end = min((i + 1 for i in self.candidates.categories if start <= i < end), default=end)
-            start = self._decide_run(start, end)
-            length = min(4 * length, longest) if start == end else _SHORTEST_RUN
+            run = self._run_from(start, min(stop, start + length))
+            length = min(2 * length, longest)
+            following = self._run_from(run.stop, min(stop, run.stop + length))
+            read = None if reader is None else partial(reader.sums, run, following)
+            start = self._decide_run(start, run.stop, read)
+            if start < run.stop:
+                length = shortest
+
+    def _run_from(self, start: int, stop: int) -> slice:
+        # A category is costly to score, so nothing is put at risk of being scored again.
+        categories = self.candidates.categories
+        return slice(start, min((i + 1 for i in categories if start <= i < stop), default=stop))
 
     def _fault(self) -> Code | None:
         if self.payer not in self.accounts:
@@ -80,13 +102,14 @@ class Trial:
         self.verdicts.codes[start:stop][self._already_selected(start, stop)] = Code.ALREADY_SELECTED
         self.verdicts.wealth[start:stop] = total_wealth(self.accounts)
 
-    def _decide_run(self, start: int, stop: int) -> int:
+    def _decide_run(self, start: int, stop: int, read: Read | None) -> int:
         """Decide up to the first tested candidate that is not rejected. Give the next index."""
         plan = plan_bids(self.accounts[self.payer], stop - start, self.settings)
         # Revisiting ranks the near misses, so it needs all p-values exact.
         level = 1.0 if self.settings.revisit else _NEAR_BID * float(plan.bids.max())
-        scores = score(self.basis, self.candidates, start, stop, self.settings, level)
+        scores = score(self.basis, self.candidates, start, stop, self.settings, read, level)
         codes, p_values = scores.codes, scores.p_values
+        stop = start + len(codes)
         codes[self._already_selected(start, stop)] = Code.ALREADY_SELECTED
         tested = np.flatnonzero(codes == 0)
         near = p_values[tested] <= _NEAR_BID * plan.bids[: len(tested)]
@@ -100,13 +123,15 @@ class Trial:
                 break
 
         verdicts, run = self.verdicts, slice(start, start + decided)
-        bidders = tested[: lost + (found is not None)]
+        bids = lost + (found is not None)
+        # Where none was skipped, a slice serves, which is far quicker than indices.
+        bidders = slice(bids) if bids == decided else tested[:bids]
         verdicts.codes[run] = codes[:decided]
         verdicts.degrees[run] = scores.degrees[:decided]
         verdicts.freedom[run] = self.basis.freedom
-        verdicts.bid[start + bidders] = plan.bids[: len(bidders)]
-        verdicts.p_value[start + bidders] = p_values[bidders]
-        losses = np.cumsum(codes[:decided] == Code.NOT_SIGNIFICANT)
+        verdicts.bid[run][bidders] = plan.bids[:bids]
+        verdicts.p_value[run][bidders] = p_values[bidders]
+        losses = slice(1, lost + 1) if lost == decided else np.cumsum(codes[:decided] == 0)
         verdicts.wealth[run] = self._total_with(plan.wealth[losses])
         self.accounts[self.payer] = plan.after_rejections(lost)
         if found is not None:

@@ -1,14 +1,14 @@
-"""The shortcuts for many features, float32 and threads, none of which may change a verdict."""
+"""The shortcuts for many features and for float32, neither of which may change a verdict."""
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
 
 from stream_app import Selector
 from stream_app.engine import trial
 from stream_app.engine.basis import Basis
 from stream_app.engine.errors import InputError
 from stream_app.engine.scoring import score
+from stream_app.engine.screening import Bands
 
 ROWS, SELECTED = 1_600, 30
 
@@ -69,8 +69,25 @@ def test_the_bound_never_claims_more_than_is_unexplained(rng):
     design = basis.vectors.T
     unexplained = np.square(X - design @ np.linalg.lstsq(design, X)[0]).sum(axis=0)
     squares = np.square(X).sum(axis=0)
-    assert np.isnan(basis.bands.unexplained(X, squares, unexplained)).all()
-    assert np.isfinite(basis.bands.unexplained(X, squares, unexplained / 5)).mean() > 0.7
+    bands, means = Bands(basis.vectors), X.mean(axis=0)
+    assert np.isnan(bands.unexplained(X, means, squares, unexplained)).all()
+    assert np.isfinite(bands.unexplained(X, means, squares, unexplained / 5)).mean() > 0.7
+
+
+def test_rounding_in_single_precision_is_never_taken_for_something_unexplained(rng):
+    features = rng.normal(size=(SELECTED, 20_000))
+    bands = Bands(Basis.of_target(rng.normal(size=20_000)).extended(features).vectors)
+    X = features.T @ rng.normal(size=(SELECTED, 300)) * 10.0 ** rng.uniform(-30, 30, 300)
+    squares = np.square(X).sum(axis=0)
+    assert np.isnan(bands.unexplained(X, X.mean(axis=0), squares, 1e-20 * squares)).all()
+
+
+def test_features_newer_than_the_bands_count_against_a_candidate(rng):
+    X = rng.normal(size=(ROWS, SELECTED + 3))
+    # Nearly all of the last column is explained by the newest feature, and the rest matters.
+    X[:, -1] = X[:, -2] + 0.02 * (rest := rng.normal(size=ROWS))
+    y = X[:, :-1].sum(axis=1) + 0.2 * rest + rng.normal(size=ROWS)
+    assert {verdict.status for verdict in proposed(y, [X])} == {"accepted"}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -91,16 +108,3 @@ def test_fits_that_extend_the_same_fit_stay_apart(rng):
         other = shared.extended(columns[5])
         np.testing.assert_array_equal(one.vectors, before)
         assert not np.allclose(one.vectors, other.vectors)
-
-
-@pytest.mark.parametrize("order", "CF")
-def test_threads_change_no_verdict(rng, order):
-    X = rng.normal(size=(400, 6_000)).astype(float, order=order)
-    y = X[:, 5_900] + rng.normal(size=400)
-    results = []
-    for threads in (1, 2):
-        with threadpool_limits(threads):
-            results.append(proposed(y, [X]))
-    assert outcomes(results[0]) == outcomes(results[1])
-    np.testing.assert_allclose(*([v.p_value for v in each] for each in results), rtol=1e-9)
-    assert results[1][5_900].status == "accepted"

@@ -1,0 +1,14 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+VECTOR_BYTES: int
+"""The size of this processor's widest vectors: 16, 32 or 64."""
+
+def add_sums(
+    probes: NDArray[Any], matrix: NDArray[Any], sums: NDArray[Any], vector_bytes: int, /
+) -> None:
+    """Add `probes @ matrix` to all but the last row of `sums`, and the columns' squares to that.
+
+    It runs without the GIL, and raises ValueError for arrays that it cannot read in place.
+    """
