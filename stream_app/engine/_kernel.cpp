@@ -1,26 +1,33 @@
 // The Python face of the kernel: it checks the arrays, and picks the loops for this processor.
-// `_kernel.pyi` describes it, and `products.py` is its only caller.
+// `_kernel.pyi` describes it.
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
 #include <cstdint>
+#include <new>
+#include <vector>
 
 #include "_kernel_loops.hpp"
+#include "_kernel_moments.hpp"
 
 namespace {
 
 // An array's buffer, held until the call ends.
 struct Array : Py_buffer {
     Array() : Py_buffer() {}
+    Array(const Array &) = delete;
     ~Array() { PyBuffer_Release(this); }
 
     bool open(PyObject *array, int flags) { return PyObject_GetBuffer(array, this, flags) == 0; }
 
+    bool holds(const char *type, int axes) const {
+        return ndim == axes && std::strcmp(format, type) == 0 &&
+               reinterpret_cast<std::uintptr_t>(buf) % itemsize == 0;
+    }
+
     bool is_matrix_of(const char *type) const {
-        return ndim == 2 && std::strcmp(format, type) == 0 &&
-               reinterpret_cast<std::uintptr_t>(buf) % itemsize == 0 &&
-               strides[0] % itemsize == 0 && strides[1] % itemsize == 0;
+        return holds(type, 2) && strides[0] % itemsize == 0 && strides[1] % itemsize == 0;
     }
 
     bool adjacent_along(int axis) const { return shape[axis] < 2 || strides[axis] == itemsize; }
@@ -59,17 +66,28 @@ INSTRUCTION_SET(Avx2, target("avx2,fma"), 32, 5, 2);
 INSTRUCTION_SET(Avx512, target("avx512f,fma"), 64, 8, 3);
 #endif
 
-using Loops = void (*)(const Array &, const Array &, const Array &);
+struct Loops {
+    void (*add_sums)(const Array &, const Array &, const Array &);
+    void (*find_moments)(const std::vector<const double *> &, Index, double *);
+    double (*sum_squares)(const double *, Index);
+};
+
+template <class Set>
+constexpr Loops LOOPS = {add_with<Set>, find_moments<Set>, sum_squares<Set>};
 
 // Give the loops for vectors of so many bytes, or null if this processor cannot run them.
-Loops loops_for(int bytes) {
+const Loops *loops_for(int bytes) {
 #ifdef __x86_64__
-    if (bytes == 64 && __builtin_cpu_supports("avx512f")) return add_with<Avx512>;
+    if (bytes == 64 && __builtin_cpu_supports("avx512f")) return &LOOPS<Avx512>;
     if (bytes == 32 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-        return add_with<Avx2>;
+        return &LOOPS<Avx2>;
     }
 #endif
-    if (bytes == 16) return add_with<Baseline>;
+    return bytes == 16 ? &LOOPS<Baseline> : nullptr;
+}
+
+PyObject *refuse(const char *reason) {
+    PyErr_SetString(PyExc_ValueError, reason);
     return nullptr;
 }
 
@@ -101,25 +119,69 @@ PyObject *add_sums(PyObject *, PyObject *arguments) {
         !sums.open(given[2], PyBUF_RECORDS)) {
         return nullptr;
     }
-    const Loops loops = loops_for(bytes);
-    const char *reason = loops ? fault(probes, matrix, sums) : "no vectors of that size run here";
-    if (reason) {
-        PyErr_SetString(PyExc_ValueError, reason);
-        return nullptr;
-    }
+    const Loops *loops = loops_for(bytes);
+    if (!loops) return refuse("no vectors of that size run here");
+    if (const char *reason = fault(probes, matrix, sums)) return refuse(reason);
     Py_BEGIN_ALLOW_THREADS
-    loops(probes, matrix, sums);
+    loops->add_sums(probes, matrix, sums);
     Py_END_ALLOW_THREADS
     // The headers of Python 3.12 and later would leave out the reference that 3.11 needs.
     return Py_NewRef(Py_None);
 }
 
-int add_constants(PyObject *module) {
-    const int bytes = loops_for(64) ? 64 : loops_for(32) ? 32 : 16;
-    return PyModule_AddIntConstant(module, "VECTOR_BYTES", bytes);
+PyObject *fill_moments(PyObject *, PyObject *arguments) try {
+    PyObject *all, *given;
+    Index start, stop;
+    int bytes;
+    Array moments;
+    PyTypeObject *tuple = &PyTuple_Type;
+    if (!PyArg_ParseTuple(arguments, "O!nnOi", tuple, &all, &start, &stop, &given, &bytes) ||
+        !moments.open(given, PyBUF_RECORDS | PyBUF_C_CONTIGUOUS)) {
+        return nullptr;
+    }
+    const Loops *loops = loops_for(bytes);
+    const Index count = PyTuple_Size(all);
+    if (!loops) return refuse("no vectors of that size run here");
+    if (!moments.holds("d", 2) || moments.shape[0] != count + 1 || moments.shape[1] != count) {
+        return refuse("the moments of k series must be float64, of shape (k + 1, k)");
+    }
+    std::vector<Array> arrays(count);
+    std::vector<const double *> series(count);
+    for (Index each = 0; each < count; each++) {
+        Array &array = arrays[each];
+        if (!array.open(PyTuple_GetItem(all, each), PyBUF_RECORDS_RO)) return nullptr;
+        if (!array.holds("d", 1) || !array.adjacent_along(0)) return Py_NewRef(Py_False);
+        if (start < 0 || start >= stop || stop > array.shape[0]) {
+            return refuse("start and stop must mark at least one value in each series");
+        }
+        series[each] = static_cast<const double *>(array.buf) + start;
+    }
+    if (count) loops->find_moments(series, stop - start, static_cast<double *>(moments.buf));
+    return Py_NewRef(Py_True);
+} catch (const std::bad_alloc &) {
+    return PyErr_NoMemory();
 }
 
-PyMethodDef methods[] = {{"add_sums", add_sums, METH_VARARGS, nullptr}, {}};
+int widest() { return loops_for(64) ? 64 : loops_for(32) ? 32 : 16; }
+
+PyObject *squares(PyObject *, PyObject *given) {
+    Array array;
+    if (!array.open(given, PyBUF_RECORDS_RO)) return nullptr;
+    if (!array.holds("d", 1) || !array.adjacent_along(0)) return Py_NewRef(Py_None);
+    const double *series = static_cast<const double *>(array.buf);
+    return PyFloat_FromDouble(loops_for(widest())->sum_squares(series, array.shape[0]));
+}
+
+int add_constants(PyObject *module) {
+    return PyModule_AddIntConstant(module, "VECTOR_BYTES", widest());
+}
+
+PyMethodDef methods[] = {
+    {"add_sums", add_sums, METH_VARARGS, nullptr},
+    {"fill_moments", fill_moments, METH_VARARGS, nullptr},
+    {"squares", squares, METH_O, nullptr},
+    {},
+};
 PyModuleDef_Slot steps[] = {{Py_mod_exec, reinterpret_cast<void *>(add_constants)}, {}};
 PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, "_kernel", nullptr, 0, methods, steps, nullptr, nullptr, nullptr,

@@ -12,3 +12,19 @@ def add_sums(
 
     It runs without the GIL, and raises ValueError for arrays that it cannot read in place.
     """
+
+def fill_moments(
+    series: tuple[NDArray[Any], ...],
+    start: int,
+    stop: int,
+    moments: NDArray[Any],
+    vector_bytes: int,
+    /,
+) -> bool:
+    """Fill the rows of `moments` with the centred sums of products of the slices, then their means.
+
+    It gives False, and fills nothing, unless each series is contiguous float64.
+    """
+
+def squares(series: NDArray[Any], /) -> float | None:
+    """Give the sum of squares, or None unless the series is contiguous float64."""

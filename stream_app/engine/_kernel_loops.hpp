@@ -4,6 +4,8 @@
 // the matrix's type, and `Sum` that of the probes and the results. Strides count values, not bytes.
 // NaN and infinity propagate, and the caller relies on that.
 
+#pragma once
+
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -82,18 +84,6 @@ struct Tile {
         return part;
     }
 
-    // Sum from column `left` on, in steps of WIDTH columns or vectors. Give the first one left over.
-    template <int LANES, int PROBES, int WIDTH>
-    INLINE Index add_steps(Index left) const {
-        if (by_columns) {
-            for (; left + WIDTH <= columns; left += WIDTH) add_columns<LANES, PROBES, WIDTH>(left);
-        } else {
-            constexpr Index step = WIDTH * LANES;
-            for (; left + step <= columns; left += step) add_rows<LANES, PROBES, WIDTH>(left);
-        }
-        return left;
-    }
-
     // Sum WIDTH columns that each lie together, while the next ones are fetched.
     template <int LANES, int PROBES, int WIDTH>
     INLINE void add_columns(Index left) const {
@@ -126,7 +116,8 @@ struct Tile {
                 }
                 totals[w][PROBES] += cell * cell;
             }
-            for (int p = 0; p < PROBES; p++) products[p * product_stride + left + w] += totals[w][p];
+            Sum *into = products + left + w;
+            for (int p = 0; p < PROBES; p++) into[p * product_stride] += totals[w][p];
             if (squares) squares[left + w] += totals[w][PROBES];
         }
     }
@@ -160,13 +151,31 @@ struct Tile {
     }
 };
 
-// An instruction set. WIDTH × (MOST_PROBES + 1) sums, WIDTH cells and a probe fit its registers.
-#define INSTRUCTION_SET(name, attributes, bytes, most_probes, width)                  \
+// Sum from column `left` on, in steps of WIDTH columns or vectors. Give the first one left over.
+template <int LANES, int PROBES, int WIDTH>
+struct Steps {
+    template <class Part>
+    static INLINE Index run(Part tile, Index left) {
+        const Index step = tile.by_columns ? WIDTH : WIDTH * LANES;
+        for (; left + step <= tile.columns; left += step) {
+            if (tile.by_columns) {
+                tile.template add_columns<LANES, PROBES, WIDTH>(left);
+            } else {
+                tile.template add_rows<LANES, PROBES, WIDTH>(left);
+            }
+        }
+        return left;
+    }
+};
+
+// An instruction set, for which `run<Loop>` compiles a loop. WIDTH × (MOST_PROBES + 1) sums, WIDTH
+// cells and a probe fit its registers.
+#define INSTRUCTION_SET(name, attribute, bytes, most_probes, width)                   \
     struct name {                                                                     \
         static constexpr int BYTES = bytes, MOST_PROBES = most_probes, WIDTH = width; \
-        template <int LANES, int PROBES, int STEP, class Part>                        \
-        __attribute__((attributes)) static Index add_steps(Part tile, Index left) {   \
-            return tile.template add_steps<LANES, PROBES, STEP>(left);                \
+        template <class Loop, class... Arguments>                                     \
+        __attribute__((attribute)) static auto run(Arguments... arguments) {          \
+            return Loop::run(arguments...);                                           \
         }                                                                             \
     }
 
@@ -177,11 +186,11 @@ void add_tile(const Tile<Cell, Sum> &tile) {
         if (tile.probe_count < PROBES) return add_tile<Set, PROBES - 1>(tile);
     }
     constexpr int LANES = Set::BYTES / sizeof(Sum);
-    const Index left = Set::template add_steps<LANES, PROBES, Set::WIDTH>(tile, 0);
+    const Index left = Set::template run<Steps<LANES, PROBES, Set::WIDTH>>(tile, 0);
     // The last few columns take one probe at a time, which keeps the code small.
     for (Index p = 0; left < tile.columns && p < PROBES; p++) {
         const Tile<Cell, Sum> one = tile.with_probes(p, p + 1);
-        Set::template add_steps<1, 1, 1>(one, Set::template add_steps<LANES, 1, 1>(one, left));
+        Set::template run<Steps<1, 1, 1>>(one, Set::template run<Steps<LANES, 1, 1>>(one, left));
     }
 }
 

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_app.engine import compiled
 from stream_app.engine.errors import InputError, quoted
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -34,10 +35,14 @@ LARGEST_VALUE = 1e150
 _INFINITE_WORDS = frozenset({"inf", "+inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity"})
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _LARGEST_EXACT_INTEGER = 2**53
+_LARGEST_SQUARE = LARGEST_VALUE**2
+_FLOAT = np.dtype(np.float64)
 
 
 def to_column(values: Any, name: str) -> Column:
     """Convert a list, or a NumPy, pandas, polars or Arrow column. May share memory with it."""
+    if type(values) is np.ndarray and values.ndim == 1 and is_plain(values):
+        return values
     plain = type(values) is list and set(map(type, values)) == {float}
     array = np.array(values) if plain else to_array(values, name)
     if array.dtype.kind in "mM":
@@ -55,6 +60,14 @@ def to_column(values: Any, name: str) -> Column:
     except InputError as error:
         raise located(error, name, len(cells)) from None
     return from_cells(cells)
+
+
+def is_plain(values: NDArray[Any]) -> bool:
+    """Tell in one pass that all are float64, present and within range. It may wrongly say no."""
+    if values.dtype is not _FLOAT:
+        return False
+    squares = compiled.kernel.squares(values) if compiled.AVAILABLE else None
+    return (float(np.vdot(values, values)) if squares is None else squares) < _LARGEST_SQUARE
 
 
 def to_array(values: Any, name: str) -> NDArray[Any]:

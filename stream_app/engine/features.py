@@ -6,6 +6,7 @@ this is fixed when the feature is accepted, so a row's terms never depend on oth
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,11 @@ class Feature:
     uncovered: tuple[int, ...] = ()
     """Starts and stops of the runs of row numbers in which having no value means nothing."""
     expression: str | None = None
+
+    @property
+    def is_field(self) -> bool:
+        """Whether its one term is the field of its name."""
+        return not (self.levels or self.marks_missing or self.expression)
 
     @property
     def term_names(self) -> list[str]:
@@ -58,6 +64,14 @@ class Feature:
                 absent &= ~within_runs(self.uncovered, numbers)
             terms[-1, absent] = 1
         return terms
+
+
+def terms_of(features: Iterable[Feature]) -> dict[str, slice]:
+    """Give each feature's place among all of their terms."""
+    terms, start = {}, 0
+    for feature in features:
+        terms[feature.name] = slice(start, start := start + len(feature.fills))
+    return terms
 
 
 def number_feature(name: str, column: Floats) -> Feature:

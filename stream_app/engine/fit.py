@@ -1,30 +1,32 @@
-"""The least-squares fit of a sliding window, kept current without ever subtracting a row.
+"""The least-squares fit of a sliding window, from summaries that `row_tree` keeps current.
 
-Rows are cut into leaves at fixed row numbers. Each leaf, and each aligned run of 2, 4, 8, ...
-leaves, is summed up by the R factor of its rows, and the window's factor merges O(log n) of those.
-New, corrected and departed rows touch only their own leaves and those leaves' ancestors.
+Where the terms are well scaled and far from collinear, the normal equations keep about 12 digits,
+and the summaries are moments. Any other fit comes from R factors, which cost several times as much.
+A factor is of [1, X − anchor, y − anchor], with its first row as the anchor, so a large offset
+costs no digits and a constant column is exactly zero.
 
-Invariants:
-
-- The fit is a function of the window's rows and row numbers alone, to the bit. So a row that has
-  left leaves no trace, however large it was, and a restored window needs no stored fit.
-- A factor is of [1, X − anchor, y − anchor], with its first row as the anchor, so a large offset
-  costs no digits and a constant column is exactly zero.
-
-Reading the fit after m new rows costs O(mk² + k³ log n).
+Either way, the fit is a function of the window's rows and row numbers alone, to the bit. Reading it
+after m new rows costs O(mk² + k³ log n).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
 
 from stream_app.engine.columns import Floats, Integers, Mask
+from stream_app.engine.moments import Moments, moments_of, pooled
 from stream_app.engine.orthogonal import ROUNDING
+from stream_app.engine.row_tree import RowTree
 
-_LEAF_ROWS = 512
+_Read: TypeAlias = Callable[[int, int], Floats]
+_Shortcut: TypeAlias = Callable[[int, int], Moments | None]
+
+# The normal equations lose as many digits as the condition number of the correlations has.
+_WORST_CONDITION = 1e4
 # LAPACK works on panels of columns only if it is given this much room for each column.
 _PANEL_WIDTH = 32
 _COLLINEAR = 1e-9
@@ -45,75 +47,65 @@ class _Factor:
 
 
 class SlidingFit:
-    """`read(start, stop)` gives the terms and then the target, as rows, for those row numbers."""
+    """`read(start, stop)` gives the terms and then the target, as rows, for those row numbers.
 
-    def __init__(self, read: Callable[[int, int], Floats]) -> None:
-        self._read = read
-        self._factors: dict[tuple[int, int], _Factor] = {}
-        self._first = self._end = 0
-        self._solution: Solution | None = None
+    `shortcut` may give their moments without that copy.
+    """
+
+    def __init__(self, read: _Read, shortcut: _Shortcut | None = None) -> None:
+        self._moments = RowTree(partial(_moments_between, read, shortcut), pooled)
+        self._factors = RowTree(partial(_factor_between, read), _merged)
+        self._solved: tuple[int, int, Solution] | None = None
 
     def forget(self, numbers: Integers) -> None:
         """Note that these rows have changed."""
-        self._solution = None
-        if (fitted := numbers[numbers < self._end]).size:
-            self._drop_leaves(np.unique(fitted // _LEAF_ROWS).tolist())
+        self._solved = None
+        self._moments.forget(numbers)
+        self._factors.forget(numbers)
+
+    def moments(self, first: int, start: int, stop: int) -> Moments:
+        """Give the moments of rows `start` to `stop - 1`, in a window that begins at `first`."""
+        self._moments.begin_at(first)
+        return self._moments.summary(start, stop)
 
     def solve(self, first: int, end: int) -> Solution:
         """Fit the rows numbered `first` to `end - 1`, of which there is at least one."""
-        if self._solution is None or (first, end) != (self._first, self._end):
-            left = range(self._first // _LEAF_ROWS, _leaves_before(min(first, self._end)))
-            self._drop_leaves(list(left))
-            self._first, self._end = first, end
-            self._solution = _solved(_merged(list(self._cover(first, end))), end - first)
-        return self._solution
-
-    def _drop_leaves(self, leaves: list[int]) -> None:
-        for leaf in leaves:
-            # A node is stored only after its children, so the first gap ends the ancestors.
-            size = 1
-            while self._factors.pop((leaf - leaf % size, size), None) is not None:
-                size *= 2
-
-    def _cover(self, first: int, end: int) -> Iterator[_Factor]:
-        """Cover the rows with a part of a leaf at each end, and the largest nodes between."""
-        leaf, last = _leaves_before(first), end // _LEAF_ROWS
-        if leaf > last:
-            yield self._factor_rows(first, end)
-            return
-        if first < leaf * _LEAF_ROWS:
-            yield self._factor_rows(first, leaf * _LEAF_ROWS)
-        while leaf < last:
-            size = 1
-            while leaf % (2 * size) == 0 and leaf + 2 * size <= last:
-                size *= 2
-            yield self._node(leaf, size)
-            leaf += size
-        if last * _LEAF_ROWS < end:
-            yield self._factor_rows(last * _LEAF_ROWS, end)
-
-    def _node(self, leaf: int, size: int) -> _Factor:
-        if (leaf, size) not in self._factors:
-            half = size // 2
-            self._factors[leaf, size] = (
-                _merged([self._node(leaf, half), self._node(leaf + half, half)])
-                if half
-                else self._factor_rows(leaf * _LEAF_ROWS, (leaf + 1) * _LEAF_ROWS)
-            )
-        return self._factors[leaf, size]
-
-    def _factor_rows(self, start: int, stop: int) -> _Factor:
-        values = self._read(start, stop)
-        anchor = values[:, 0].copy()
-        shifted = np.empty((len(values) + 1, stop - start))
-        shifted[0] = 1
-        np.subtract(values, anchor[:, None], out=shifted[1:])
-        return _Factor(anchor, _triangle(shifted.T))
+        if self._solved is None or self._solved[:2] != (first, end):
+            self._factors.begin_at(first)
+            solution = _from_moments(self.moments(first, first, end))
+            solution = solution or _from_factor(self._factors.summary(first, end), end - first)
+            self._solved = first, end, solution
+        return self._solved[2]
 
 
-def _leaves_before(number: int) -> int:
-    """Count the leaves that begin before this row number."""
-    return -(-number // _LEAF_ROWS)
+def _moments_between(read: _Read, shortcut: _Shortcut | None, start: int, stop: int) -> Moments:
+    found = shortcut(start, stop) if shortcut else None
+    return found or moments_of(read(start, stop))
+
+
+def _from_moments(moments: Moments) -> Solution | None:
+    """Solve the normal equations, unless they would lose digits."""
+    lengths = moments.safe_lengths()
+    if lengths is None or len(lengths) == 1:
+        return None
+    correlations = moments.gram / lengths / lengths[:, None]
+    terms, target = correlations[:-1, :-1], correlations[-1, :-1]
+    factor, slopes, singular = lapack.dposv(terms, target)
+    norm = np.abs(terms).sum(axis=0).max()
+    if singular or lapack.dpocon(factor, norm)[0] < 1 / _WORST_CONDITION:
+        return None
+    coefficients = slopes * (lengths[-1] / lengths[:-1])
+    intercept = float(moments.means[-1] - coefficients.dot(moments.means[:-1]))
+    return Solution(coefficients, intercept, min(float(slopes.dot(target)), 1.0))
+
+
+def _factor_between(read: _Read, start: int, stop: int) -> _Factor:
+    values = read(start, stop)
+    anchor = values[:, 0].copy()
+    shifted = np.empty((len(values) + 1, stop - start))
+    shifted[0] = 1
+    np.subtract(values, anchor[:, None], out=shifted[1:])
+    return _Factor(anchor, _triangle(shifted.T))
 
 
 def _triangle(matrix: Floats) -> Floats:
@@ -139,7 +131,7 @@ def _merged(factors: list[_Factor]) -> _Factor:
     return _Factor(anchor, _triangle(stacked))
 
 
-def _solved(factor: _Factor, rows: int) -> Solution:
+def _from_factor(factor: _Factor, rows: int) -> Solution:
     size = len(factor.anchor)
     means = factor.anchor + factor.r[0, 1:] / factor.r[0, 0]
     centred = np.zeros((size, size))

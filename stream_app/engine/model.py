@@ -11,13 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from stream_app.engine.basis import Basis
-from stream_app.engine.columns import Column, Floats, Integers, missing
+from stream_app.engine.columns import Column, Floats, Integers, is_plain, missing
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import Expression, parse_expression, written_out
-from stream_app.engine.features import Feature
+from stream_app.engine.features import Feature, terms_of
 from stream_app.engine.fit import SlidingFit, Solution
+from stream_app.engine.moments import Moments, moments_in_place
 from stream_app.engine.rows import Rows
 from stream_app.engine.window import Window
+
+# With more terms, the fit's summaries are too large to keep unless someone reads the coefficients.
+_MOST_SHARED_TERMS = 64
 
 
 @dataclass
@@ -34,7 +38,7 @@ class Model:
         """By name, in order of entry."""
         # For each computed feature: its expression, and the earlier computed features it reads.
         self._computed: dict[str, tuple[Expression, frozenset[str]]] = {}
-        self._fit = SlidingFit(self._read)
+        self._refit()
         # One basis on all the rows, and one on the latest part of them.
         self._bases: dict[bool, _KeptBasis] = {}
         for feature in features:
@@ -57,7 +61,7 @@ class Model:
             expression = parse_expression(feature.expression)
             self._computed[feature.name] = (expression, frozenset(self._computed))
         self.features[feature.name] = feature
-        self._fit = SlidingFit(self._read)
+        self._refit()
 
     def remove(self, names: Collection[str]) -> list[str]:
         """Take features out. Expressions that read a removed one get its formula in its place.
@@ -67,7 +71,7 @@ class Model:
         features, removed = list(self.features.values()), []
         formulas: dict[str, str] = {}
         self.features, self._computed, self._bases = {}, {}, {}
-        self._fit = SlidingFit(self._read)
+        self._refit()
         for feature in features:
             text = feature.expression and written_out(feature.expression, formulas)
             if feature.name not in names:
@@ -87,20 +91,32 @@ class Model:
 
     def terms_and_target(self, features: Collection[Feature], part: slice) -> Floats:
         """Give a row for each of the features' terms, and a last one for the target."""
-        rows: list[Floats] = []
-        for feature in features:
-            column = self.values(feature.name, part)
-            if feature.levels or feature.marks_missing or column.dtype.hasobject:
-                numbers = np.arange(part.start, part.stop) + self.window.first
-                rows.extend(feature.terms(column, numbers))
-            else:
-                rows.append(column)
-        values = np.array([*rows, self.window.y[part]])
+        window, names = self.window, [feature.name for feature in features]
+        buffers = window.buffers(names) if self._fields.issuperset(names) else ()
+        if buffers and not any(buffer.dtype.hasobject for buffer in buffers):
+            shift = window.first - window.base
+            slots = slice(part.start + shift, part.stop + shift)
+            rows = [buffer[slots] for buffer in buffers]
+        else:
+            rows = [row for feature in features for row in self._unfilled_terms(feature, part)]
+            rows.append(window.y[part])
+        values = np.array(rows)
         # Plain numbers are filled here all at once, which is far quicker than one at a time.
-        if (absent := np.isnan(values[:-1])).any():
+        if not is_plain(values.ravel()) and (absent := np.isnan(values[:-1])).any():
             fills = np.concatenate([feature.fills for feature in features])
             np.copyto(values[:-1], fills[:, None], where=absent)
         return values
+
+    def moments(self, features: Collection[Feature], part: slice) -> Moments | None:
+        """Give the moments of `terms_and_target` from the fit's summaries, if it has few terms."""
+        first, count = self.window.first, len(self.term_names)
+        if count > _MOST_SHARED_TERMS:
+            return None
+        moments = self._fit.moments(first, first + part.start, first + part.stop)
+        if [feature.name for feature in features] == list(self.features):
+            return moments
+        every, terms = range(count), terms_of(self.features.values())
+        return moments.of([*(at for each in features for at in every[terms[each.name]]), count])
 
     def evaluate(self, expression: Expression) -> Floats:
         """Compute an expression of fields and selected features for every row."""
@@ -126,15 +142,29 @@ class Model:
             kept.features += 1
         return kept.basis
 
-    @property
-    def term_names(self) -> list[str]:
-        return [name for feature in self.features.values() for name in feature.term_names]
-
     def solve(self) -> Solution:
         """Give the fit on the whole window, with one coefficient for each term."""
         if not len(self.window):
             return Solution(np.zeros(len(self.term_names)), 0.0, 0.0)
         return self._fit.solve(self.window.first, self.window.end)
+
+    def _refit(self) -> None:
+        """Start the fit again, for the features as they now are."""
+        features = self.features.values()
+        self.term_names = [name for feature in features for name in feature.term_names]
+        self._fields = {feature.name for feature in features if feature.is_field}
+        all_fields = len(self._fields) == len(features)
+        self._fit = SlidingFit(self._read, self._moments_in_place if all_fields else None)
+
+    def _moments_in_place(self, start: int, stop: int) -> Moments | None:
+        buffers, base = self.window.buffers(self.features), self.window.base
+        return moments_in_place(buffers, start - base, stop - base) if buffers else None
+
+    def _unfilled_terms(self, feature: Feature, part: slice) -> Floats:
+        column = self.values(feature.name, part)
+        if feature.levels or feature.marks_missing or column.dtype.hasobject:
+            return feature.terms(column, np.arange(part.start, part.stop) + self.window.first)
+        return column[None]
 
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:

@@ -9,14 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from stream_app.engine import compiled
 from stream_app.engine.columns import Integers
-
-try:
-    from stream_app.engine import _kernel
-except ImportError:
-    COMPILED = False
-else:
-    COMPILED = True
 
 Matrix: TypeAlias = NDArray[Any]
 
@@ -40,7 +34,8 @@ def sums_of(probes: Matrix, matrix: Matrix) -> Matrix:
     """
     sums = np.zeros((len(probes) + 1, matrix.shape[1]), probes.dtype)
     if suits_kernel(probes, matrix):
-        _kernel.add_sums(np.ascontiguousarray(probes), matrix, sums, _kernel.VECTOR_BYTES)
+        kernel = compiled.kernel
+        kernel.add_sums(np.ascontiguousarray(probes), matrix, sums, kernel.VECTOR_BYTES)
     else:
         _add_tiles(probes, matrix, sums)
     return sums
@@ -48,7 +43,7 @@ def sums_of(probes: Matrix, matrix: Matrix) -> Matrix:
 
 def suits_kernel(probes: Matrix, matrix: Matrix) -> bool:
     return (
-        COMPILED
+        compiled.AVAILABLE
         and len(probes) <= _FEW_PROBES
         and matrix.dtype.char in "df"
         and matrix.dtype.byteorder == "="

@@ -69,7 +69,8 @@ def to_rows(y: Any, features: Any = None, *, ids: Any = None, times: Any = None)
     row_times = None if times is None else to_times(times)
     given = {"y": labels, "ids": row_ids, "times": row_times}
     lengths = [(name, len(values)) for name, values in given.items() if values is not None]
-    lengths += [(f"feature {quoted(name)}", len(column)) for name, column in table.items()]
+    if not lengths or any(len(column) != lengths[0][1] for column in table.values()):
+        lengths += [(f"feature {quoted(name)}", len(column)) for name, column in table.items()]
     count = common_length(lengths)
     if labels is None:
         labels = np.full(count, np.nan)

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Floats, Integers, as_cells, missing
+from stream_app.engine.columns import Column, Floats, Integers, as_cells, is_plain, missing
 from stream_app.engine.rows import Rows
 
 LEFT_OUT = -1
@@ -31,7 +31,8 @@ class Window:
         self.capacity = capacity
         self.end = 0
         self.categorical: frozenset[str] = frozenset()
-        self._base = 0  # the number of the row at the start of the buffers
+        self.base = 0
+        """The number of the row at the start of the buffers."""
         self._live = slice(0, 0)  # the window's part of the buffers
         self._y = np.empty(0)
         self._times = np.empty(0)
@@ -72,6 +73,16 @@ class Window:
         buffer = self._columns.get(name)
         return np.full(len(self), np.nan) if buffer is None else buffer[self._live]
 
+    def buffers(self, names: Iterable[str]) -> tuple[Column, ...]:
+        """Give these fields' buffers and then `y`'s, or nothing if no row carries one of them.
+
+        This spares many small views. The buffers begin at row `base`, which may have left.
+        """
+        try:
+            return (*map(self._columns.__getitem__, names), self._y)
+        except KeyError:
+            return ()
+
     def has_row(self, row_id: str) -> bool:
         return row_id in self._numbers
 
@@ -87,9 +98,13 @@ class Window:
 
         A row with no event time goes by when it was sent, or else stays behind the row before it.
         """
-        times = self._times[self._live]
-        keys = np.where(np.isnan(times), self._sent[self._live], times)
-        keys = keys[np.maximum.accumulate(np.where(np.isnan(keys), 0, np.arange(len(keys))))]
+        times, sent = self._times[self._live], self._sent[self._live]
+        untimed = np.isnan(times)
+        unknown = untimed & np.isnan(sent)
+        if unknown.all():
+            return None
+        keys = np.where(untimed, sent, times)
+        keys = keys[np.maximum.accumulate(np.where(unknown, 0, np.arange(len(keys))))]
         keys[np.isnan(keys)] = -np.inf
         return None if np.all(keys[1:] >= keys[:-1]) else np.argsort(keys, kind="stable")
 
@@ -102,16 +117,16 @@ class Window:
         numbers, end = self._place(rows)
         self._advance(end)
         self.categorical |= rows.categorical
-        kept = np.flatnonzero(numbers >= self.first)
-        if len(kept) == len(rows):
+        if numbers.min(initial=end) >= self.first:
             self._store(numbers, rows)
         else:
+            kept = np.flatnonzero(numbers >= self.first)
             self._store(numbers[kept], rows.take(kept))
         return numbers
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
         """Replace a field's values in some rows, with missing values too."""
-        slots = positions + self.first - self._base
+        slots = positions + self.first - self.base
         self._set(name, slots, values)
         self._changed[slots] = True
         self._recount(name)
@@ -124,7 +139,7 @@ class Window:
 
     def export(self, numbers: Integers) -> Rows:
         """Copy whole rows, for storage."""
-        slots = numbers - self._base
+        slots = numbers - self.base
         cut = {name: self._columns[name][slots] for name in self.names}
         return Rows(
             self._y[slots],
@@ -162,6 +177,8 @@ class Window:
         if rows.ids is None or (
             len(set(rows.ids)) == len(rows) and self._numbers.keys().isdisjoint(rows.ids)
         ):
+            if labelled.all():
+                return np.arange(self.end, self.end + len(rows)), self.end + len(rows)
             appended = np.where(labelled, self.end + np.cumsum(labelled) - 1, LEFT_OUT)
             return appended, self.end + int(labelled.sum())
         end = self.end
@@ -180,13 +197,13 @@ class Window:
     def _advance(self, end: int) -> None:
         """Let old rows go, and make blank rows up to `end`."""
         first = max(0, end - self.capacity)
-        staying = slice(min(first, self.end) - self._base, self.end - self._base)
+        staying = slice(min(first, self.end) - self.base, self.end - self.base)
         if self._numbers:
-            for row_id in self._ids[self.first - self._base : staying.start].tolist():
+            for row_id in self._ids[self.first - self.base : staying.start].tolist():
                 self._numbers.pop(row_id, None)
         for name in [name for name, last in self._last_carried.items() if last < first]:
             del self._columns[name], self._last_carried[name]
-        if end - self._base > len(self._y):
+        if end - self.base > len(self._y):
             size = 2 * (end - first)
             self._y = _moved(self._y, staying, size, np.nan)
             self._times = _moved(self._times, staying, size, np.nan)
@@ -196,15 +213,22 @@ class Window:
             for name, buffer in self._columns.items():
                 blank = None if buffer.dtype == object else np.nan
                 self._columns[name] = _moved(buffer, staying, size, blank)
-            self._base = first
+            self.base = first
         self.end = end
-        self._live = slice(first - self._base, end - self._base)
+        self._live = slice(first - self.base, end - self.base)
 
     def _store(self, numbers: Integers, rows: Rows) -> None:
         """Write the cells that the rows give. Where a number repeats, the last cell wins."""
-        slots = numbers - self._base
+        if not len(numbers):
+            return
+        slots, newest = numbers - self.base, int(numbers.max())
+        # New rows lie side by side, and a slice is far quicker to write than their indices.
+        side_by_side = (slots[1:] - slots[:-1] == 1).all()
+        all_slots = slice(int(slots[0]), int(slots[-1]) + 1) if side_by_side else slots
         for buffer, values in ((self._y, rows.y), (self._times, rows.times)):
-            if values is not None:
+            if values is not None and is_plain(values):
+                buffer[all_slots] = values
+            elif values is not None:
                 given = ~np.isnan(values)
                 buffer[slots[given]] = values[given]
         if rows.sent is not None:
@@ -213,32 +237,27 @@ class Window:
             self._ids[slots] = rows.ids
             pairs = zip(rows.ids, numbers.tolist(), strict=True)
             self._numbers.update(pair for pair in pairs if pair[0] is not None)  # type: ignore[misc]
-        self._changed[slots] = True
-        if not len(numbers):
-            return
-        newest = int(numbers.max())
-        # New rows lie side by side, and a slice is far quicker to write than their indices.
-        all_slots = slice(slots[0], slots[-1] + 1) if (np.diff(slots) == 1).all() else slots
+        self._changed[all_slots] = True
         for name, column in rows.features.items():
-            absent = missing(column)
-            if not (gaps := np.count_nonzero(absent)):
+            if is_plain(column) or not (absent := missing(column)).any():
                 self._set(name, all_slots, column)
                 last = newest
-            elif gaps < len(column):
+            elif not absent.all():
                 self._set(name, slots[~absent], column[~absent])
                 last = int(numbers[~absent].max())
             else:
                 continue
-            self._last_carried[name] = max(self._last_carried.get(name, 0), last)
+            if last >= self._last_carried.get(name, 0):
+                self._last_carried[name] = last
 
     def _set(self, name: str, slots: Integers | slice, values: Column) -> None:
         buffer = self._columns.get(name)
         if buffer is None:
-            buffer = np.full(len(self._y), np.nan)
-        if buffer.dtype.hasobject or values.dtype.hasobject:
-            buffer, values = as_cells(buffer), as_cells(values)
+            buffer = self._columns[name] = np.full(len(self._y), np.nan)
+        if buffer.dtype is not values.dtype and (buffer.dtype.hasobject or values.dtype.hasobject):
+            buffer = self._columns[name] = as_cells(buffer)
+            values = as_cells(values)
         buffer[slots] = values
-        self._columns[name] = buffer
 
     def _recount(self, name: str) -> None:
         carried = np.flatnonzero(~missing(self.column(name)))
@@ -250,6 +269,6 @@ class Window:
 
 
 def _moved(buffer: Column, staying: slice, size: int, blank: Any) -> Column:
-    moved = np.full(size, blank, dtype=buffer.dtype)
-    moved[: staying.stop - staying.start] = buffer[staying]
+    moved, count = np.empty(size, buffer.dtype), staying.stop - staying.start
+    moved[:count], moved[count:] = buffer[staying], blank
     return moved

@@ -17,8 +17,8 @@ from stream_app.adapters.kafka_connection import Denied
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.metrics import Metrics
 from stream_app.adapters.redis_store import RedisStore
+from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
-from stream_app.engine.products import COMPILED
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.node import Node, Status, check_layout
 from stream_app.runtime.ports import Feed, Outage
@@ -41,9 +41,9 @@ def run_worker(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
     set_up_logging(settings)
     tune_memory()
-    if not COMPILED:
+    if not compiled.AVAILABLE:
         log.warning(
-            "The compiled kernel is missing, so large blocks of candidates take longer to test. "
+            "The compiled kernel is missing, so rows and candidates take longer. "
             "Install stream-app again with a C++ compiler and Python's headers."
         )
     # With one thread, sums are taken in the same order whatever the machine's core count.

@@ -5,11 +5,18 @@ import pytest
 from statsmodels.datasets import longley
 
 from stream_app import Selector
+from stream_app.engine import compiled
 from stream_app.engine.features import Feature
 from stream_app.engine.fit import SlidingFit
 from stream_app.engine.model import Model
 from stream_app.engine.rows import to_rows
 from stream_app.engine.window import Window
+
+
+@pytest.fixture(autouse=True, params=["as installed", "NumPy alone"])
+def _arithmetic(request, monkeypatch):
+    if request.param == "NumPy alone":
+        monkeypatch.setattr(compiled, "AVAILABLE", False)
 
 
 def batch_fit(X, y):
@@ -67,6 +74,33 @@ def test_longley(start):
     assert solution.r_squared == pytest.approx(0.995479004577296, rel=1e-13)
 
 
+@pytest.mark.parametrize("offset", [0, 9e4, 1e8])
+@pytest.mark.parametrize("apart", [1, 0.03, 1e-3, 1e-6])
+def test_digits_are_kept_on_either_side_of_the_normal_equations_limits(apart, offset):
+    rng = np.random.default_rng(5)
+    a, b, c = rng.normal(size=(3, 3000))
+    # On this grid the target is exact, and so the coefficients are known.
+    X = np.round(np.column_stack([a, a + apart * b, c]) * 2**22) / 2**22 + offset
+    model = model_of(["x0", "x1", "x2"], window=2500)
+    model.write(to_rows(X @ [2, -3, 1], X))
+    np.testing.assert_allclose(
+        model.solve().coefficients, [2, -3, 1], rtol=max(1e-11, 1e-15 / apart)
+    )
+
+
+def test_a_part_of_the_window_and_of_the_features_has_its_own_moments():
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(4000, 3)) + 50
+    X[rng.random(X.shape) < 1e-3] = np.nan
+    model = model_of(["x0", "x1", "x2"], window=3000)
+    model.write(to_rows(rng.normal(size=4000), X))
+    features, part = [model.features["x2"], model.features["x0"]], slice(100, 2700)
+    rows, means, gram = model.moments(features, part)
+    values = model.terms_and_target(features, part)
+    np.testing.assert_allclose(means, values.mean(axis=1), rtol=1e-12)
+    np.testing.assert_allclose(gram / rows, np.cov(values, bias=True), rtol=1e-10)
+
+
 def test_corrected_rows_and_top_ups_reach_the_fit():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(5000, 2))
@@ -99,7 +133,7 @@ def test_new_rows_cost_the_same_reading_in_any_window():
             fit.solve(first, first + window)
             # The new rows, and a part of a leaf at each end.
             assert sum(read) <= 1000 + 2 * 512
-        assert len(fit._factors) <= 2 * window // 512
+        assert 0 < len(fit._moments) <= 2 * window // 512
 
 
 @pytest.mark.parametrize("fate", ["constant", "collinear", "absent"])

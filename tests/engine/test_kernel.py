@@ -68,3 +68,39 @@ def test_arrays_that_the_loops_cannot_use_are_refused(wrong, message):
     right = {"probes": np.ones((2, 4)), "matrix": np.ones((4, 3)), "sums": np.zeros((3, 3))}
     with pytest.raises(ValueError, match=message):
         kernel.add_sums(*(right | {"size": 16} | wrong).values())
+
+
+@pytest.mark.parametrize("size", VECTOR_SIZES)
+def test_moments_match_numpy_and_read_only_their_slice(size):
+    rng = np.random.default_rng(1)
+    for count, rows in itertools.product([*range(1, 15), 21, 64], [1, 7, 31, 32, 45, 512]):
+        values, frame = framed(rng, (count, rows), "d")
+        values += 1_000
+        moments = np.full((count + 1, count), np.nan)
+        assert kernel.fill_moments(tuple(frame[1:-1]), 1, rows + 1, moments, size)
+        deviations = values - values.mean(axis=1, keepdims=True)
+        # Only the means are rounded.
+        np.testing.assert_allclose(moments[:-1], deviations @ deviations.T, rtol=0, atol=1e-9)
+        np.testing.assert_array_equal(moments[-1], values.mean(axis=1))
+
+
+@pytest.mark.parametrize(
+    "other", [np.ones(4, object), np.ones(4, "f"), np.ones(8)[::2], np.ones((4, 1))]
+)
+def test_a_series_of_another_kind_is_left_to_numpy(other):
+    assert not kernel.fill_moments((np.ones(4), other), 0, 4, np.zeros((3, 2)), 16)
+    assert kernel.squares(other) is None
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "shape"), [(-1, 3, (3, 2)), (2, 2, (3, 2)), (0, 5, (3, 2)), (0, 4, (2, 2))]
+)
+def test_moments_outside_their_arrays_are_refused(start, stop, shape):
+    with pytest.raises(ValueError, match=r"each series|of shape"):
+        kernel.fill_moments((np.ones(9), np.ones(4)), start, stop, np.zeros(shape), 16)
+
+
+def test_squares_take_in_every_value():
+    for length in range(80):
+        (series,), _ = framed(np.random.default_rng(length), (1, length), "d")
+        assert kernel.squares(series) == series @ series

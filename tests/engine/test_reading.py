@@ -8,7 +8,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from stream_app import Selector
-from stream_app.engine import products, reader
+from stream_app.engine import compiled, products, reader
 from stream_app.engine.errors import InputError
 
 TRUE = [3, 1_400, 1_401, 5_900]
@@ -71,7 +71,7 @@ def test_the_kernel_and_numpy_agree_on_any_layout(problem, monkeypatch, layout):
     y, X = problem
     laid_out = LAYOUTS[layout](X)
     as_installed = proposed(y, laid_out)
-    monkeypatch.setattr(products, "COMPILED", False)
+    monkeypatch.setattr(compiled, "AVAILABLE", False)
     for verdicts in (as_installed, proposed(y, laid_out)):
         # Single precision leaves about four digits.
         assert_same(verdicts, proposed(y, X), 1e-3 if layout == "single" else 1e-9)
@@ -86,7 +86,7 @@ def test_threads_share_the_reading_and_change_no_verdict(problem, monkeypatch, o
     def once_helped(*arguments):
         if threading.current_thread() is not own:
             helped.set()
-        assert not products.COMPILED or helped.wait(30), "no other thread has read anything"
+        assert not compiled.AVAILABLE or helped.wait(30), "no other thread has read anything"
         return products.sums_of(*arguments)
 
     with threadpool_limits(1):

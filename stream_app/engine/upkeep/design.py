@@ -1,5 +1,6 @@
 """Some of the window's rows as a matrix, and a quick least-squares fit of it."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +9,9 @@ import numpy as np
 from scipy import linalg
 
 from stream_app.engine.columns import Floats, Integers, Mask, missing
-from stream_app.engine.features import Feature
+from stream_app.engine.features import Feature, terms_of
 from stream_app.engine.model import Model
+from stream_app.engine.moments import Moments, moments_of
 from stream_app.engine.orthogonal import ROUNDING
 
 # Keeps the equations solvable where terms are constant or collinear.
@@ -27,31 +29,43 @@ _SUSPECT_DEVIATIONS = 5
 class Design:
     values: Floats
     """One row for each term, and a last one for the target."""
-    terms: dict[str, slice]
-    """Each feature's rows of `values`."""
+    features: Sequence[Feature]
+    known_moments: Moments | None = None
 
     @classmethod
-    def read(cls, model: Model, features: Sequence[Feature], positions: Integers) -> "Design":
-        """Read the window's rows at these positions, of which there is at least one."""
+    def read(
+        cls, model: Model, features: Sequence[Feature], positions: Integers, to_fit: bool = False
+    ) -> "Design":
+        """Read the window's rows at these distinct positions, of which there is at least one.
+
+        `to_fit` also takes their moments from the model, which then need not sum these rows again.
+        """
         part = slice(int(positions.min()), int(positions.max()) + 1)
-        terms, start = {}, 0
-        for feature in features:
-            terms[feature.name] = slice(start, start := start + len(feature.fills))
         values = model.terms_and_target(features, part)
-        if not np.array_equal(positions, np.arange(part.start, part.stop)):
+        no_gaps = len(positions) == part.stop - part.start
+        if not no_gaps or (positions[1:] < positions[:-1]).any():
             values = values[:, positions - part.start]
-        return cls(values, terms)
+        return cls(values, features, model.moments(features, part) if to_fit and no_gaps else None)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return self.known_moments or moments_of(self.values)
+
+    @cached_property
+    def terms(self) -> dict[str, slice]:
+        """Each feature's rows of `values`."""
+        return terms_of(self.features)
 
     @property
     def rows(self) -> int:
         return len(self.values[-1])
 
     def without_glitches(self) -> "Design":
-        kept = ordinary(self.values)
-        return self if kept.all() else Design(self.values[:, kept], self.terms)
+        kept = ordinary(self.values, self.moments)
+        return self if kept.all() else Design(self.values[:, kept], self.features)
 
 
-def ordinary(values: Floats) -> Mask:
+def ordinary(values: Floats, moments: Moments | None = None) -> Mask:
     """Mark the columns that hold no glitch.
 
     A glitch is one of the 1% (or 5) most extreme values of its row, and lies over four times the
@@ -62,11 +76,10 @@ def ordinary(values: Floats) -> Mask:
     few = max(_FEWEST_GLITCHES, int(_GLITCH_SHARE * count))
     if count <= 4 * few:
         return kept
-    centred = values - values.mean(axis=1, keepdims=True)
-    farthest = np.maximum(centred.max(axis=1), -centred.min(axis=1))
-    deviations = np.sqrt(np.vecdot(centred, centred) / count)
-    limit = min(_SUSPECT_DEVIATIONS, np.sqrt(count / few) / 2)
-    for row in values[farthest > limit * deviations]:
+    _, means, gram = moments or moments_of(values)
+    farthest = np.maximum(values.max(axis=1) - means, means - values.min(axis=1))
+    limit = min(_SUSPECT_DEVIATIONS, math.sqrt(count / few) / 2)
+    for row in values[farthest > np.sqrt(gram.diagonal() / count) * limit]:
         low, high = np.partition(row, (few, -few - 1))[[few, -few - 1]]
         if high > low:
             reach = _GLITCH_RANGES * (high - low)
@@ -101,30 +114,45 @@ class Regression:
     which each row has mean 0 and length 1, unless they say otherwise.
     """
 
-    def __init__(self, values: Floats) -> None:
-        low, high = values.min(axis=1), values.max(axis=1)
-        spread = np.where(high - low > ROUNDING * np.abs(high) + _TINY, high - low, np.inf)
-        self.means = values.mean(axis=1)
-        self.scaled: Floats = values - self.means[:, None]
-        self.scaled *= 1 / spread[:, None]
-        gram = self.scaled @ self.scaled.T
-        lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
-        self.scaled *= 1 / lengths[:, None]
+    def __init__(self, values: Floats, moments: Moments | None = None) -> None:
+        _, self.means, gram = moments = moments or moments_of(values)
+        # The rows are `_values` less `_centres`, over `_lengths`.
+        self._values: Floats = values
+        self._centres = self.means
+        if (lengths := moments.safe_lengths()) is not None:
+            scales = lengths
+        else:
+            low, high = values.min(axis=1), values.max(axis=1)
+            spread = np.where(high - low > ROUNDING * np.abs(high) + _TINY, high - low, np.inf)
+            self._values = (values - self.means[:, None]) * (1 / spread[:, None])
+            self._centres = np.zeros(len(values))
+            gram = self._values @ self._values.T
+            lengths = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+            scales = spread * lengths
+        self._lengths = lengths
         self._gram = gram / np.outer(lengths, lengths) + _RIDGE * np.eye(len(gram))
-        scales = spread * lengths
         target = float(scales[-1]) if np.isfinite(scales[-1]) else 0.0
         self.target_length = target
         """In the data's own units. It is 0 for a constant target."""
         self.units: Floats = target / np.maximum(scales[:-1], target / _LARGEST_UNIT)
         """What turns a slope into a coefficient in the data's own units."""
-        self.inverse: Floats = np.linalg.inv(self._gram[:-1, :-1])
+        self.inverse: Floats = np.asarray(np.linalg.inv(self._gram[:-1, :-1]), dtype=np.float64)
         self.slopes: Floats = self.inverse @ self._gram[:-1, -1]
         self.freedom = max(values.shape[1] - len(values), 1)
 
     @cached_property
     def residual(self) -> Floats:
-        residual: Floats = self.scaled[-1] - self.slopes @ self.scaled[:-1]
+        weights = np.append(-self.slopes, 1) / self._lengths
+        residual: Floats = weights @ self._values - weights @ self._centres
         return residual
+
+    def scores(self, starts: list[int]) -> Floats:
+        """Give each term's product with the residual, with a column for each run of rows."""
+        runs = map(slice, starts, [*starts[1:], None])
+        products = np.array([self._values[:, run] @ self.residual[run] for run in runs])
+        products -= np.outer(np.add.reduceat(self.residual, starts), self._centres)
+        scores: Floats = (products / self._lengths).T[:-1]
+        return scores
 
     @cached_property
     def variance(self) -> float:
@@ -151,8 +179,11 @@ class Regression:
         if len(slopes) > 1:
             variances, axes = np.linalg.eigh(self.inverse[terms, terms])
             slopes = slopes @ axes
-        degrees = np.count_nonzero(variances < 0.01 / _RIDGE)
-        return float(slopes @ (slopes / variances.clip(_RIDGE))) / self.variance, int(degrees)
+        statistic, degrees = 0.0, 0
+        for slope, variance in zip(slopes.tolist(), variances.tolist(), strict=True):
+            statistic += slope * slope / max(variance, _RIDGE)
+            degrees += variance < 0.01 / _RIDGE
+        return statistic / self.variance, degrees
 
     @cached_property
     def _factor(self) -> Floats:

@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats
+from stream_app.engine.columns import LARGEST_VALUE, Floats, is_plain
 from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.model import Model
 from stream_app.engine.upkeep.design import Design, Regression, carried_end, ordinary
@@ -66,8 +66,10 @@ class Predictor:
     def errors(self, design: Design) -> Floats:
         with np.errstate(all="ignore"):
             predictions = np.array(self.coefficients) @ design.values[:-1] + self.intercept
-            errors: Floats = np.nan_to_num(design.values[-1] - predictions, nan=LARGEST_VALUE)
-        return errors.clip(-LARGEST_VALUE, LARGEST_VALUE)
+            errors: Floats = design.values[-1] - predictions
+        if is_plain(errors):
+            return errors
+        return np.nan_to_num(errors, nan=LARGEST_VALUE).clip(-LARGEST_VALUE, LARGEST_VALUE)
 
 
 @dataclass(frozen=True)
@@ -94,18 +96,18 @@ def scored(model: Model, state: DriftState, batch: int, *, alert: bool) -> Drift
         return state
     features = [model.features[name] for name in predictor.names]
     errors = predictor.errors(Design.read(model, features, np.arange(start, end) - window.first))
-    state = replace(state, scored_end=end, error=math.sqrt(float(errors @ errors) / len(errors)))
     error, variance = _level(errors[ordinary(errors[None])])
     baseline = state.baseline
     score = (error - baseline.mean) / max(baseline.deviation, predictor.negligible)
     if score < _UNUSUAL_SCORE:
-        state = replace(state, baseline=baseline.including(error, variance))
-    if not alert or state.settles_at is not None:
-        return replace(state, alarm=0.0)
-    alarm = max(0.0, state.alarm + min(score, 4) - 1.5)  # (1)
-    if alarm < _ALARM:
-        return replace(state, alarm=alarm)
-    return replace(state, alarm=0.0, settles_at=end + window.capacity)
+        baseline = baseline.including(error, variance)
+    alarm, settles_at = 0.0, state.settles_at
+    if alert and settles_at is None:
+        alarm = max(0.0, state.alarm + min(score, 4) - 1.5)  # (1)
+    if alarm >= _ALARM:
+        alarm, settles_at = 0.0, end + window.capacity
+    with_glitches = math.sqrt(float(errors @ errors) / len(errors))
+    return DriftState(predictor, baseline, end, with_glitches, alarm, settles_at)
 
 
 def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: int) -> DriftState:
@@ -125,7 +127,7 @@ def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: i
         return replace(state, predictor=None, alarm=0.0)
     features = [model.features[name] for name in names]
     design = Design.read(model, features, np.arange(end - window.first)).without_glitches()
-    fit = Regression(design.values)
+    fit = Regression(design.values, design.moments)
     predictor = Predictor(
         tuple(names),
         tuple(fit.coefficients.tolist()),
@@ -145,9 +147,10 @@ def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: i
 
 def _level(errors: Floats) -> tuple[float, float]:
     """Give the root mean square, and its variance as judged from runs of consecutive rows."""
-    squares = np.square(errors)
-    mean, runs = float(squares.mean()), min(_RUNS, len(squares))
+    mean, runs = float(errors @ errors) / len(errors), min(_RUNS, len(errors))
     if not mean:
         return 0.0, 0.0
-    ratios = squares[: len(squares) // runs * runs].reshape(runs, -1).mean(axis=1) / mean
-    return math.sqrt(mean), mean * float(ratios.var()) / max(runs - 1, 1) / 4
+    by_run = errors[: len(errors) // runs * runs].reshape(runs, -1)
+    ratios = np.vecdot(by_run, by_run) / (mean * by_run.shape[1])
+    ratios -= ratios.sum() / runs
+    return math.sqrt(mean), mean * float(ratios @ ratios) / runs / max(runs - 1, 1) / 4

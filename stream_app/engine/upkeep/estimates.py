@@ -23,8 +23,8 @@ def estimate(fit: Regression, terms: dict[str, slice]) -> dict[str, Estimates]:
     The error is the textbook one, or else the one clustered by runs of rows, if that is larger.
     """
     rows = len(fit.residual)
-    starts = np.linspace(0, rows, min(_RUNS, rows), endpoint=False).astype(np.intp)
-    influences = fit.inverse @ np.add.reduceat(fit.scaled[:-1] * fit.residual, starts, axis=1)
+    starts = np.linspace(0, rows, min(_RUNS, rows), endpoint=False).astype(np.intp).tolist()
+    influences = fit.inverse @ fit.scores(starts)
     variances = np.maximum(np.vecdot(influences, influences), fit.variance * fit.inverse.diagonal())
     values = fit.coefficients.tolist()
     errors = (np.sqrt(variances) * fit.units).tolist()

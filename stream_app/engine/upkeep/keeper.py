@@ -10,7 +10,7 @@ Invariants:
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -281,9 +281,9 @@ class Keeper:
     def _fit_window(self) -> tuple[Regression, dict[str, slice]]:
         model = self._model
         positions = in_time_order(model, np.arange(len(model.window)))
-        design = Design.read(model, list(model.features.values()), positions)
+        design = Design.read(model, list(model.features.values()), positions, to_fit=True)
         self._estimated_end = model.window.end
-        return Regression(design.values), design.terms
+        return Regression(design.values, design.moments), design.terms
 
     def _keep_predictor_current(self) -> None:
         if self.standings:
@@ -292,8 +292,8 @@ class Keeper:
         else:
             self.drift = DriftState()
 
-    def _update(self, name: str, **changes: object) -> None:
-        self.standings[name] = replace(self.standings[name], **changes)  # type: ignore[arg-type]
+    def _update(self, name: str, **changes: Any) -> None:
+        self.standings[name] = Standing(**vars(self.standings[name]) | changes)
 
     def _report(self, name: str, code: str) -> None:
         self._changes.append(Change(name, code, self.standings[name].fresh_rows))

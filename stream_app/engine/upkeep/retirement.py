@@ -21,7 +21,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from stream_app.engine.columns import Integers, missing
+from stream_app.engine.columns import Integers, is_plain, missing
 from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.model import Model
 from stream_app.engine.upkeep.design import Design, Regression, in_time_order
@@ -55,7 +55,8 @@ def watch(
     ordered = in_time_order(model, positions)
     contributions = _contributions(model, list(watches), ordered)
     for name, earlier in watches.items():
-        present = len(positions) - np.count_nonzero(missing(model.values(name, part)))
+        column = model.values(name, part)
+        present = len(positions) - (0 if is_plain(column) else np.count_nonzero(missing(column)))
         if present < MIN_ROWS:
             continue
         updated[name] = _updated(earlier, *contributions[name], int(present) / len(positions))
@@ -70,9 +71,10 @@ def watch(
 def _contributions(
     model: Model, names: list[str], positions: Integers
 ) -> dict[str, tuple[float, int, float]]:
-    design = Design.read(model, [model.features[name] for name in names], positions)
-    values = design.without_glitches().values
-    fit = Regression(values)
+    features = [model.features[name] for name in names]
+    design = Design.read(model, features, positions, to_fit=True).without_glitches()
+    values = design.values
+    fit = Regression(values, design.moments)
     lagged = float(fit.residual[1:] @ fit.residual[:-1]) / (fit.variance * fit.freedom)
     if abs(lagged) * math.sqrt(values.shape[1]) > 3:
         fit = Regression(values[:, 1:] - lagged * values[:, :-1])
