@@ -115,39 +115,47 @@ def _candidate_blocks(stack: LocalStack, rng: np.random.Generator, blocks: int) 
     return [ours, (blocks - 1) * BLOCK / seconds]
 
 
-def _round_trips(
-    service: Service, sent_to: str, heard_on: str, messages: list[bytes], pause: float
-) -> np.ndarray:
-    """Send each message and wait for one to come back, then rest for `pause` times as long."""
+@contextmanager
+def _round_trips(service: Service, sent_to: str, heard_on: str) -> Iterator[Callable]:
+    """Give a function that sends a message, and gives the seconds until one comes back."""
     places = [Place(heard_on, number) for number in range(service.settings.partitions)]
-    seconds = []
+
+    def round_trip(message: bytes) -> float:
+        start = time.perf_counter()
+        service.send(sent_to, message)
+        while not tail.poll(1):
+            assert time.perf_counter() - start < _PATIENCE_SECONDS
+        return time.perf_counter() - start
+
     with closing(KafkaTail(service.settings, places)) as tail:
         tail.seek(to_start=False)
-        for message in messages:
-            start = time.perf_counter()
-            service.send(sent_to, message)
-            while not tail.poll(1):
-                assert time.perf_counter() - start < _PATIENCE_SECONDS
-            seconds.append(time.perf_counter() - start)
-            time.sleep(pause * seconds[-1])
-    return np.array(seconds[len(seconds) // 5 :]) * 1000
+        yield round_trip
 
 
 def _latency(stack: LocalStack, rng: np.random.Generator, count: int) -> list[list[float]]:
-    """One candidate at a time, with rests as long as the waits: the worker is half busy."""
+    """One candidate at a time, with rests as long as the waits: the worker is half busy.
+
+    The bare round trips are made during those rests, so a busy spell of the machine slows both.
+    """
     events = [
         {"model": "m", "id": n, "name": f"c{n}", "ids": list(range(ROWS)), "values": values}
         for n, values in enumerate(rng.normal(size=(count, ROWS)).round(6).tolist())
     ]
-    messages = [json.dumps(event).encode() for event in events]
+    seconds = []
     with fresh_service(stack) as service:
-        unread = service.topics.retrain
-        bare = _round_trips(service, unread, unread, messages, 1)
         _with_rows(service, rng)
-        ours = _round_trips(
-            service, service.topics.candidates, service.topics.decisions, messages, 1
-        )
-    return [[np.percentile(ours, q), np.percentile(bare, q)] for q in (50, 99)]
+        topics = service.topics
+        with (
+            _round_trips(service, topics.candidates, topics.decisions) as to_decision,
+            _round_trips(service, topics.dead_letters, topics.dead_letters) as bare_trip,
+        ):
+            for message in [json.dumps(event).encode() for event in events]:
+                ours = to_decision(message)
+                time.sleep(ours / 3)
+                seconds.append((ours, bare := bare_trip(message)))
+                time.sleep(max(0, 2 * ours / 3 - bare))
+    # The first fifth warms up the broker's compiler.
+    return (np.percentile(seconds[count // 5 :], (50, 99), axis=0) * 1000).tolist()
 
 
 def measure(runs: int, seed: int, only: str = "") -> Iterator[list[str]]:
