@@ -142,6 +142,15 @@ class Model:
             kept.features += 1
         return kept.basis
 
+    def keep_basis(self, before: Basis, after: Basis) -> None:
+        """Spare `basis` the work of extending `before` by the features admitted since it gave it.
+
+        `after` must be that extension, by their terms on the same rows.
+        """
+        for kept in self._bases.values():
+            if kept.basis is before:
+                kept.basis, kept.features = after, len(self.features)
+
     def solve(self) -> Solution:
         """Give the fit on the whole window, with one coefficient for each term."""
         if not len(self.window):

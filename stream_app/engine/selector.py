@@ -384,9 +384,10 @@ class Selector:
         verdicts: Verdicts,
     ) -> None:
         """Run a trial on the covered rows, and then apply its outcome."""
+        basis = self._model.basis(covered)
         trial = Trial(
             self._settings,
-            self._model.basis(covered),
+            basis,
             candidates,
             verdicts,
             dict(self._accounts),
@@ -417,6 +418,7 @@ class Selector:
                 self._model.admit(
                     replace(feature, uncovered=uncovered, expression=proposal.expression)
                 )
+        self._model.keep_basis(basis, trial.basis)
         self._revisiting.note(candidates, indices, verdicts, proposal.expression, self._settings)
         if self._held:
             self._end_holds(verdicts, indices)

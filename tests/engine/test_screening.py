@@ -7,6 +7,7 @@ from stream_app import Selector
 from stream_app.engine import trial
 from stream_app.engine.basis import Basis
 from stream_app.engine.errors import InputError
+from stream_app.engine.model import Model
 from stream_app.engine.scoring import score
 from stream_app.engine.screening import Bands
 
@@ -108,3 +109,16 @@ def test_fits_that_extend_the_same_fit_stay_apart(rng):
         other = shared.extended(columns[5])
         np.testing.assert_array_equal(one.vectors, before)
         assert not np.allclose(one.vectors, other.vectors)
+
+
+def test_the_fit_that_a_proposal_leaves_is_kept_and_equals_a_rebuilt_one(rng, monkeypatch):
+    y, X = awkward_stream(rng)
+    X[::9, 5] = np.nan
+    selector = Selector(test="paper")
+    selector.observe(y)
+    selector.propose(X[:, :SELECTED].astype(np.float32))
+    rebuilt = Model(selector.window, selector.features).basis()
+    monkeypatch.setattr(Basis, "extended", None)
+    kept = selector._model.basis()
+    assert len(kept.vectors) > SELECTED
+    np.testing.assert_array_equal(kept.probes, rebuilt.probes)
