@@ -1,8 +1,6 @@
-"""One worker with default settings on real Kafka and Redis, each figure beside its peer.
+"""The service's rows of `benchmarks.speed`: one worker, on real Kafka and Redis.
 
 Throughput is measured on a topic that is already full, from the first committed batch to the last.
-
-python -m benchmarks.service_speed
 """
 
 import asyncio
@@ -11,14 +9,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from benchmarks.simulation import argument_parser, print_table
+from benchmarks.timing import Figure
 from stream_app.adapters.kafka_tail import KafkaTail
 from stream_app.adapters.redis_store import RedisStore
 from stream_app.local import LocalStack
@@ -132,16 +130,17 @@ def _round_trips(service: Service, sent_to: str, heard_on: str) -> Iterator[Call
         yield round_trip
 
 
-def _latency(stack: LocalStack, rng: np.random.Generator, count: int) -> list[list[float]]:
+def _latency(stack: LocalStack, rng: np.random.Generator, count: int) -> list[float]:
     """One candidate at a time, with rests as long as the waits: the worker is half busy.
 
     The bare round trips are made during those rests, so a busy spell of the machine slows both.
+    Gives both medians, both 99th percentiles, and the median of bare round trips with no rest.
     """
     events = [
         {"model": "m", "id": n, "name": f"c{n}", "ids": list(range(ROWS)), "values": values}
         for n, values in enumerate(rng.normal(size=(count, ROWS)).round(6).tolist())
     ]
-    seconds = []
+    messages, seconds = [json.dumps(event).encode() for event in events], []
     with fresh_service(stack) as service:
         _with_rows(service, rng)
         topics = service.topics
@@ -149,43 +148,33 @@ def _latency(stack: LocalStack, rng: np.random.Generator, count: int) -> list[li
             _round_trips(service, topics.candidates, topics.decisions) as to_decision,
             _round_trips(service, topics.dead_letters, topics.dead_letters) as bare_trip,
         ):
-            for message in [json.dumps(event).encode() for event in events]:
+            for message in messages:
                 ours = to_decision(message)
                 time.sleep(ours / 3)
                 seconds.append((ours, bare := bare_trip(message)))
                 time.sleep(max(0, 2 * ours / 3 - bare))
+            hurried = np.median([bare_trip(message) for message in messages])
     # The first fifth warms up the broker's compiler.
-    return (np.percentile(seconds[count // 5 :], (50, 99), axis=0) * 1000).tolist()
+    return list(1000 * np.append(np.percentile(seconds[count // 5 :], (50, 99), axis=0), hurried))
 
 
-def measure(runs: int, seed: int, only: str = "") -> Iterator[list[str]]:
-    """Give the table's rows. Of several runs, each shows the one with the median ratio."""
-    rng = np.random.default_rng(seed)
-
-    def row(work: str, peer: str, pairs: list[list[float]], form: str, target: str) -> list[str]:
-        ours, theirs = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
-        return [work, f"{ours:{form}}", f"{theirs:{form}} ({peer})", f"{ours / theirs:.2f}", target]
-
-    with LocalStack(progress=None) as stack:
-        if only in "rows":
-            pairs = [_single_rows(stack, rng, 300_000) for _ in range(runs)]
-            yield row("single JSON rows a second", "idle Faust agent", pairs, ",.0f", "≥ 3")
-        if only in "candidates":
-            pairs = [_candidate_blocks(stack, rng, 150) for _ in range(runs)]
-            yield row("backfilled candidates a second", "bare aiokafka", pairs, ",.0f", "≥ 0.2")
-        if only in "latency":
-            medians, tails = zip(*(_latency(stack, rng, 500) for _ in range(runs)), strict=True)
-            yield row("ms to a decision, median", "round trip", list(medians), ".1f", "≤ 5")
-            yield row("ms to a decision, 99th percentile", "round trip", list(tails), ".1f", "")
+def _middle(runs: int, measure: Callable[[], Sequence[float]]) -> Sequence[float]:
+    """Give the run whose first two figures have the median ratio."""
+    return sorted((measure() for _ in range(runs)), key=lambda each: each[0] / each[1])[runs // 2]
 
 
-def main() -> None:
-    parser = argument_parser(__doc__, runs=1)
-    parser.add_argument("--only", choices=["rows", "candidates", "latency"], default="")
-    args = parser.parse_args()
-    header = ["Work", "Ours", "Peer", "Ratio", "Target"]
-    print_table("Through Kafka", header, measure(args.runs, args.seed, args.only))
+def rows(rng: np.random.Generator, runs: int, stack: LocalStack) -> Iterator[Figure]:
+    ours, peer = _middle(runs, lambda: _single_rows(stack, rng, 300_000))
+    yield Figure("single JSON rows a second, committed", ours, peer, "an idle Faust agent", 3)
 
 
-if __name__ == "__main__":
-    main()
+def candidates(rng: np.random.Generator, runs: int, stack: LocalStack) -> Iterator[Figure]:
+    ours, peer = _middle(runs, lambda: _candidate_blocks(stack, rng, 150))
+    yield Figure("backfilled candidates a second, decided", ours, peer, "a bare read", 0.2)
+
+
+def latency(rng: np.random.Generator, runs: int, stack: LocalStack) -> Iterator[Figure]:
+    ours, bare, our_tail, bare_tail, hurried = _middle(runs, lambda: _latency(stack, rng, 500))
+    yield Figure("one candidate to its decision: median ms", ours, bare, "a round trip", at_most=5)
+    yield Figure("… the same", ours, hurried, "round trips with no rest", at_most=5)
+    yield Figure("… 99th percentile", our_tail, bare_tail, "a round trip")

@@ -1,7 +1,8 @@
-"""What the engine's speed benchmarks share: their problem, and how they take times."""
+"""What the speed benchmarks share: their problem, how they take times, and a figure's form."""
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -10,6 +11,31 @@ from benchmarks.simulation import NULLS, with_signal
 
 COLUMNS = 100_000
 TRUE_FEATURES = 6
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One measure of ours and of a baseline, and the bound on their ratio if there is a target."""
+
+    work: str
+    ours: float
+    baseline: float
+    baseline_name: str
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def cells(self) -> list[str]:
+        ratio, target, met = self.ours / self.baseline, "", ""
+        if self.at_least is not None:
+            target, met = f"≥ {self.at_least:g}", "yes" if ratio >= self.at_least else "**no**"
+        if self.at_most is not None:
+            target, met = f"≤ {self.at_most:g}", "yes" if ratio <= self.at_most else "**no**"
+        baseline = f"{_digits(self.baseline)}, {self.baseline_name}"
+        return [self.work, _digits(self.ours), baseline, f"{ratio:.2f}", target, met]
+
+
+def _digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def wide_problem(

@@ -1,0 +1,55 @@
+"""Every speed target, with default settings, each beside its baseline in the same run.
+
+It takes about ten minutes and 8 GB of memory, and needs a quiet machine.
+
+python -m benchmarks.speed
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
+from io import StringIO
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from benchmarks import engine_speed, service_speed
+from benchmarks.simulation import argument_parser, print_table
+from benchmarks.timing import Figure
+from stream_app.engine import compiled
+from stream_app.local import LocalStack
+
+_ENGINE = ("propose", "selected", "threads", "observe", "growth")
+_SERVICE = ("rows", "candidates", "latency")
+
+
+def _figures(parts: Sequence[str], runs: int, service_runs: int, seed: int) -> Iterator[Figure]:
+    with threadpool_limits(1):
+        for part in (each for each in _ENGINE if each in parts):
+            yield from getattr(engine_speed, part)(np.random.default_rng(seed), runs)
+    if through_kafka := [each for each in _SERVICE if each in parts]:
+        # The workers' logs would break up the table. An error carries its own.
+        with LocalStack(progress=None) as stack, redirect_stderr(StringIO()):
+            for part in through_kafka:
+                measure = getattr(service_speed, part)
+                yield from measure(np.random.default_rng(seed), service_runs, stack)
+
+
+def main() -> None:
+    parser = argument_parser(__doc__, runs=7)
+    parser.add_argument("--service-runs", type=int, default=3, help="the same, through Kafka")
+    parser.add_argument("--only", nargs="+", choices=_ENGINE + _SERVICE, default=_ENGINE + _SERVICE)
+    parser.add_argument("--no-kernel", action="store_true", help="run the engine on NumPy alone")
+    args = parser.parse_args()
+    if args.no_kernel and not set(args.only).isdisjoint(_SERVICE):
+        parser.error("--no-kernel does not reach the worker; choose engine rows with --only")
+    compiled.AVAILABLE &= not args.no_kernel
+    figures = _figures(args.only, args.runs, args.service_runs, args.seed)
+    print_table(
+        "With the compiled kernel" if compiled.AVAILABLE else "On NumPy alone",
+        ["Work", "Ours", "Baseline", "Ratio", "Target", "Met"],
+        map(Figure.cells, figures),
+    )
+
+
+if __name__ == "__main__":
+    main()
