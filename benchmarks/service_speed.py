@@ -24,6 +24,7 @@ from stream_app.runtime.directory import Directory
 from stream_app.runtime.ports import Place
 from stream_app.wire import arrow, limits
 from stream_app.wire.views import ModelView
+from stream_app.worker.memory import tune_memory
 from tests.service.harness import Service
 
 ROWS, FIELDS, BLOCK = 1_000, 10, 500
@@ -106,11 +107,16 @@ def _candidate_blocks(stack: LocalStack, rng: np.random.Generator, blocks: int) 
         service.worker.process.terminate()
         service.worker.process.wait()
         topic = service.topics.candidates
+        writing = 0.0
         for number in range(blocks):
-            service.send(topic, _backfill(rng, number, BLOCK))
-        seconds = min(asyncio.run(_bare_read_seconds(stack.brokers, topic, blocks)) for _ in "ab")
+            block, start = _backfill(rng, number, BLOCK), time.perf_counter()
+            service.send(topic, block)
+            writing += time.perf_counter() - start
+        # Without the worker's allocator settings, page faults can halve the bare reader's rate.
+        tune_memory()
+        reading = min(asyncio.run(_bare_read_seconds(stack.brokers, topic, blocks)) for _ in "ab")
         ours = _drain_rate(service, lambda view: view.tested, blocks * BLOCK)
-    return [ours, (blocks - 1) * BLOCK / seconds]
+    return [ours, (blocks - 1) * BLOCK / reading, blocks * BLOCK / writing]
 
 
 @contextmanager
@@ -169,8 +175,9 @@ def rows(rng: np.random.Generator, runs: int, stack: LocalStack) -> Iterator[Fig
 
 
 def candidates(rng: np.random.Generator, runs: int, stack: LocalStack) -> Iterator[Figure]:
-    ours, peer = _middle(runs, lambda: _candidate_blocks(stack, rng, 150))
-    yield Figure("backfilled candidates a second, decided", ours, peer, "a bare read", 0.2)
+    ours, read, write = _middle(runs, lambda: _candidate_blocks(stack, rng, 150))
+    yield Figure("backfilled candidates a second, decided", ours, read, "a bare read", 0.2)
+    yield Figure("… the same", ours, write, "a bare write")
 
 
 def latency(rng: np.random.Generator, runs: int, stack: LocalStack) -> Iterator[Figure]:
