@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from stream_app.engine.candidates import (
 )
 from stream_app.engine.columns import Column, Integers, missing, to_column
 from stream_app.engine.config import (
-    MIN_ROWS,
     REVISIT_ACCOUNT,
     SHARED_ACCOUNT,
     SelectorSettings,
@@ -24,28 +23,22 @@ from stream_app.engine.config import (
 )
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
-from stream_app.engine.features import Feature, runs_of, within_runs
+from stream_app.engine.features import Feature, runs_of
 from stream_app.engine.model import Model
 from stream_app.engine.revisiting import Revisiting, RevisitState
 from stream_app.engine.rows import Rows, common_length, to_rows
 from stream_app.engine.state import Held, SelectorState
 from stream_app.engine.trial import Trial, category_notes, total_wealth
 from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
-from stream_app.engine.verdicts import Code, Verdicts, smallest_gain
-from stream_app.engine.wealth import account_name, fund_revisiting, next_bid, open_accounts
+from stream_app.engine.verdicts import Code, Verdicts
+from stream_app.engine.wealth import (
+    AccountSummary,
+    account_name,
+    fund_revisiting,
+    open_accounts,
+    summarise,
+)
 from stream_app.engine.window import LEFT_OUT, Window
-
-# An account is starved when passing takes 6 standard errors, or half the remaining variance.
-_STARVED_BID = 1e-9
-_STARVED_GAIN = 0.5
-
-
-class AccountSummary(NamedTuple):
-    wealth: float
-    next_bid: float
-    tested: int
-    accepted: int
-    starved: bool
 
 
 @dataclass(frozen=True)
@@ -230,7 +223,7 @@ class Selector:
             column = self.window.column(name)
         else:
             column = self._model.evaluate(parse_expression(held.expression))
-        covered = self._covered_by(held, column)
+        covered = held.covered(column, self.window.first)
         candidates = Candidates.of_columns([name], [column[covered]], [name] * held.categorical)
         verdicts = Verdicts([name])
         proposal = _Proposal(held.source, True, False, held.expression)
@@ -314,14 +307,11 @@ class Selector:
     @property
     def accounts(self) -> dict[str, AccountSummary]:
         """By source, with "shared" for unlisted sources and "revisit" for the model itself."""
-        summaries = {}
-        for name, account in self._accounts.items():
-            if name != REVISIT_ACCOUNT or self._settings.proposes_itself:
-                bid = next_bid(account, self._settings)
-                summaries[name] = AccountSummary(
-                    account.wealth, bid, account.tested, account.accepted, self._is_starved(bid)
-                )
-        return summaries
+        return {
+            name: summarise(account, self._settings, self.rows)
+            for name, account in self._accounts.items()
+            if name != REVISIT_ACCOUNT or self._settings.proposes_itself
+        }
 
     @property
     def next_bid(self) -> float:
@@ -334,22 +324,9 @@ class Selector:
         """Whether some account's bids have become too small to find anything but huge effects."""
         return any(account.starved for account in self.accounts.values())
 
-    def _is_starved(self, bid: float) -> bool:
-        if bid < _STARVED_BID:
-            return True
-        return self.rows >= MIN_ROWS and smallest_gain(bid, self.rows - 1) > _STARVED_GAIN
-
     def _categorical(self, declared: Iterable[str]) -> frozenset[str]:
         standing = self.window.categorical.union(self._settings.categorical)
         return standing | name_set(declared, "categorical")
-
-    def _covered_by(self, held: Held, column: Column) -> Integers:
-        """Find the rows that are evidence on a held candidate. Later rows may not carry it."""
-        present = ~missing(column)
-        positions = np.arange(self.rows)
-        gaps = within_runs(held.uncovered, positions + self.window.first)
-        gaps |= positions > positions[present].max(initial=-1)
-        return positions[present | ~gaps]
 
     def _decide_carried(self, candidates: Candidates, proposal: _Proposal) -> Verdicts:
         """Decide columns that span the window, each on the rows since its first value."""

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from stream_app.engine.columns import Column, Integers, missing
 from stream_app.engine.config import SelectorSettings
-from stream_app.engine.features import Feature
+from stream_app.engine.features import Feature, within_runs
 from stream_app.engine.revisiting import RevisitState
 from stream_app.engine.upkeep.keeper import UpkeepState
 from stream_app.engine.wealth import Account
@@ -19,6 +22,16 @@ class Held:
     uncovered: tuple[int, ...]
     """As in `Feature`."""
     expression: str | None = None
+
+    def covered(self, column: Column, first: int) -> Integers:
+        """Find the positions that are evidence on it, in a window that begins at row `first`.
+
+        Later rows may not carry it.
+        """
+        present, positions = ~missing(column), np.arange(len(column))
+        gaps = within_runs(self.uncovered, positions + first)
+        gaps |= positions > positions[present].max(initial=-1)
+        return positions[present | ~gaps]
 
 
 @dataclass(frozen=True)

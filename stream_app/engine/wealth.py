@@ -16,13 +16,18 @@ run of rejections is the same, to the bit, however the run is cut into calls.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.engine.columns import Floats
-from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
+from stream_app.engine.config import MIN_ROWS, REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
+from stream_app.engine.verdicts import smallest_gain
 
 _STEADY_DELAY = 30
+# An account is starved when passing takes 6 standard errors, or half the remaining variance.
+_STARVED_BID = 1e-9
+_STARVED_GAIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,14 @@ class Account:
     accepted: int = 0
     misses: int = 0
     """Rejections since the last acceptance."""
+
+
+class AccountSummary(NamedTuple):
+    wealth: float
+    next_bid: float
+    tested: int
+    accepted: int
+    starved: bool
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,14 @@ def plan_bids(account: Account, count: int, settings: SelectorSettings) -> Plan:
 
 def next_bid(account: Account, settings: SelectorSettings) -> float:
     return float(plan_bids(account, 1, settings).bids[0])
+
+
+def summarise(account: Account, settings: SelectorSettings, rows: int) -> AccountSummary:
+    bid = next_bid(account, settings)
+    starved = bid < _STARVED_BID or (
+        rows >= MIN_ROWS and smallest_gain(bid, rows - 1) > _STARVED_GAIN
+    )
+    return AccountSummary(account.wealth, bid, account.tested, account.accepted, starved)
 
 
 def open_accounts(settings: SelectorSettings) -> dict[str, Account]:

@@ -1,7 +1,7 @@
 """The production runtime over a log in memory and a clock that the test moves. Nothing fails."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import count
 from typing import NamedTuple
 
@@ -30,7 +30,6 @@ class Rig:
         self.now = 1_700_000_000.0
         self.messages = defaultdict(list)
         self.store = MemoryStore()
-        self.refusals = Counter()
         self.input_topic_id = "input"
         self._marks, self._tokens = {}, count()
         self.restart()
@@ -112,7 +111,7 @@ class Rig:
         return self._marks.get(place)
 
     def dead_letter(self, reason):
-        self.refusals[reason] += 1
+        """Tests read the dead letters themselves."""
 
     def outage(self, server):
         raise AssertionError(f"{server} cannot fail here")
