@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,7 @@ def to_names(names: Any) -> list[str]:
         listed = [names] if isinstance(names, str) else list(names)
     except TypeError:
         raise InputError(f"names must be a list of text, not {quoted(names)}") from None
-    if not set(map(type, listed)) <= {str}:
+    if countOf(map(type, listed), str) < len(listed):
         listed = list(map(str, listed))
     if not all(listed):
         raise InputError(f"the name at index {listed.index('')} is empty")

@@ -28,8 +28,7 @@ from stream_app.engine.wealth import Account, plan_bids
 
 _SHORTEST_RUN = 128
 _LONGEST_RUN = 4096
-# Reading this many cells costs about as much as the calls that any run takes.
-_FEWEST_CELLS = 1 << 19
+# What an acceptance can waste in a tall block.
 _MOST_CELLS = 1 << 24
 # A list of columns is stacked a run at a time, and this bounds the copy.
 _STACKED_CELLS = 1 << 22
@@ -70,14 +69,15 @@ class Trial:
         longest = min(_LONGEST_RUN, 1 + _STACKED_CELLS // rows)
         if reader is not None:
             longest = min(_LONGEST_RUN, max(_SHORTEST_RUN, _MOST_CELLS // rows))
-        length = shortest = min(longest, max(_SHORTEST_RUN, _FEWEST_CELLS // rows))
+        length = shortest = min(longest, _SHORTEST_RUN)
         while start < stop:
             fault = self._fault()
             if fault is not None:
                 self._skip_all(start, stop, fault)
                 return
             run = self._run_from(start, min(stop, start + length))
-            length = min(2 * length, longest)
+            # Bands must prove a miss at a run's highest bid, so there the bids should differ less.
+            length = min((4 if self.basis.bands is None else 2) * length, longest)
             following = self._run_from(run.stop, min(stop, run.stop + length))
             read = None if reader is None else partial(reader.sums, run, following)
             start = self._decide_run(start, run.stop, read)
