@@ -45,11 +45,9 @@ def suits_kernel(probes: Matrix, matrix: Matrix) -> bool:
     return (
         compiled.AVAILABLE
         and len(probes) <= _FEW_PROBES
-        and matrix.dtype.char in "df"
-        and matrix.dtype.byteorder == "="
-        and matrix.flags.aligned
+        and _holds_native_floats(probes)
+        and _holds_native_floats(matrix)
         and matrix.itemsize in matrix.strides
-        and not any(stride % matrix.itemsize for stride in matrix.strides)
     )
 
 
@@ -66,6 +64,15 @@ def columns_of(matrix: Matrix, indices: Integers) -> Matrix:
     for top in range(0, len(matrix), height):
         copy[top : top + height] = matrix[top : top + height, indices]
     return copy
+
+
+def _holds_native_floats(array: Matrix) -> bool:
+    return (
+        array.dtype.char in "df"
+        and array.dtype.byteorder == "="
+        and array.flags.aligned
+        and not any(stride % array.itemsize for stride in array.strides)
+    )
 
 
 def _add_tiles(probes: Matrix, matrix: Matrix, sums: Matrix) -> None:

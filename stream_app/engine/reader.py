@@ -77,8 +77,12 @@ class Reader:
         if reading is not None and (reading.probes is not probes or reading.run != run):
             reading.cancel()
             reading = None
-        reading = reading or _Reading(self._pool, probes, self._matrix, run)
-        self._ahead = _Reading(self._pool, probes, self._matrix, following)
+        try:
+            reading = reading or _Reading(self._pool, probes, self._matrix, run)
+            self._ahead = _Reading(self._pool, probes, self._matrix, following)
+        except RuntimeError:  # No thread can start, or the main one has ended.
+            self.close()
+            return sums_of(probes, self._matrix[:, run])
         return reading.finish()
 
     def close(self) -> None:

@@ -46,6 +46,8 @@ _SINGLE_MARGIN = 1.5
 _MOST_SINGLE_ROWS = 100_000
 # A gain this many times the least that can pass is likely to be accepted.
 _CLEAR_MARGIN = 1.2
+# The guard may reject many such gains in a row, and each early end costs another read.
+_FEWEST_SCORED = 64
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def score(
     """Run the VIF test on the candidates from `start` to `stop`. The basis must have no fault.
 
     A p-value that is surely above `exact_below` may be an estimate, which is above it too. The
-    scores may also end after one that is well below it, since an acceptance outdates the rest.
+    scores may also end early if one is well below it, since an acceptance outdates the rest.
     """
     matrix = candidates.matrix(start, stop)
     with np.errstate(all="ignore"):
@@ -210,7 +212,8 @@ def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float
     centred = np.maximum(sums[-1] - sums[0] ** 2, _TRUSTED_SHARE * sums[-1])
     clear = np.flatnonzero(sums[-2] ** 2 > _CLEAR_MARGIN * least_gain * centred)
     if len(clear):
-        matrix, sums = matrix[:, : clear[0] + 1], sums[:, : clear[0] + 1]
+        end = max(clear[0] + 1, _FEWEST_SCORED)
+        matrix, sums = matrix[:, :end], sums[:, :end]
     means, newest = sums[0] / np.sqrt(len(matrix)), _explained(sums[1:-2])
     products, squares = sums[-2:]
     needed = np.maximum(

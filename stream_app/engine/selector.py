@@ -97,7 +97,10 @@ class Selector:
 
     @classmethod
     def restore(cls, state: SelectorState, window: Window) -> "Selector":
-        """Continue from a snapshot and the window as it was then, exactly as if never stopped."""
+        """Continue from a snapshot and the window as it was then, exactly as if never stopped.
+
+        On several threads, p-values may differ by rounding.
+        """
         selector = cls.from_settings(state.settings)
         selector._model = Model(window, state.features)
         selector.upkeep = Keeper(selector._model, state.upkeep)

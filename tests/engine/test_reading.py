@@ -1,5 +1,7 @@
 """However a block lies in memory, and whatever reads it, the verdicts are the same."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -75,6 +77,37 @@ def test_the_kernel_and_numpy_agree_on_any_layout(problem, monkeypatch, layout):
     for verdicts in (as_installed, proposed(y, laid_out)):
         # Single precision leaves about four digits.
         assert_same(verdicts, proposed(y, X), 1e-3 if layout == "single" else 1e-9)
+
+
+def test_the_byte_order_of_a_ctypes_array_is_read_beside_many_features():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2_000, 80))
+    y = X[:, :30].sum(axis=1) + X[:, 70] + rng.normal(size=2_000)
+    spelled_out = X.astype(X.dtype.newbyteorder(sys.byteorder))
+    assert proposed(y, spelled_out).status[70] == "accepted"
+
+
+def test_a_thread_that_outlives_the_main_one_can_propose():
+    script = """
+import threading, numpy as np, threadpoolctl
+from stream_app import Selector
+from stream_app.engine import reader
+
+def work():
+    threading.main_thread().join()
+    X, selector = np.random.default_rng(0).normal(size=(200, 900)), Selector()
+    selector.observe(X[:, 800] + X[:, 0] + X[::-1, 1])
+    selector.propose(X)
+    print("x800" in selector.selected)
+
+reader._LEAST_SHARED_BYTES = 0
+threadpoolctl.threadpool_limits(2)
+threading.Thread(target=work).start()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "True\n", done.stderr
 
 
 @pytest.mark.usefixtures("small_pieces")
