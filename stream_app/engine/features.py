@@ -6,7 +6,6 @@ this is fixed when the feature is accepted, so a row's terms never depend on oth
 """
 
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,14 +63,6 @@ class Feature:
                 absent &= ~within_runs(self.uncovered, numbers)
             terms[-1, absent] = 1
         return terms
-
-
-def terms_of(features: Iterable[Feature]) -> dict[str, slice]:
-    """Give each feature's place among all of their terms."""
-    terms, start = {}, 0
-    for feature in features:
-        terms[feature.name] = slice(start, start := start + len(feature.fills))
-    return terms
 
 
 def number_feature(name: str, column: Floats) -> Feature:

@@ -1,7 +1,7 @@
 """The least-squares fit of a sliding window, from summaries that `row_tree` keeps current.
 
 Where the terms are well scaled and far from collinear, the normal equations keep about 12 digits,
-and the summaries are moments. Any other fit comes from R factors, which cost several times as much.
+and the summaries can be moments. Any other fit comes from R factors, at several times the cost.
 A factor is of [1, X − anchor, y − anchor], with its first row as the anchor, so a large offset
 costs no digits and a constant column is exactly zero.
 
@@ -18,12 +18,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from stream_app.engine.columns import Floats, Integers, Mask
-from stream_app.engine.moments import Moments, moments_of, pooled
+from stream_app.engine.moments import Moments, pooled
 from stream_app.engine.orthogonal import ROUNDING
 from stream_app.engine.row_tree import RowTree
 
 _Read: TypeAlias = Callable[[int, int], Floats]
-_Shortcut: TypeAlias = Callable[[int, int], Moments | None]
 
 # The normal equations lose as many digits as the condition number of the correlations has.
 _WORST_CONDITION = 1e4
@@ -49,22 +48,25 @@ class _Factor:
 class SlidingFit:
     """`read(start, stop)` gives the terms and then the target, as rows, for those row numbers.
 
-    `shortcut` may give their moments without that copy.
+    `moments` gives their moments, where those are worth trying first.
     """
 
-    def __init__(self, read: _Read, shortcut: _Shortcut | None = None) -> None:
-        self._moments = RowTree(partial(_moments_between, read, shortcut), pooled)
+    def __init__(self, read: _Read, moments: Callable[[int, int], Moments] | None = None) -> None:
+        self._moments = None if moments is None else RowTree(moments, pooled)
         self._factors = RowTree(partial(_factor_between, read), _merged)
         self._solved: tuple[int, int, Solution] | None = None
 
     def forget(self, numbers: Integers) -> None:
         """Note that these rows have changed."""
         self._solved = None
-        self._moments.forget(numbers)
         self._factors.forget(numbers)
+        if self._moments is not None:
+            self._moments.forget(numbers)
 
-    def moments(self, first: int, start: int, stop: int) -> Moments:
+    def moments(self, first: int, start: int, stop: int) -> Moments | None:
         """Give the moments of rows `start` to `stop - 1`, in a window that begins at `first`."""
+        if self._moments is None:
+            return None
         self._moments.begin_at(first)
         return self._moments.summary(start, stop)
 
@@ -72,15 +74,11 @@ class SlidingFit:
         """Fit the rows numbered `first` to `end - 1`, of which there is at least one."""
         if self._solved is None or self._solved[:2] != (first, end):
             self._factors.begin_at(first)
-            solution = _from_moments(self.moments(first, first, end))
+            moments = self.moments(first, first, end)
+            solution = None if moments is None else _from_moments(moments)
             solution = solution or _from_factor(self._factors.summary(first, end), end - first)
             self._solved = first, end, solution
         return self._solved[2]
-
-
-def _moments_between(read: _Read, shortcut: _Shortcut | None, start: int, stop: int) -> Moments:
-    found = shortcut(start, stop) if shortcut else None
-    return found or moments_of(read(start, stop))
 
 
 def _from_moments(moments: Moments) -> Solution | None:

@@ -14,14 +14,15 @@ from stream_app.engine.basis import Basis
 from stream_app.engine.columns import Column, Floats, Integers, is_plain, missing
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import Expression, parse_expression, written_out
-from stream_app.engine.features import Feature, terms_of
+from stream_app.engine.features import Feature
 from stream_app.engine.fit import SlidingFit, Solution
-from stream_app.engine.moments import Moments, moments_in_place
+from stream_app.engine.moments import Moments, moments_in_place, moments_of
 from stream_app.engine.rows import Rows
 from stream_app.engine.window import Window
 
-# With more terms, the fit's summaries are too large to keep unless someone reads the coefficients.
-_MOST_SHARED_TERMS = 64
+# A fit of up to this many plain fields keeps moments, which the kernel takes from the window's
+# buffers. Other terms would have to be built for them, and a category's are often all zero.
+_MOST_SUMMED_FIELDS = 63
 
 
 @dataclass
@@ -108,15 +109,12 @@ class Model:
         return values
 
     def moments(self, features: Collection[Feature], part: slice) -> Moments | None:
-        """Give the moments of `terms_and_target` from the fit's summaries, if it has few terms."""
-        first, count = self.window.first, len(self.term_names)
-        if count > _MOST_SHARED_TERMS:
-            return None
+        """Give the moments of `terms_and_target` from the fit's, if it keeps any."""
+        first, names = self.window.first, [feature.name for feature in features]
         moments = self._fit.moments(first, first + part.start, first + part.stop)
-        if [feature.name for feature in features] == list(self.features):
+        if moments is None or names == self.term_names:
             return moments
-        every, terms = range(count), terms_of(self.features.values())
-        return moments.of([*(at for each in features for at in every[terms[each.name]]), count])
+        return moments.of([*map(self.term_names.index, names), len(self.term_names)])
 
     def evaluate(self, expression: Expression) -> Floats:
         """Compute an expression of fields and selected features for every row."""
@@ -162,12 +160,13 @@ class Model:
         features = self.features.values()
         self.term_names = [name for feature in features for name in feature.term_names]
         self._fields = {feature.name for feature in features if feature.is_field}
-        all_fields = len(self._fields) == len(features)
-        self._fit = SlidingFit(self._read, self._moments_in_place if all_fields else None)
+        summed = len(self._fields) == len(features) <= _MOST_SUMMED_FIELDS
+        self._fit = SlidingFit(self._read, self._moments if summed else None)
 
-    def _moments_in_place(self, start: int, stop: int) -> Moments | None:
+    def _moments(self, start: int, stop: int) -> Moments:
         buffers, base = self.window.buffers(self.features), self.window.base
-        return moments_in_place(buffers, start - base, stop - base) if buffers else None
+        found = moments_in_place(buffers, start - base, stop - base) if buffers else None
+        return found or moments_of(self._read(start, stop))
 
     def _unfilled_terms(self, feature: Feature, part: slice) -> Floats:
         column = self.values(feature.name, part)

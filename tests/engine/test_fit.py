@@ -9,6 +9,7 @@ from stream_app.engine import compiled
 from stream_app.engine.features import Feature
 from stream_app.engine.fit import SlidingFit
 from stream_app.engine.model import Model
+from stream_app.engine.moments import moments_of
 from stream_app.engine.rows import to_rows
 from stream_app.engine.window import Window
 
@@ -117,7 +118,8 @@ def test_corrected_rows_and_top_ups_reach_the_fit():
         np.testing.assert_allclose(fit_of(selector), batch_fit(X, y), rtol=1e-10)
 
 
-def test_new_rows_cost_the_same_reading_in_any_window():
+@pytest.mark.parametrize("summed", [True, False])
+def test_new_rows_cost_the_same_reading_in_any_window(summed):
     values = np.random.default_rng(2).normal(size=(3, 120_000))
     read = []
 
@@ -126,14 +128,14 @@ def test_new_rows_cost_the_same_reading_in_any_window():
         return values[:, start:stop]
 
     for window in (5_000, 100_000):
-        fit = SlidingFit(reader)
+        fit = SlidingFit(reader, (lambda *rows: moments_of(reader(*rows))) if summed else None)
         fit.solve(0, window)
         for first in range(1000, 20_000, 1000):
             read.clear()
             fit.solve(first, first + window)
             # The new rows, and a part of a leaf at each end.
             assert sum(read) <= 1000 + 2 * 512
-        assert 0 < len(fit._moments) <= 2 * window // 512
+        assert 0 < len(fit._moments if summed else fit._factors) <= 2 * window // 512
 
 
 @pytest.mark.parametrize("fate", ["constant", "collinear", "absent"])

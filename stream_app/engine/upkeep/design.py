@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from stream_app.engine.columns import Floats, Integers, Mask, missing
-from stream_app.engine.features import Feature, terms_of
+from stream_app.engine.features import Feature
 from stream_app.engine.model import Model
 from stream_app.engine.moments import Moments, moments_of
 from stream_app.engine.orthogonal import ROUNDING
@@ -54,7 +54,10 @@ class Design:
     @cached_property
     def terms(self) -> dict[str, slice]:
         """Each feature's rows of `values`."""
-        return terms_of(self.features)
+        terms, start = {}, 0
+        for feature in self.features:
+            terms[feature.name] = slice(start, start := start + len(feature.fills))
+        return terms
 
     @property
     def rows(self) -> int:
