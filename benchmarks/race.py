@@ -1,6 +1,7 @@
 """The race of Lin, Foster and Ungar (2011): how many candidates each method handles in a set time.
 
 Each method selects from ever more columns of one problem, on one thread, until it runs out of time.
+It takes 4 GB of memory.
 
 python -m benchmarks.race --chart docs/images/race.png
 """
@@ -21,7 +22,7 @@ from stream_app import Selector
 from stream_app.engine.batch import select
 
 _SECONDS = 0.2
-_SIZES = [125 * 2**doubling for doubling in range(11)]
+_SIZES = [125 * 2**doubling for doubling in range(13)]
 
 
 def _vif(y: np.ndarray, X: np.ndarray) -> np.ndarray:
@@ -76,7 +77,7 @@ def _draw(courses: dict[str, np.ndarray], path: Path) -> None:
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, runs=2)
+    parser = argument_parser(__doc__, runs=7)
     parser.add_argument("--chart", type=Path, help="where to save the chart")
     args = parser.parse_args()
     rng = np.random.default_rng(args.seed)
