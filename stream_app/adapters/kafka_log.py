@@ -16,11 +16,12 @@ from stream_app.adapters.kafka_connection import (
     consumer_options,
     reaching,
 )
-from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts
+from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 from stream_app.wire import limits
 
 _NEVER_MS = 2**31 - 1
+_RETRY_MS = 100
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
@@ -33,15 +34,13 @@ class KafkaLog:
         self._settings = settings
 
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
-        with self._using("_producer"):
-            for topic, partition in {message.place for message in messages}:
-                if partition not in self._producer.partitions_for(topic):
-                    raise Outage("kafka", f"the topic {topic} has no partition {partition}")
-            sent = [
-                self._producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
-                for m in messages
-            ]
-            return [future.get(TIMEOUT_SECONDS).offset for future in sent]
+        return [each.offset for each in self._send(messages)]
+
+    def write(self, messages: Sequence[Outgoing]) -> list[Written]:
+        start = time.monotonic()
+        written = self._send(messages)
+        # The answer to a retry need not have the offset and time of the copy that was kept.
+        return written if time.monotonic() - start < _RETRY_MS / 1000 else []
 
     def read(self, place: Place, start: int, end: int) -> Iterator[Message]:
         if start >= end:
@@ -98,6 +97,18 @@ class KafkaLog:
         self._discard("_producer")
         self._discard("_admin")
 
+    def _send(self, messages: Sequence[Outgoing]) -> list[Written]:
+        with self._using("_producer"):
+            for topic, partition in {message.place for message in messages}:
+                if partition not in self._producer.partitions_for(topic):
+                    raise Outage("kafka", f"the topic {topic} has no partition {partition}")
+            sent = [
+                self._producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
+                for m in messages
+            ]
+            answers = [future.get(TIMEOUT_SECONDS) for future in sent]
+        return [Written(*m, a.offset, a.timestamp) for m, a in zip(messages, answers, strict=True)]
+
     @cached_property
     def _producer(self) -> Any:
         # A send never expires on its own, since a later one could then overtake it. `append` gives
@@ -105,6 +116,7 @@ class KafkaLog:
         options = {
             "enable_idempotence": True,
             "delivery_timeout_ms": _NEVER_MS,
+            "retry_backoff_ms": _RETRY_MS,
             "max_block_ms": TIMEOUT_SECONDS * 1000,
             "max_request_size": limits.RECORD_BYTES,
             "batch_size": 256 * 1024,

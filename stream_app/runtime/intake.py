@@ -23,7 +23,16 @@ import numpy as np
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.rows import Rows
 from stream_app.runtime.dead_letters import gap_letter, refusal
-from stream_app.runtime.ports import AvroReader, Log, Message, Meter, Outage, Outgoing, Place
+from stream_app.runtime.ports import (
+    AvroReader,
+    Log,
+    Message,
+    Meter,
+    Outage,
+    Outgoing,
+    Place,
+    Written,
+)
 from stream_app.settings import Settings
 from stream_app.wire import limits, parse, sources, stored
 from stream_app.wire.journal import (
@@ -69,8 +78,8 @@ class Intake:
         own = self._topics
         return [own.observations, own.candidates, own.control, *self._mappings]
 
-    def take(self, origin: Origin, messages: Sequence[Message]) -> None:
-        """Return once every message is in the journal or the dead letters."""
+    def take(self, origin: Origin, messages: Sequence[Message]) -> list[Written]:
+        """Return once all are in the journal or the dead letters, with what `Log.write` gave."""
         packers: dict[str, _Packer] = {}
         refused: list[tuple[Message, InputError]] = []
         for message in messages:
@@ -93,12 +102,14 @@ class Intake:
         records = [list(self._records(model, origin, p)) for model, p in packers.items()]
         letters = [self._letter(origin, refusal(origin, m, e.code, str(e))) for m, e in refused]
         # A model's next record is sent only once its last is confirmed, so none can overtake.
+        written: list[Written] = []
         for wave in zip_longest(*records):
-            self._log.append([record for record in wave if record is not None])
+            written += self._log.write([record for record in wave if record is not None])
         if letters:
             self._log.append(letters)
         for _, cause in refused:
             self._meter.dead_letter(cause.code)
+        return written
 
     def report_gap(self, origin: Origin, start: int, end: int) -> None:
         log.error("%s lost offsets %d to %d before they were read", origin.key, start, end - 1)

@@ -3,13 +3,16 @@
 The node is the only authority on where each partition is read from. Its driver asks `positions`,
 fetches from exactly there, and passes the result to `handle`. A partition that meets an outage is
 left out of `positions` for a while, which pauses it and nothing else.
+
+Journal records that this node wrote are applied without being fetched, where they come next in a
+partition that it owns. That only saves a read: any that are not applied so are fetched later.
 """
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from stream_app.engine.errors import InputError
@@ -22,10 +25,12 @@ from stream_app.runtime.ports import (
     Fenced,
     Fetched,
     Log,
+    Message,
     Meter,
     Outage,
     Place,
     Store,
+    Written,
     topic_id,
 )
 from stream_app.settings import Settings
@@ -111,6 +116,8 @@ class Node:
         self._journal = settings.own_topics.journal
         self._intake = Intake(settings, log, meter, new_token, avro)
         self._slots: dict[Place, _Slot] = {}
+        self._rested: set[Place] = set()
+        """Journal partitions to leave out of the next fetch, and only that one."""
         # Somebody waits for the journal's decisions; and settings, rows, candidates is the order
         # in which a producer most likely meant what arrives together.
         own = settings.own_topics
@@ -134,20 +141,30 @@ class Node:
             if now >= slot.not_before:
                 with self._guarding(place, slot, now):
                     self._attend(place, slot, now)
+        rested, self._rested = self._rested, set()
         return {
             place: slot.offset
             for place, slot in self._slots.items()
-            if now >= slot.not_before and (slot.journal or slot.origin)
+            if now >= slot.not_before and (slot.journal or slot.origin) and place not in rested
         }
 
     def handle(self, fetched: Mapping[Place, Fetched], now: float) -> None:
+        written: dict[Place, list[Written]] = {}
         for place in sorted(fetched, key=lambda each: self._turns.get(each.topic, 0)):
             slot, batch = self._slots[place], fetched[place]
             if batch.end > slot.offset:
                 with self._guarding(place, slot, now):
-                    self._process(place, slot, batch, now)
+                    if slot.journal is not None:
+                        self._apply(slot, slot.journal, batch.messages, batch.end, now)
+                    else:
+                        for record in self._take(place, slot, batch):
+                            written.setdefault(record.place, []).append(record)
                     self._recover(place, slot)
             slot.lag = max(0, batch.high_water - slot.offset)
+        caught_up = {place for place, own in written.items() if self._apply_own(place, own, now)}
+        if any(self._slots[place].lag for place in fetched if place.topic != self._journal):
+            # More input follows at once, and a fetch would only bring our next records back.
+            self._rested = caught_up
 
     def out_of_range(self, place: Place) -> None:
         """The partition no longer has the offset that was asked for, so open it anew."""
@@ -229,19 +246,36 @@ class Node:
             self._intake.report_gap(origin, offset, first)
         slot.origin, slot.offset, slot.problem = origin, max(offset, first), None
 
-    def _process(self, place: Place, slot: _Slot, batch: Fetched, now: float) -> None:
-        if slot.journal is not None:
-            slot.journal.process(batch.messages, batch.end)
-            slot.offset, slot.tidied = slot.journal.head.offset, now
-            if batch.messages:
-                self._meter.committed((batch.messages[0].timestamp or 0) / 1000)
-        elif slot.origin is not None:
-            # Fetches go by the topic's name, so these may be from a new topic of the same name.
-            if topic_id(self._log, place.topic) != slot.origin.topic_id:
-                self.out_of_range(place)
-                return
-            self._intake.take(slot.origin, batch.messages)
-            slot.offset = batch.end
+    def _take(self, place: Place, slot: _Slot, batch: Fetched) -> list[Written]:
+        if slot.origin is None:
+            return []
+        # Fetches go by the topic's name, so these may be from a new topic of the same name.
+        if topic_id(self._log, place.topic) != slot.origin.topic_id:
+            self.out_of_range(place)
+            return []
+        written = self._intake.take(slot.origin, batch.messages)
+        slot.offset = batch.end
+        return written
+
+    def _apply(
+        self, slot: _Slot, journal: Partition, messages: Sequence[Message], end: int, now: float
+    ) -> None:
+        journal.process(messages, end)
+        slot.offset, slot.tidied = journal.head.offset, now
+        if messages:
+            self._meter.committed((messages[0].timestamp or 0) / 1000)
+
+    def _apply_own(self, place: Place, records: Sequence[Written], now: float) -> bool:
+        """Apply those that come next, up to the first gap. Say whether none is left to fetch."""
+        slot = self._slots.get(place)
+        if slot is None or slot.journal is None:
+            return False
+        in_turn = takewhile(lambda pair: pair[0] == pair[1].offset, enumerate(records, slot.offset))
+        if run := [record for _, record in in_turn]:
+            with self._guarding(place, slot, now):
+                self._apply(slot, slot.journal, run, run[-1].offset + 1, now)
+                self._recover(place, slot)
+        return slot.journal is not None and slot.offset == records[-1].offset + 1
 
     def _recover(self, place: Place, slot: _Slot) -> None:
         if slot.wait:

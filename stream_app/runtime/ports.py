@@ -45,6 +45,16 @@ class Outgoing(NamedTuple):
     value: bytes
 
 
+class Written(NamedTuple):
+    """A message that Kafka has confirmed, exactly as a reader will get it."""
+
+    place: Place
+    key: bytes | None
+    value: bytes
+    offset: int
+    timestamp: int
+
+
 class TopicFacts(NamedTuple):
     id: str
     partitions: int
@@ -60,6 +70,9 @@ class Bookmark(NamedTuple):
 class Log(Protocol):
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
         """Write and give the offsets. After an Outage, each partition has a prefix of its share."""
+
+    def write(self, messages: Sequence[Outgoing]) -> list[Written]:
+        """Append, and give the messages back; or none, if their offsets or times are in doubt."""
 
     def read(self, place: Place, start: int, end: int) -> Iterator[Message]: ...
 

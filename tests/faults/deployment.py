@@ -144,8 +144,8 @@ class KafkaOperator:
     def __init__(self, settings):
         self._settings = settings
 
-    def create(self, topic, partitions):
-        layout = {"num_partitions": partitions, "replication_factor": 1}
+    def create(self, topic, partitions, configs=()):
+        layout = {"num_partitions": partitions, "replication_factor": 1, "configs": dict(configs)}
         with self._admin() as admin:
             patiently(lambda: admin.create_topics({topic: layout}))
             admin.wait_for_topics([topic])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from stream_app.runtime.memory_store import MemoryStore
-from stream_app.runtime.ports import Fetched, Outage, OutOfRange, Place, TopicFacts
+from stream_app.runtime.ports import Fetched, Outage, OutOfRange, Place, TopicFacts, Written
 from tests.runtime.rig import Stored
 
 
@@ -24,12 +24,15 @@ class FakeLog:
         self._topics, self.bookmarks = {}, {}
 
     def append(self, messages):
-        offsets = []
+        return [each.offset for each in self.write(messages)]
+
+    def write(self, messages):
+        written = []
         for place, key, value in messages:
-            entries = self._partition(place).entries
-            offsets.append(len(entries))
-            entries.append(Stored(len(entries), int(self._clock() * 1000), key, value))
-        return offsets
+            entries, time = self._partition(place).entries, int(self._clock() * 1000)
+            written.append(Written(place, key, value, len(entries), time))
+            entries.append(Stored(len(entries), time, key, value))
+        return written
 
     def read(self, place, start, end):
         partition = self._partition(place)

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MODELS = ("m0", "m1", "m4")
 _WORKERS = 3
 _SETTLING_STEPS = 1500
+_APPENDS = ("append", "write")
 # How likely a fault is at each write. Rare steps get more, and reads, which are many, far fewer.
 _WEIGHTS = {
     "append to journal": 1,
@@ -72,7 +73,8 @@ class _Worker:
         fault = None
         if world.random.random() < world.fault_rate * weight:
             faults = ["kill before", "kill after", "freeze before", "freeze after"]
-            faults += ["refusal", "lost reply"] + ["part", "late arrival"] * (method == "append")
+            faults += ["refusal", "lost reply"] + ["part", "late arrival"] * (method in _APPENDS)
+            faults += ["doubtful reply"] * (method == "write")
             fault = world.random.choice(faults)
             world.note(f"{fault}: {step}")
         self._interrupt(fault, "before")
@@ -83,6 +85,8 @@ class _Worker:
         elif fault != "refusal" and not (world.broker_down and server != "redis"):
             result = call(*arguments)
             self._interrupt(fault, "after")
+            if fault == "doubtful reply":
+                return []
             if fault != "lost reply":
                 return result
             if server == "redis" and world.random.random() < 0.5:
@@ -106,7 +110,7 @@ class _Worker:
             self.frozen = False
 
     def _name_step(self, server, method, arguments):
-        if method == "append":
+        if method in _APPENDS:
             return f"append to {arguments[0][0].place.topic.split('.')[-1]}"
         return f"{server} {method}"
 

@@ -58,7 +58,7 @@ def kafka(request):
         return
     settings = real_settings(request)
     operator = KafkaOperator(settings)
-    operator.create(place.topic, 2)
+    operator.create(place.topic, 2, {"message.timestamp.type": "LogAppendTime"})
     with closing(KafkaLog(settings)) as log:
         yield Kafka(log, operator, lambda: faust_member(settings, place.topic), place)
 
@@ -108,6 +108,23 @@ def test_log_keeps_order_and_hides_aborted_messages(kafka):
     assert abs(messages[0].timestamp / 1000 - time.time()) < PATIENCE_SECONDS
     assert list(log.read(place, 2, 4)) == []
     assert log.bounds(place._replace(partition=0)) == (0, 0)
+
+
+def test_log_gives_back_what_a_reader_gets(kafka):
+    log, place = kafka.log, kafka.place
+    messages = [Outgoing(place, b"k", value) for value in (b"a", b"b")]
+    first, second = eventually(lambda: patiently(lambda: log.write(messages)))
+    read = log.read(place, first.offset, second.offset + 1)
+    assert [first, second] == [(place, m.key, m.value, m.offset, m.timestamp) for m in read]
+
+
+def test_log_gives_nothing_back_from_a_write_that_had_time_for_a_retry(request, monkeypatch):
+    settings, place = real_settings(request), Place(uuid.uuid4().hex, 0)
+    KafkaOperator(settings).create(place.topic, 1)
+    monkeypatch.setattr("stream_app.adapters.kafka_log._RETRY_MS", 0)
+    with closing(KafkaLog(settings)) as log:
+        assert patiently(lambda: log.write([Outgoing(place, b"k", b"a")])) == []
+        assert [message.value for message in log.read(place, 0, 1)] == [b"a"]
 
 
 def test_log_never_reads_past_an_expired_start_in_silence(kafka):

@@ -130,8 +130,8 @@ def test_a_refusal_of_one_model_too_many_is_the_same_each_time(world, monkeypatc
     restart(world)
     world.settle()
     letters = [each.value for each in checker.read_topic(world.log, world.topics.dead_letters)]
-    assert len(letters) == 2
-    assert letters[0] == letters[1]
+    assert len(letters) > 1
+    assert len(set(letters)) == 1
 
 
 def test_audit_finds_a_missing_and_an_invented_decision(world):

@@ -28,6 +28,7 @@ def test_a_hundred_schedules():
     faults = ("kill before", "kill after", "freeze before", "freeze after", "refusal", "lost reply")
     expected = {f"{fault}: {write}" for fault in faults for write in _WRITES}
     expected |= {"part: append to journal", "late arrival: append to decisions", "model failure"}
+    expected |= {"doubtful reply: append to journal"}
     expected |= {"corrupt state", "newer state", "truncated journal", "recreated journal"}
     expected |= {"accepted", "rejected", "pending", "skipped", "confirmed", "evaluations"}
     assert expected <= tally.keys()
@@ -73,9 +74,9 @@ def break_wait_for_the_journal(patch):
 
     def careless(*arguments):
         try:
-            take(*arguments)
+            return take(*arguments)
         except Outage:
-            return
+            return []
 
     patch.setattr(Intake, "take", careless)
 

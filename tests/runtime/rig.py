@@ -10,7 +10,7 @@ import msgspec
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.memory_store import MemoryStore
 from stream_app.runtime.node import Node
-from stream_app.runtime.ports import Fetched, Outgoing, Place, TopicFacts
+from stream_app.runtime.ports import Fetched, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 
 
@@ -95,6 +95,10 @@ class Rig:
             offsets.append(len(self.messages[place]))
             self.messages[place].append(Stored(offsets[-1], int(self.now * 1000), key, value))
         return offsets
+
+    def write(self, messages):
+        pairs = zip(messages, self.append(messages), strict=True)
+        return [Written(*message, offset, int(self.now * 1000)) for message, offset in pairs]
 
     def read(self, place, start, end):
         return iter(self.messages[place][start:end])

@@ -1,0 +1,67 @@
+"""A node applies the journal records that it wrote without fetching them, where that is safe."""
+
+import json
+
+import pytest
+
+from stream_app.runtime.ports import Fetched, Outgoing, Place
+from stream_app.wire import stored
+from stream_app.wire.journal import ALGORITHM_VERSION, Record
+
+
+def take(rig, name, *, waiting=0):
+    """Hand the node one candidate, and nothing from the journal."""
+    place = Place(rig.topics.candidates, 0)
+    rig.append([Outgoing(place, None, json.dumps({"model": "m", "name": name}).encode())])
+    end = len(rig.messages[place])
+    rig.node.handle({place: Fetched(rig.messages[place][-1:], end, end + waiting)}, rig.now)
+
+
+def answered(rig):
+    return [answer["name"] for each in rig.decisions for answer in each["candidates"]]
+
+
+def journal(rig):
+    return Place(rig.topics.journal, 0)
+
+
+def test_the_next_record_is_decided_without_a_fetch(rig):
+    take(rig, "a")
+    assert answered(rig) == ["a"]
+    assert rig.node.positions(rig.now)[journal(rig)] == len(rig.messages[journal(rig)])
+
+
+def test_a_record_behind_another_writers_waits_for_the_fetch(rig):
+    tick = stored.dump(Record("m", ALGORITHM_VERSION, 1))
+    (offset,) = rig.append([Outgoing(journal(rig), b"m", tick)])
+    take(rig, "a", waiting=1)
+    assert answered(rig) == []
+    assert rig.node.positions(rig.now)[journal(rig)] == offset
+    rig.settle()
+    assert answered(rig) == ["a"]
+
+
+def test_a_record_in_doubt_is_fetched_and_so_are_those_after_it(rig):
+    write = rig.write
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rig, "write", lambda messages: write(messages)[:0])
+        take(rig, "a")
+    take(rig, "noise")
+    assert answered(rig) == []
+    rig.settle()
+    assert answered(rig) == ["a", "noise"]
+
+
+def test_a_record_for_another_owner_is_left_to_it(rig):
+    rig.node.assign([Place(rig.topics.candidates, 0)])
+    take(rig, "a")
+    assert answered(rig) == []
+    rig.restart()
+    rig.settle()
+    assert answered(rig) == ["a"]
+
+
+def test_a_backlog_keeps_the_journal_out_of_one_fetch_only(rig):
+    take(rig, "a", waiting=1)
+    assert journal(rig) not in rig.node.positions(rig.now)
+    assert journal(rig) in rig.node.positions(rig.now)
