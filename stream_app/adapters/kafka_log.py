@@ -1,7 +1,7 @@
 """The log on Kafka, through kafka-python. One thread at a time may use it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -34,11 +34,13 @@ class KafkaLog:
         self._settings = settings
 
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
-        return [each.offset for each in self._send(messages)]
+        return [answer.offset for answer in self._confirm(self._send(messages))]
 
-    def write(self, messages: Sequence[Outgoing]) -> list[Written]:
-        start = time.monotonic()
-        written = self._send(messages)
+    def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
+        start, sent = time.monotonic(), self._send(messages)
+        meanwhile()
+        answers = zip(messages, self._confirm(sent), strict=True)
+        written = [Written(*message, each.offset, each.timestamp) for message, each in answers]
         # The answer to a retry need not have the offset and time of the copy that was kept.
         return written if time.monotonic() - start < _RETRY_MS / 1000 else []
 
@@ -97,17 +99,19 @@ class KafkaLog:
         self._discard("_producer")
         self._discard("_admin")
 
-    def _send(self, messages: Sequence[Outgoing]) -> list[Written]:
+    def _send(self, messages: Sequence[Outgoing]) -> list[Any]:
         with self._using("_producer"):
             for topic, partition in {message.place for message in messages}:
                 if partition not in self._producer.partitions_for(topic):
                     raise Outage("kafka", f"the topic {topic} has no partition {partition}")
-            sent = [
+            return [
                 self._producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
                 for m in messages
             ]
-            answers = [future.get(TIMEOUT_SECONDS) for future in sent]
-        return [Written(*m, a.offset, a.timestamp) for m, a in zip(messages, answers, strict=True)]
+
+    def _confirm(self, sent: Sequence[Any]) -> list[Any]:
+        with self._using("_producer"):
+            return [future.get(TIMEOUT_SECONDS) for future in sent]
 
     @cached_property
     def _producer(self) -> Any:

@@ -78,8 +78,13 @@ class Intake:
         own = self._topics
         return [own.observations, own.candidates, own.control, *self._mappings]
 
-    def take(self, origin: Origin, messages: Sequence[Message]) -> list[Written]:
-        """Return once all are in the journal or the dead letters, with what `Log.write` gave."""
+    def take(
+        self,
+        origin: Origin,
+        messages: Sequence[Message],
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> list[Written]:
+        """Return once all are in the journal or the dead letters. See `Log.write` for the rest."""
         packers: dict[str, _Packer] = {}
         refused: list[tuple[Message, InputError]] = []
         for message in messages:
@@ -104,7 +109,7 @@ class Intake:
         # A model's next record is sent only once its last is confirmed, so none can overtake.
         written: list[Written] = []
         for wave in zip_longest(*records):
-            written += self._log.write([record for record in wave if record is not None])
+            written += self._log.write([record for record in wave if record is not None], meanwhile)
         if letters:
             self._log.append(letters)
         for _, cause in refused:

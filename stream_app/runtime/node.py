@@ -5,7 +5,8 @@ fetches from exactly there, and passes the result to `handle`. A partition that 
 left out of `positions` for a while, which pauses it and nothing else.
 
 Journal records that this node wrote are applied without being fetched, where they come next in a
-partition that it owns. That only saves a read: any that are not applied so are fetched later.
+partition that it owns. While input is backed up, that is done during the next write. Either only
+saves time: the records are confirmed, so any that are dropped from memory are fetched later.
 """
 
 import logging
@@ -54,6 +55,8 @@ class _Slot:
     offset: int = 0
     reached: Bookmark | None = None
     """How far intake had come when the partition was last closed."""
+    own: Sequence[Written] = ()
+    """Records from `offset` on that this node wrote. The next `handle` applies them."""
     lag: int = 0
     problem: str | None = "starting"
     wait: float = 0.0
@@ -116,8 +119,6 @@ class Node:
         self._journal = settings.own_topics.journal
         self._intake = Intake(settings, log, meter, new_token, avro)
         self._slots: dict[Place, _Slot] = {}
-        self._rested: set[Place] = set()
-        """Journal partitions to leave out of the next fetch, and only that one."""
         # Somebody waits for the journal's decisions; and settings, rows, candidates is the order
         # in which a producer most likely meant what arrives together.
         own = settings.own_topics
@@ -141,11 +142,10 @@ class Node:
             if now >= slot.not_before:
                 with self._guarding(place, slot, now):
                     self._attend(place, slot, now)
-        rested, self._rested = self._rested, set()
         return {
             place: slot.offset
             for place, slot in self._slots.items()
-            if now >= slot.not_before and (slot.journal or slot.origin) and place not in rested
+            if now >= slot.not_before and (slot.journal or slot.origin) and not slot.own
         }
 
     def handle(self, fetched: Mapping[Place, Fetched], now: float) -> None:
@@ -157,21 +157,23 @@ class Node:
                     if slot.journal is not None:
                         self._apply(slot, slot.journal, batch.messages, batch.end, now)
                     else:
-                        for record in self._take(place, slot, batch):
+                        for record in self._take(place, slot, batch, now):
                             written.setdefault(record.place, []).append(record)
                     self._recover(place, slot)
             slot.lag = max(0, batch.high_water - slot.offset)
-        caught_up = {place for place, own in written.items() if self._apply_own(place, own, now)}
-        if any(self._slots[place].lag for place in fetched if place.topic != self._journal):
-            # More input follows at once, and a fetch would only bring our next records back.
-            self._rested = caught_up
+        self._apply_own(now)
+        for place, records in written.items():
+            if (owned := self._slots.get(place)) and owned.journal:
+                owned.own = _run_from(owned.offset, records)
+        if not any(self._slots[place].lag for place in fetched if place.topic != self._journal):
+            self._apply_own(now)
 
     def out_of_range(self, place: Place) -> None:
         """The partition no longer has the offset that was asked for, so open it anew."""
         slot = self._slots[place]
         if slot.origin is not None:
             slot.reached = Bookmark(slot.offset, slot.origin.topic_id)
-        slot.journal = slot.origin = None
+        slot.journal, slot.origin, slot.own = None, None, ()
 
     def probe(self) -> None:
         """Raise Outage if Kafka is away, and let go of the topics that have been recreated."""
@@ -246,14 +248,14 @@ class Node:
             self._intake.report_gap(origin, offset, first)
         slot.origin, slot.offset, slot.problem = origin, max(offset, first), None
 
-    def _take(self, place: Place, slot: _Slot, batch: Fetched) -> list[Written]:
+    def _take(self, place: Place, slot: _Slot, batch: Fetched, now: float) -> list[Written]:
         if slot.origin is None:
             return []
         # Fetches go by the topic's name, so these may be from a new topic of the same name.
         if topic_id(self._log, place.topic) != slot.origin.topic_id:
             self.out_of_range(place)
             return []
-        written = self._intake.take(slot.origin, batch.messages)
+        written = self._intake.take(slot.origin, batch.messages, lambda: self._apply_own(now))
         slot.offset = batch.end
         return written
 
@@ -265,17 +267,13 @@ class Node:
         if messages:
             self._meter.committed((messages[0].timestamp or 0) / 1000)
 
-    def _apply_own(self, place: Place, records: Sequence[Written], now: float) -> bool:
-        """Apply those that come next, up to the first gap. Say whether none is left to fetch."""
-        slot = self._slots.get(place)
-        if slot is None or slot.journal is None:
-            return False
-        in_turn = takewhile(lambda pair: pair[0] == pair[1].offset, enumerate(records, slot.offset))
-        if run := [record for _, record in in_turn]:
-            with self._guarding(place, slot, now):
-                self._apply(slot, slot.journal, run, run[-1].offset + 1, now)
-                self._recover(place, slot)
-        return slot.journal is not None and slot.offset == records[-1].offset + 1
+    def _apply_own(self, now: float) -> None:
+        for place, slot in self._slots.items():
+            if slot.own and slot.journal is not None:
+                records, slot.own = slot.own, ()
+                with self._guarding(place, slot, now):
+                    self._apply(slot, slot.journal, records, records[-1].offset + 1, now)
+                    self._recover(place, slot)
 
     def _recover(self, place: Place, slot: _Slot) -> None:
         if slot.wait:
@@ -294,10 +292,17 @@ class Node:
             if problem != slot.problem:
                 log.warning("%s is paused, and will be tried again: %s", _name(place), problem)
             slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
-            slot.journal, slot.problem, slot.not_before = None, problem, now + slot.wait
+            slot.journal, slot.own = None, ()
+            slot.problem, slot.not_before = problem, now + slot.wait
             if isinstance(error, Outage) and error.server == "kafka":
                 # If all of Kafka is away, the other partitions need not each wait for a timeout.
                 self.probe()
+
+
+def _run_from(offset: int, records: Sequence[Written]) -> list[Written]:
+    """Give the first records, as long as they follow on from the offset with no gap."""
+    in_turn = takewhile(lambda pair: pair[0] == pair[1].offset, enumerate(records, offset))
+    return [record for _, record in in_turn]
 
 
 def _name(place: Place) -> str:

@@ -4,7 +4,7 @@ An error's type chooses the response: an InputError is dead-lettered, an Outage 
 partition paused, Fenced drops the partition's memory, and all else halts a model or the worker.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -71,8 +71,11 @@ class Log(Protocol):
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
         """Write and give the offsets. After an Outage, each partition has a prefix of its share."""
 
-    def write(self, messages: Sequence[Outgoing]) -> list[Written]:
-        """Append, and give the messages back; or none, if their offsets or times are in doubt."""
+    def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
+        """Append, and give the messages back; or none, if their offsets or times are in doubt.
+
+        `meanwhile` is called while they are on their way, and may use the log itself.
+        """
 
     def read(self, place: Place, start: int, end: int) -> Iterator[Message]: ...
 

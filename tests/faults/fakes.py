@@ -26,12 +26,13 @@ class FakeLog:
     def append(self, messages):
         return [each.offset for each in self.write(messages)]
 
-    def write(self, messages):
+    def write(self, messages, meanwhile=lambda: None):
         written = []
         for place, key, value in messages:
             entries, time = self._partition(place).entries, int(self._clock() * 1000)
             written.append(Written(place, key, value, len(entries), time))
             entries.append(Stored(len(entries), time, key, value))
+        meanwhile()
         return written
 
     def read(self, place, start, end):

@@ -15,7 +15,7 @@ from stream_app.settings import load_settings
 from stream_app.worker.main import run_worker
 
 _STEPS = {
-    "journal": (KafkaLog, "write", lambda sent: sent[0].place.topic.endswith(".journal")),
+    "journal": (KafkaLog, "write", lambda sent, _: sent[0].place.topic.endswith(".journal")),
     "commit": (
         RedisStore,
         "commit",

@@ -113,9 +113,15 @@ def test_log_keeps_order_and_hides_aborted_messages(kafka):
 def test_log_gives_back_what_a_reader_gets(kafka):
     log, place = kafka.log, kafka.place
     messages = [Outgoing(place, b"k", value) for value in (b"a", b"b")]
-    first, second = eventually(lambda: patiently(lambda: log.write(messages)))
+    first, second = eventually(lambda: patiently(lambda: log.write(messages, lambda: None)))
     read = log.read(place, first.offset, second.offset + 1)
     assert [first, second] == [(place, m.key, m.value, m.offset, m.timestamp) for m in read]
+
+
+def test_log_can_be_used_during_a_write(kafka):
+    kafka.write(b"a")
+    kafka.log.write([Outgoing(kafka.place, b"k", b"b")], lambda: kafka.write(b"c"))
+    assert [message.value for message in kafka.log.read(kafka.place, 0, 3)] == [b"a", b"b", b"c"]
 
 
 def test_log_gives_nothing_back_from_a_write_that_had_time_for_a_retry(request, monkeypatch):
@@ -123,7 +129,7 @@ def test_log_gives_nothing_back_from_a_write_that_had_time_for_a_retry(request, 
     KafkaOperator(settings).create(place.topic, 1)
     monkeypatch.setattr("stream_app.adapters.kafka_log._RETRY_MS", 0)
     with closing(KafkaLog(settings)) as log:
-        assert patiently(lambda: log.write([Outgoing(place, b"k", b"a")])) == []
+        assert patiently(lambda: log.write([Outgoing(place, b"k", b"a")], lambda: None)) == []
         assert [message.value for message in log.read(place, 0, 1)] == [b"a"]
 
 

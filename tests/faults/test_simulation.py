@@ -81,6 +81,10 @@ def break_wait_for_the_journal(patch):
     patch.setattr(Intake, "take", careless)
 
 
+def break_check_for_gaps(patch):
+    patch.setattr("stream_app.runtime.node._run_from", lambda _, records: records)
+
+
 def break_check_of_history(patch):
     patch.setattr(Partition, "_find_loss", lambda *_: None)
 
@@ -93,6 +97,7 @@ def break_check_of_history(patch):
         (break_check_of_ids, range(0, 400, 8), "paid more than once"),
         (break_outbox, range(0, 400, 8), "came in place of|got no|replay gives"),
         (break_wait_for_the_journal, range(0, 400, 8), "neither journalled nor refused"),
+        (break_check_for_gaps, range(0, 400, 8), "counted|got no|replay"),
         (break_check_of_history, range(7, 400, 8), "without its history|never settled"),
     ],
 )

@@ -96,8 +96,9 @@ class Rig:
             self.messages[place].append(Stored(offsets[-1], int(self.now * 1000), key, value))
         return offsets
 
-    def write(self, messages):
+    def write(self, messages, meanwhile):
         pairs = zip(messages, self.append(messages), strict=True)
+        meanwhile()
         return [Written(*message, offset, int(self.now * 1000)) for message, offset in pairs]
 
     def read(self, place, start, end):

@@ -44,7 +44,7 @@ def test_a_record_behind_another_writers_waits_for_the_fetch(rig):
 def test_a_record_in_doubt_is_fetched_and_so_are_those_after_it(rig):
     write = rig.write
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rig, "write", lambda messages: write(messages)[:0])
+        patch.setattr(rig, "write", lambda *arguments: write(*arguments)[:0])
         take(rig, "a")
     take(rig, "noise")
     assert answered(rig) == []
@@ -61,7 +61,28 @@ def test_a_record_for_another_owner_is_left_to_it(rig):
     assert answered(rig) == ["a"]
 
 
-def test_a_backlog_keeps_the_journal_out_of_one_fetch_only(rig):
-    take(rig, "a", waiting=1)
+def test_in_a_backlog_each_record_is_decided_during_the_next_write(rig, monkeypatch):
+    take(rig, "a", waiting=2)
+    assert answered(rig) == []
     assert journal(rig) not in rig.node.positions(rig.now)
+    write, seen = rig.write, []
+
+    def watched(*arguments):
+        written = write(*arguments)
+        seen.extend(answered(rig))
+        return written
+
+    monkeypatch.setattr(rig, "write", watched)
+    take(rig, "noise", waiting=1)
+    assert seen == ["a"]
+    rig.node.handle({}, rig.now)
+    assert answered(rig) == ["a", "noise"]
     assert journal(rig) in rig.node.positions(rig.now)
+
+
+def test_a_partition_that_is_opened_anew_fetches_what_was_held(rig):
+    take(rig, "a", waiting=1)
+    rig.node.out_of_range(journal(rig))
+    assert rig.node.positions(rig.now)[journal(rig)] == len(rig.messages[journal(rig)]) - 1
+    rig.settle()
+    assert answered(rig) == ["a"]
