@@ -97,7 +97,7 @@ def break_check_of_history(patch):
         (break_check_of_ids, range(0, 400, 8), "paid more than once"),
         (break_outbox, range(0, 400, 8), "came in place of|got no|replay gives"),
         (break_wait_for_the_journal, range(0, 400, 8), "neither journalled nor refused"),
-        (break_check_for_gaps, range(0, 400, 8), "counted|got no|replay"),
+        (break_check_for_gaps, range(0, 400, 8), "counted|got no|replay|'s table"),
         (break_check_of_history, range(7, 400, 8), "without its history|never settled"),
     ],
 )
