@@ -38,7 +38,11 @@ class KafkaLog:
 
     def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
         start, sent = time.monotonic(), self._send(messages)
-        meanwhile()
+        try:
+            meanwhile()
+        except Outage:
+            self._discard("_producer")
+            raise
         answers = zip(messages, self._confirm(sent), strict=True)
         written = [Written(*message, each.offset, each.timestamp) for message, each in answers]
         # The answer to a retry need not have the offset and time of the copy that was kept.

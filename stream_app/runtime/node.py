@@ -12,7 +12,7 @@ saves time: the records are confirmed, so any that are dropped from memory are f
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ from stream_app.runtime.ports import (
     topic_id,
 )
 from stream_app.settings import Settings
-from stream_app.wire import stored
+from stream_app.wire import limits, stored
 from stream_app.wire.journal import Origin, Record
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
 _TIDY_SECONDS = 2.0
+_HELD_BYTES = 32 * limits.MIB
 
 
 @dataclass
@@ -55,13 +56,18 @@ class _Slot:
     offset: int = 0
     reached: Bookmark | None = None
     """How far intake had come when the partition was last closed."""
-    own: Sequence[Written] = ()
-    """Records from `offset` on that this node wrote. The next `handle` applies them."""
+    own: list[Written] = field(default_factory=list)
+    """Records that this node wrote, held until `offset` has passed them."""
     lag: int = 0
     problem: str | None = "starting"
     wait: float = 0.0
     not_before: float = 0.0
     tidied: float = 0.0
+
+    def own_in_turn(self) -> list[Written]:
+        """Give the held records that follow on from `offset` with no gap."""
+        numbered = enumerate(self.own, self.offset)
+        return [record for _, record in takewhile(lambda p: p[0] == p[1].offset, numbered)]
 
 
 class Status(NamedTuple):
@@ -145,11 +151,11 @@ class Node:
         return {
             place: slot.offset
             for place, slot in self._slots.items()
-            if now >= slot.not_before and (slot.journal or slot.origin) and not slot.own
+            if now >= slot.not_before and (slot.journal or slot.origin) and not slot.own_in_turn()
         }
 
     def handle(self, fetched: Mapping[Place, Fetched], now: float) -> None:
-        written: dict[Place, list[Written]] = {}
+        written: list[Written] = []
         for place in sorted(fetched, key=lambda each: self._turns.get(each.topic, 0)):
             slot, batch = self._slots[place], fetched[place]
             if batch.end > slot.offset:
@@ -157,14 +163,11 @@ class Node:
                     if slot.journal is not None:
                         self._apply(slot, slot.journal, batch.messages, batch.end, now)
                     else:
-                        for record in self._take(place, slot, batch, now):
-                            written.setdefault(record.place, []).append(record)
+                        written += self._take(place, slot, batch, now)
                     self._recover(place, slot)
             slot.lag = max(0, batch.high_water - slot.offset)
         self._apply_own(now)
-        for place, records in written.items():
-            if (owned := self._slots.get(place)) and owned.journal:
-                owned.own = _run_from(owned.offset, records)
+        self._hold(written)
         if not any(self._slots[place].lag for place in fetched if place.topic != self._journal):
             self._apply_own(now)
 
@@ -173,7 +176,7 @@ class Node:
         slot = self._slots[place]
         if slot.origin is not None:
             slot.reached = Bookmark(slot.offset, slot.origin.topic_id)
-        slot.journal, slot.origin, slot.own = None, None, ()
+        slot.journal, slot.origin, slot.own = None, None, []
 
     def probe(self) -> None:
         """Raise Outage if Kafka is away, and let go of the topics that have been recreated."""
@@ -264,13 +267,22 @@ class Node:
     ) -> None:
         journal.process(messages, end)
         slot.offset, slot.tidied = journal.head.offset, now
+        slot.own = [record for record in slot.own if record.offset >= slot.offset]
         if messages:
             self._meter.committed((messages[0].timestamp or 0) / 1000)
 
+    def _hold(self, written: Sequence[Written]) -> None:
+        """Keep even those behind a gap, or in a backlog the fetch would never catch up."""
+        if sum(len(each.value) for slot in self._slots.values() for each in slot.own) > _HELD_BYTES:
+            return
+        for record in written:
+            slot = self._slots.get(record.place)
+            if slot is not None and slot.journal is not None and record.offset >= slot.offset:
+                slot.own.append(record)
+
     def _apply_own(self, now: float) -> None:
         for place, slot in self._slots.items():
-            if slot.own and slot.journal is not None:
-                records, slot.own = slot.own, ()
+            if slot.journal is not None and (records := slot.own_in_turn()):
                 with self._guarding(place, slot, now):
                     self._apply(slot, slot.journal, records, records[-1].offset + 1, now)
                     self._recover(place, slot)
@@ -292,17 +304,11 @@ class Node:
             if problem != slot.problem:
                 log.warning("%s is paused, and will be tried again: %s", _name(place), problem)
             slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
-            slot.journal, slot.own = None, ()
+            slot.journal, slot.own = None, []
             slot.problem, slot.not_before = problem, now + slot.wait
             if isinstance(error, Outage) and error.server == "kafka":
                 # If all of Kafka is away, the other partitions need not each wait for a timeout.
                 self.probe()
-
-
-def _run_from(offset: int, records: Sequence[Written]) -> list[Written]:
-    """Give the first records, as long as they follow on from the offset with no gap."""
-    in_turn = takewhile(lambda pair: pair[0] == pair[1].offset, enumerate(records, offset))
-    return [record for _, record in in_turn]
 
 
 def _name(place: Place) -> str:

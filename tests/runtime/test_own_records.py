@@ -80,6 +80,20 @@ def test_in_a_backlog_each_record_is_decided_during_the_next_write(rig, monkeypa
     assert journal(rig) in rig.node.positions(rig.now)
 
 
+@pytest.mark.parametrize(("room", "decided"), [(2**20, ["a", "noise"]), (0, ["a"])])
+def test_records_behind_a_gap_are_held_while_there_is_room(rig, monkeypatch, room, decided):
+    monkeypatch.setattr("stream_app.runtime.node._HELD_BYTES", room)
+    tick = stored.dump(Record("m", ALGORITHM_VERSION, 1))
+    (offset,) = rig.append([Outgoing(journal(rig), b"m", tick)])
+    take(rig, "a", waiting=2)
+    take(rig, "noise", waiting=1)
+    only_the_tick = Fetched([rig.messages[journal(rig)][offset]], offset + 1, offset + 3)
+    rig.node.handle({journal(rig): only_the_tick}, rig.now)
+    assert answered(rig) == decided
+    rig.settle()
+    assert answered(rig) == ["a", "noise"]
+
+
 def test_a_partition_that_is_opened_anew_fetches_what_was_held(rig):
     take(rig, "a", waiting=1)
     rig.node.out_of_range(journal(rig))
