@@ -1,6 +1,6 @@
 """Every speed target, with default settings, each beside its baseline in the same run.
 
-It takes about ten minutes and 6 GB of memory, and needs a quiet machine.
+It takes six to ten minutes and 6 GB of memory, and needs a quiet machine.
 
 python -m benchmarks.speed
 """
