@@ -125,13 +125,16 @@ def test_an_old_backup_does_not_publish_over_a_later_life(world, monkeypatch):
 
 def test_a_refusal_of_one_model_too_many_is_the_same_each_time(world, monkeypatch):
     monkeypatch.setattr(limits, "MODELS_PER_PARTITION", 1)
+    # Rebalances among several workers would add repeats of their own.
+    monkeypatch.setattr("tests.faults.simulation._WORKERS", 1)
+    restart(world)
     propose(world, "a", model="m2")
     world.expire_offsets()
     restart(world)
     world.settle()
     letters = [each.value for each in checker.read_topic(world.log, world.topics.dead_letters)]
-    assert len(letters) > 1
-    assert len(set(letters)) == 1
+    assert len(letters) == 2
+    assert letters[0] == letters[1]
 
 
 def test_audit_finds_a_missing_and_an_invented_decision(world):
