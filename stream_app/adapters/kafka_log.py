@@ -38,6 +38,7 @@ class KafkaLog:
 
     def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
         start, sent = time.monotonic(), self._send(messages)
+        # Not under `_using`, which would pass off the caller's own OSError as Kafka's outage.
         try:
             meanwhile()
         except Outage:
@@ -119,7 +120,7 @@ class KafkaLog:
 
     @cached_property
     def _producer(self) -> Any:
-        # A send never expires on its own, since a later one could then overtake it. `append` gives
+        # A send never expires on its own, since a later one could then overtake it. A write gives
         # up by discarding the producer, and with it all that is unconfirmed.
         options = {
             "enable_idempotence": True,

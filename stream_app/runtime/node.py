@@ -64,6 +64,10 @@ class _Slot:
     not_before: float = 0.0
     tidied: float = 0.0
 
+    def drop_journal(self) -> None:
+        """The held records go too, since the journal that is opened next may be another topic."""
+        self.journal, self.own = None, []
+
     def own_in_turn(self) -> list[Written]:
         """Give the held records that follow on from `offset` with no gap."""
         numbered = enumerate(self.own, self.offset)
@@ -166,6 +170,7 @@ class Node:
                         written += self._take(place, slot, batch, now)
                     self._recover(place, slot)
             slot.lag = max(0, batch.high_water - slot.offset)
+        # Earlier turns' records wait no longer. This turn's wait only if another write will follow.
         self._apply_own(now)
         self._hold(written)
         if not any(self._slots[place].lag for place in fetched if place.topic != self._journal):
@@ -176,7 +181,8 @@ class Node:
         slot = self._slots[place]
         if slot.origin is not None:
             slot.reached = Bookmark(slot.offset, slot.origin.topic_id)
-        slot.journal, slot.origin, slot.own = None, None, []
+        slot.origin = None
+        slot.drop_journal()
 
     def probe(self) -> None:
         """Raise Outage if Kafka is away, and let go of the topics that have been recreated."""
@@ -304,7 +310,7 @@ class Node:
             if problem != slot.problem:
                 log.warning("%s is paused, and will be tried again: %s", _name(place), problem)
             slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
-            slot.journal, slot.own = None, []
+            slot.drop_journal()
             slot.problem, slot.not_before = problem, now + slot.wait
             if isinstance(error, Outage) and error.server == "kafka":
                 # If all of Kafka is away, the other partitions need not each wait for a timeout.

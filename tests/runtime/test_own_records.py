@@ -41,7 +41,7 @@ def test_a_record_behind_another_writers_waits_for_the_fetch(rig):
     assert answered(rig) == ["a"]
 
 
-def test_a_record_in_doubt_is_fetched_and_so_are_those_after_it(rig):
+def test_a_record_in_doubt_is_fetched_before_those_after_it_apply(rig):
     write = rig.write
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rig, "write", lambda *arguments: write(*arguments)[:0])
