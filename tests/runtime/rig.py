@@ -10,7 +10,7 @@ import msgspec
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.memory_store import MemoryStore
 from stream_app.runtime.node import Node
-from stream_app.runtime.ports import Fetched, Outgoing, Place, TopicFacts, Written
+from stream_app.runtime.ports import Bookmark, Fetched, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 
 
@@ -38,6 +38,12 @@ class Rig:
         self._marks = self.node.bookmarks() if offsets_committed and hasattr(self, "node") else {}
         self.node = Node(self.settings, self, self.store, self, lambda: str(next(self._tokens)))
         self.node.assign(Place(topic, 0) for topic in self.node.topics)
+
+    def load(self, topics):
+        """Take over these topics' messages. Those of the input topics count as journalled."""
+        for topic, messages in topics.items():
+            self.messages[Place(topic, 0)] = list(messages)
+            self._marks[Place(topic, 0)] = Bookmark(len(messages), self.input_topic_id)
 
     def send(self, topic, *events, key=None):
         raw = (e if e is None or isinstance(e, bytes) else json.dumps(e).encode() for e in events)
