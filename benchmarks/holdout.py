@@ -15,8 +15,8 @@ from numpy.random import Generator
 from benchmarks.simulation import argument_parser, generators, print_table
 from stream_app.engine import holdout
 from stream_app.engine.config import SelectorSettings
-from stream_app.engine.rows import to_rows
-from stream_app.engine.window import Window
+from stream_app.engine.data.rows import to_rows
+from stream_app.engine.data.window import Window
 
 
 class Accuracies(NamedTuple):
@@ -31,7 +31,7 @@ def analyse(
 ) -> tuple[Accuracies, Accuracies]:
     """Give the results with a plain holdout and with ours. Labels are random but for true ones."""
     training, held_out, fresh = (_window(rng, rows, features, true_count) for _ in range(3))
-    seed, ledger, charged = rng.bytes(32), holdout.Ledger(), 0
+    seed, ledger, charged = rng.bytes(32), holdout.QueryBudget(), 0
 
     def query(names: Sequence[str], tried: Window) -> holdout.Query:
         return holdout.to_query(training, tried, [], names, SelectorSettings())

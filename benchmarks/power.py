@@ -22,7 +22,7 @@ from benchmarks.simulation import (
     print_table,
 )
 from stream_app.engine.config import RULES, SelectorSettings
-from stream_app.engine.wealth import Account, next_bid, plan_bids
+from stream_app.engine.investing.wealth import Account, next_bid, plan_bids
 
 BID = 1e-5
 STREAM_LENGTH = 1_000

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from stream_app.runtime.node import Status
+from stream_app.runtime.node import NodeReport
 from stream_app.wire.events_out import AnswerStatus
 from stream_app.wire.views import ModelView
 
@@ -64,7 +64,7 @@ _MODEL_COUNTERS: dict[str, _Reading] = {
 
 
 class Metrics(Collector):
-    def __init__(self, status: Callable[[], Status]) -> None:
+    def __init__(self, status: Callable[[], NodeReport]) -> None:
         self._status = status
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -118,7 +118,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily(_PREFIX + "loop_age_seconds", "Since the loop last turned.", age)
 
 
-def _labelled_families(status: Status) -> Iterator[Metric]:
+def _labelled_families(status: NodeReport) -> Iterator[Metric]:
     candidates = CounterMetricFamily(
         _PREFIX + "candidates", "Candidates, by the status reached.", labels=["model", "status"]
     )

@@ -14,7 +14,7 @@ from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import say, warn
 from stream_app.engine.errors import InputError
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.transfer import export_model
+from stream_app.runtime.journal.transfer import export_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,12 +14,12 @@ from stream_app.cli.service import add_config, add_timeout, settings_of
 from stream_app.cli.terminal import listing, say, warn
 from stream_app.client import NoAnswer
 from stream_app.engine.errors import InputError
-from stream_app.runtime import tables
 from stream_app.runtime.directory import Directory
+from stream_app.runtime.journal.partition import read_head
+from stream_app.runtime.journal.transfer import append_reopen
 from stream_app.runtime.node import check_layout
-from stream_app.runtime.partition import read_head
 from stream_app.runtime.ports import Store
-from stream_app.runtime.transfer import append_reopen
+from stream_app.runtime.storage import tables
 from stream_app.wire.stored import FormatError
 
 _POLL_SECONDS = 0.1

@@ -19,8 +19,8 @@ from stream_app.cli import reading
 from stream_app.cli.service import add_model, settings_of
 from stream_app.cli.terminal import counted, progress, say
 from stream_app.client import Client
+from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
-from stream_app.engine.rows import Rows
 from stream_app.wire.observations import check_block
 
 _CELLS_BETWEEN_REPORTS = 2_000_000

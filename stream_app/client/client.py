@@ -13,11 +13,11 @@ from stream_app.client import messages
 from stream_app.client.connection import Connection
 from stream_app.client.errors import NoAnswer, Refused
 from stream_app.client.following import Awaited, Events, poll_events
-from stream_app.engine.candidates import check_categorical, to_candidates, to_names
 from stream_app.engine.config import name_set
+from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
+from stream_app.engine.data.rows import common_length, to_ids, to_rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.holdout import Metric
-from stream_app.engine.rows import common_length, to_ids, to_rows
 from stream_app.settings import Settings, load_settings
 from stream_app.wire import limits, parse
 from stream_app.wire.events_in import Action

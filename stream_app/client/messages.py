@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.candidates import Candidates
 from stream_app.engine.columns import as_cells
-from stream_app.engine.rows import Rows
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.rows import Rows
 from stream_app.wire import arrow, limits
 
 _JSON_CELLS = 1_000

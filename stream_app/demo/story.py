@@ -37,13 +37,13 @@ class _Noise:
 
 
 @dataclass(frozen=True)
-class _Expression:
+class _Computed:
     name: str
     text: str
 
 
-_Proposal = _Fields | _Weather | _Noise | _Expression
-_PROPOSALS: tuple[_Proposal, ...] = (
+_Step = _Fields | _Weather | _Noise | _Computed
+_PROPOSALS: tuple[_Step, ...] = (
     _Fields(("dep_delay",)),
     _Fields(("distance", "year")),
     _Noise(range(1, 11)),
@@ -52,7 +52,7 @@ _PROPOSALS: tuple[_Proposal, ...] = (
     _Fields(("origin", "hour")),
     _Noise(range(11, 21)),
     _Weather(("wind_speed", "humidity")),
-    _Expression("late_and_far", "dep_delay * log(distance)"),
+    _Computed("late_and_far", "dep_delay * log(distance)"),
     _Fields(("dest",)),
     _Weather(("temperature", "pressure")),
     _Noise(range(21, 31)),
@@ -107,11 +107,11 @@ class Story:
         )
         self._sent = stop
 
-    def _propose(self, proposal: _Proposal) -> tuple[str, list[Answer]]:
+    def _propose(self, proposal: _Step) -> tuple[str, list[Answer]]:
         match proposal:
             case _Fields(names):
                 return "flight fields", [self._client.propose(MODEL, name) for name in names]
-            case _Expression(name, text):
+            case _Computed(name, text):
                 return f"the expression {text}", [
                     self._client.propose(MODEL, name, expression=text)
                 ]

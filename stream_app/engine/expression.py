@@ -38,7 +38,7 @@ _Operation: TypeAlias = Callable[..., Column]
 
 
 @dataclass(frozen=True)
-class _Field:
+class _FieldName:
     name: str
 
 
@@ -48,7 +48,7 @@ class _Call:
     operands: tuple["_Node", ...]
 
 
-_Node: TypeAlias = float | str | _Field | _Call
+_Node: TypeAlias = float | str | _FieldName | _Call
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def parse_expression(text: str) -> Expression:
         _refuse(f"it has {len(text):,} characters, and the limit is {MAX_LENGTH:,}", MAX_LENGTH)
     if not text.strip():
         _refuse("it is empty", 0)
-    parser = _Parser(text)
+    parser = _ExpressionParser(text)
     root = parser.parse()
     if not parser.fields:
         _refuse("it uses no field; a name with spaces or signs goes in `backticks`", 0)
@@ -97,7 +97,7 @@ def written_out(text: str, formulas: Mapping[str, str]) -> str:
 def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int) -> Column:
     if isinstance(node, _Call):
         return node.operation(*(_evaluate(each, columns, rows) for each in node.operands))
-    if isinstance(node, _Field):
+    if isinstance(node, _FieldName):
         return columns[node.name] if node.name in columns else np.full(rows, np.nan)
     return np.repeat(from_cells([node]), rows)
 
@@ -202,7 +202,7 @@ def _refuse(cause: str, index: int) -> NoReturn:
     raise InputError(f"expression refused at character {index + 1}: {cause}", "bad_expression")
 
 
-class _Parser:
+class _ExpressionParser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.fields: dict[str, None] = {}
@@ -324,7 +324,7 @@ class _Parser:
         if not word:
             _refuse("a field's name cannot be empty", token.start())
         self.fields[word] = None
-        return _Field(word)
+        return _FieldName(word)
 
     def _text(self, text: str, index: int) -> float | str:
         try:

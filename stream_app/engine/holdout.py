@@ -26,11 +26,11 @@ import numpy as np
 
 from stream_app.engine.columns import LARGEST_VALUE, Floats, as_numbers, is_numeric, missing
 from stream_app.engine.config import MAX_TERMS, MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
+from stream_app.engine.data.features import Feature, category_feature, number_feature
+from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.features import Feature, category_feature, number_feature
-from stream_app.engine.model import Model
-from stream_app.engine.upkeep.design import Design, Regression
-from stream_app.engine.window import Window
+from stream_app.engine.fitting.design import Design, Regression
+from stream_app.engine.fitting.fitted_window import FittedWindow
 
 Metric: TypeAlias = Literal["r2", "accuracy"]
 
@@ -61,7 +61,7 @@ def uniforms(seed: bytes, purpose: str, keys: Iterable[object]) -> Floats:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class QueryBudget:
     """The budget, as of the time when `counted` rows had been set aside."""
 
     credit: float = 0.0
@@ -110,7 +110,9 @@ class Reply:
 class Query:
     """A set of features, fitted to the training rows, and its predictions on both sets of rows."""
 
-    def __init__(self, training: Model, held_out: Model, names: Sequence[str]) -> None:
+    def __init__(
+        self, training: FittedWindow, held_out: FittedWindow, names: Sequence[str]
+    ) -> None:
         """Both models have the same features, among which are those named."""
         fitted, tried = (
             Design.read(
@@ -171,8 +173,13 @@ class Query:
 
 
 def ask(
-    query: Query, metric: Metric, seed: bytes, ledger: Ledger, held_out: Window, plot: bool = False
-) -> tuple[Reply, Ledger]:
+    query: Query,
+    metric: Metric,
+    seed: bytes,
+    ledger: QueryBudget,
+    held_out: Window,
+    plot: bool = False,
+) -> tuple[Reply, QueryBudget]:
     """Answer a query that the budget can pay for."""
     training, tried, plain_spread = query.scores(metric)
     spread = max(float(training.std()), _LEAST_SPREAD * plain_spread, _LEAST_SPREAD / len(tried))
@@ -186,7 +193,7 @@ def ask(
     bins = tuple(query.bins(draws[2:].reshape(-1, 2))) if plot else ()
     charged = PLOT_COST if plot else int(overfit)
     credit = ledger.balance(held_out.end, held_out.capacity) - charged
-    ledger = Ledger(credit, held_out.end, ledger.queries + 1, ledger.charges + overfit)
+    ledger = QueryBudget(credit, held_out.end, ledger.queries + 1, ledger.charges + overfit)
     return Reply(min(value, 1.0), error, overfit, charged, bins), ledger
 
 
@@ -210,7 +217,10 @@ def to_query(
             f"These features have {terms:,} coefficients. A fit can have {MAX_TERMS:,}, and needs "
             f"{MIN_ROWS} rows more than it has coefficients; the window holds {len(window):,}."
         )
-    training, tried = Model(window, features.values()), Model(held_out, features.values())
+    training, tried = (
+        FittedWindow(window, features.values()),
+        FittedWindow(held_out, features.values()),
+    )
     for name in names:
         if not tried.coverage(name):
             raise InputError(f"No held-out row has a value for {quoted(name)}.")

@@ -7,13 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.candidates import (
-    Candidates,
-    check_categorical,
-    to_candidates,
-    to_names,
-    to_positions,
-)
 from stream_app.engine.columns import Column, Integers, missing, to_column
 from stream_app.engine.config import (
     REVISIT_ACCOUNT,
@@ -21,24 +14,31 @@ from stream_app.engine.config import (
     SelectorSettings,
     name_set,
 )
+from stream_app.engine.data.candidates import (
+    Candidates,
+    check_categorical,
+    to_candidates,
+    to_names,
+    to_positions,
+)
+from stream_app.engine.data.features import Feature, runs_of
+from stream_app.engine.data.rows import Rows, common_length, to_rows
+from stream_app.engine.data.window import LEFT_OUT, Window
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
-from stream_app.engine.features import Feature, runs_of
-from stream_app.engine.model import Model
-from stream_app.engine.revisiting import Revisiting, RevisitState
-from stream_app.engine.rows import Rows, common_length, to_rows
-from stream_app.engine.state import Held, SelectorState
-from stream_app.engine.trial import Trial, category_notes, total_wealth
-from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
-from stream_app.engine.verdicts import Code, Verdicts
-from stream_app.engine.wealth import (
+from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.investing.revisiting import Revisiting, RevisitState
+from stream_app.engine.investing.trial import Trial, category_notes, total_wealth
+from stream_app.engine.investing.wealth import (
     AccountSummary,
     account_name,
     fund_revisiting,
     open_accounts,
     summarise,
 )
-from stream_app.engine.window import LEFT_OUT, Window
+from stream_app.engine.state import Held, SelectorState
+from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
+from stream_app.engine.verdicts import Code, Verdicts
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,12 @@ class Selector:
         self._settings = SelectorSettings(
             window, rule, test, initial_wealth, payout, max_bid, **more
         )
-        self._model = Model(Window(self._settings.window))
-        self.upkeep = Keeper(self._model, UpkeepState())
+        self._fitted = FittedWindow(Window(self._settings.window))
+        self.upkeep = Keeper(self._fitted, UpkeepState())
         """Each feature's standing, the changes of status, and the prediction error."""
         self._accounts = open_accounts(self._settings)
         self._held: dict[str, Held] = {}
-        self._revisiting = Revisiting(self._model, RevisitState())
+        self._revisiting = Revisiting(self._fitted, RevisitState())
         self._proposed = 0
         self.unlabelled = 0
         """How many rows were left out because they had no label."""
@@ -102,11 +102,11 @@ class Selector:
         On several threads, p-values may differ by rounding.
         """
         selector = cls.from_settings(state.settings)
-        selector._model = Model(window, state.features)
-        selector.upkeep = Keeper(selector._model, state.upkeep)
+        selector._fitted = FittedWindow(window, state.features)
+        selector.upkeep = Keeper(selector._fitted, state.upkeep)
         selector._accounts = dict(state.accounts)
         selector._held = {held.name: held for held in state.held}
-        selector._revisiting = Revisiting(selector._model, state.revisiting)
+        selector._revisiting = Revisiting(selector._fitted, state.revisiting)
         selector._proposed = state.proposed
         selector.unlabelled = state.unlabelled
         return selector
@@ -115,7 +115,7 @@ class Selector:
         return SelectorState(
             self._settings,
             tuple(self._accounts.items()),
-            tuple(self._model.features.values()),
+            tuple(self._fitted.features.values()),
             tuple(self._held.values()),
             self._proposed,
             self.unlabelled,
@@ -186,7 +186,7 @@ class Selector:
         """Test fields that the rows carry, each on the rows since the first that carries it."""
         fields, categorical = to_names(names), name_set(categorical, "categorical")
         check_categorical(categorical, fields)
-        columns = [self._model.values(name) for name in fields]
+        columns = [self._fitted.values(name) for name in fields]
         candidates = Candidates.of_columns(fields, columns, self._categorical(categorical))
         return self._decide_carried(candidates, _Proposal(source, allow_leak))
 
@@ -194,13 +194,13 @@ class Selector:
         self, name: str, expression: str, *, source: str | None = None, allow_leak: bool = False
     ) -> Verdicts:
         """Test an expression of fields and selected features. New rows need not carry it."""
-        values = self._model.evaluate(parse_expression(expression))
+        values = self._fitted.evaluate(parse_expression(expression))
         candidates = Candidates.of_columns(to_names(name), [values], self._settings.categorical)
         return self._decide_carried(candidates, _Proposal(source, allow_leak, False, expression))
 
     def top_up(self, name: str, positions: Any, values: Any) -> None:
         """Give a selected or held feature more values, at no cost. A missing one erases none."""
-        feature = self._model.features.get(name) or self._held.get(name)
+        feature = self._fitted.features.get(name) or self._held.get(name)
         if feature is None:
             raise InputError(f"{quoted(name)} is neither selected nor held")
         if feature.expression is not None:
@@ -210,12 +210,12 @@ class Selector:
         covered, column = to_positions(positions, self.rows), to_column(values, name)
         common_length([("positions", len(covered)), (quoted(name), len(column))])
         given = ~missing(column)
-        self._model.set_values(name, covered[given], column[given])
+        self._fitted.set_values(name, covered[given], column[given])
         self.upkeep.count_written(int(given.sum()))
 
     def values(self, name: str) -> Column:
         """Give a field's values, or a selected expression's, oldest first."""
-        return self._model.values(name)
+        return self._fitted.values(name)
 
     def release(self, name: str) -> Verdicts:
         """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""
@@ -225,7 +225,7 @@ class Selector:
         if held.expression is None:
             column = self.window.column(name)
         else:
-            column = self._model.evaluate(parse_expression(held.expression))
+            column = self._fitted.evaluate(parse_expression(held.expression))
         covered = held.covered(column, self.window.first)
         candidates = Candidates.of_columns([name], [column[covered]], [name] * held.categorical)
         verdicts = Verdicts([name])
@@ -248,7 +248,7 @@ class Selector:
     @property
     def window(self) -> Window:
         """For reading and storing. Write to it only through the selector."""
-        return self._model.window
+        return self._fitted.window
 
     @property
     def rows(self) -> int:
@@ -257,12 +257,12 @@ class Selector:
     @property
     def selected(self) -> list[str]:
         """The accepted features that have not been retired, in order of entry."""
-        return list(self._model.features)
+        return list(self._fitted.features)
 
     @property
     def features(self) -> list[Feature]:
         """How each selected feature enters the fit."""
-        return list(self._model.features.values())
+        return list(self._fitted.features.values())
 
     @property
     def confirmed(self) -> list[str]:
@@ -277,22 +277,22 @@ class Selector:
     @property
     def coverage(self) -> dict[str, float]:
         """For each selected feature, the share of the window's rows that have a value."""
-        return {name: self._model.coverage(name) for name in self._model.features}
+        return {name: self._fitted.coverage(name) for name in self._fitted.features}
 
     @property
     def coefficients(self) -> dict[str, float]:
         """By name. A category has "name=level", against its most frequent level, and "name is
         other". Where being missing counts, there is also "name is missing"."""
-        values = self._model.solve().coefficients.tolist()
-        return dict(zip(self._model.term_names, values, strict=True))
+        values = self._fitted.solve().coefficients.tolist()
+        return dict(zip(self._fitted.term_names, values, strict=True))
 
     @property
     def intercept(self) -> float:
-        return self._model.solve().intercept
+        return self._fitted.solve().intercept
 
     @property
     def r_squared(self) -> float:
-        return self._model.solve().r_squared
+        return self._fitted.solve().r_squared
 
     @property
     def wealth(self) -> float:
@@ -364,7 +364,7 @@ class Selector:
         verdicts: Verdicts,
     ) -> None:
         """Run a trial on the covered rows, and then apply its outcome."""
-        basis = self._model.basis(covered)
+        basis = self._fitted.basis(covered)
         trial = Trial(
             self._settings,
             basis,
@@ -372,7 +372,7 @@ class Selector:
             verdicts,
             dict(self._accounts),
             REVISIT_ACCOUNT if proposal.own else account_name(proposal.source, self._settings),
-            dict(self._model.features),
+            dict(self._fitted.features),
             set(self._held),
             proposal.allow_leak,
         )
@@ -388,17 +388,17 @@ class Selector:
             gaps[positions] = False
             uncovered = runs_of(gaps, self.window.first)
             if proposal.backfill:
-                self._model.set_values(name, positions, candidates.column(index))
+                self._fitted.set_values(name, positions, candidates.column(index))
             if verdicts.codes[index] == Code.SUSPECTED_LEAK:
                 self._held[name] = Held(
                     name, proposal.source, bool(feature.levels), uncovered, proposal.expression
                 )
             else:
                 uncovered = uncovered if feature.marks_missing else ()
-                self._model.admit(
+                self._fitted.admit(
                     replace(feature, uncovered=uncovered, expression=proposal.expression)
                 )
-        self._model.keep_basis(basis, trial.basis)
+        self._fitted.keep_basis(basis, trial.basis)
         self._revisiting.note(candidates, indices, verdicts, proposal.expression, self._settings)
         if self._held:
             self._end_holds(verdicts, indices)
@@ -408,5 +408,5 @@ class Selector:
         settled = (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT, Code.REDUNDANT)
         latest = {verdicts.names[i]: i for i in indices if verdicts.names[i] in self._held}
         for name, index in latest.items():
-            if name in self._model.features or verdicts.codes[index] in settled:
+            if name in self._fitted.features or verdicts.codes[index] in settled:
                 del self._held[name]

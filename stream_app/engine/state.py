@@ -6,10 +6,10 @@ import numpy as np
 
 from stream_app.engine.columns import Column, Integers, missing
 from stream_app.engine.config import SelectorSettings
-from stream_app.engine.features import Feature, within_runs
-from stream_app.engine.revisiting import RevisitState
+from stream_app.engine.data.features import Feature, within_runs
+from stream_app.engine.investing.revisiting import RevisitState
+from stream_app.engine.investing.wealth import Account
 from stream_app.engine.upkeep.keeper import UpkeepState
-from stream_app.engine.wealth import Account
 
 
 @dataclass(frozen=True)

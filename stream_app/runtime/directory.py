@@ -1,8 +1,8 @@
 """Models' views, read from the store, so that any worker can answer for any model."""
 
-from stream_app.runtime import tables
-from stream_app.runtime.history import read_history
+from stream_app.runtime.model.history import read_history
 from stream_app.runtime.ports import Store
+from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.history import HistoryView
 from stream_app.wire.journal import partition_of

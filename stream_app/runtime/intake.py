@@ -20,8 +20,8 @@ from typing import TypeAlias
 import msgspec
 import numpy as np
 
+from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.rows import Rows
 from stream_app.runtime.dead_letters import gap_letter, refusal
 from stream_app.runtime.ports import (
     AvroReader,
@@ -39,7 +39,7 @@ from stream_app.wire.journal import (
     ALGORITHM_VERSION,
     Entry,
     Observed,
-    Ordered,
+    Order,
     Origin,
     Proposed,
     Record,
@@ -50,7 +50,7 @@ from stream_app.wire.packing import pack_integers, pack_rows
 
 log = logging.getLogger(__name__)
 
-_Event: TypeAlias = Row | Rows | Proposed | Ordered
+_Event: TypeAlias = Row | Rows | Proposed | Order
 
 # A run of rows ends before it has this many cells, blanks included, or this many source bytes.
 _RUN_CELLS = 250_000

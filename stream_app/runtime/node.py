@@ -17,9 +17,8 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from stream_app.engine.errors import InputError
-from stream_app.runtime import tables
 from stream_app.runtime.intake import Intake
-from stream_app.runtime.partition import Partition, read_head
+from stream_app.runtime.journal.partition import Partition, read_head
 from stream_app.runtime.ports import (
     AvroReader,
     Bookmark,
@@ -34,6 +33,7 @@ from stream_app.runtime.ports import (
     Written,
     topic_id,
 )
+from stream_app.runtime.storage import tables
 from stream_app.settings import Settings
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import Origin, Record
@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
 _TIDY_SECONDS = 2.0
-_HELD_BYTES = 32 * limits.MIB
+_OWN_BYTES = 32 * limits.MIB
 
 
 @dataclass
@@ -57,7 +57,7 @@ class _Slot:
     reached: Bookmark | None = None
     """How far intake had come when the partition was last closed."""
     own: list[Written] = field(default_factory=list)
-    """Records that this node wrote, held until `offset` has passed them."""
+    """Records that this node wrote, kept until `offset` has passed them."""
     lag: int = 0
     problem: str | None = "starting"
     wait: float = 0.0
@@ -65,16 +65,16 @@ class _Slot:
     tidied: float = 0.0
 
     def drop_journal(self) -> None:
-        """The held records go too, since the journal that is opened next may be another topic."""
+        """Its own records go too, since the journal that is opened next may be another topic."""
         self.journal, self.own = None, []
 
     def own_in_turn(self) -> list[Written]:
-        """Give the held records that follow on from `offset` with no gap."""
+        """Give the own records that follow on from `offset` with no gap."""
         numbered = enumerate(self.own, self.offset)
         return [record for _, record in takewhile(lambda p: p[0] == p[1].offset, numbered)]
 
 
-class Status(NamedTuple):
+class NodeReport(NamedTuple):
     """A picture of the node that other threads may read."""
 
     views: Sequence[ModelView] = ()
@@ -172,7 +172,7 @@ class Node:
             slot.lag = max(0, batch.high_water - slot.offset)
         # Earlier turns' records wait no longer. This turn's wait only if another write will follow.
         self._apply_own(now)
-        self._hold(written)
+        self._keep_own(written)
         if not any(self._slots[place].lag for place in fetched if place.topic != self._journal):
             self._apply_own(now)
 
@@ -203,7 +203,7 @@ class Node:
                 marks[place] = Bookmark(slot.offset, slot.journal.head.journal_id)
         return marks
 
-    def status(self) -> Status:
+    def status(self) -> NodeReport:
         journals = [slot.journal for slot in self._slots.values() if slot.journal]
         problems = [f"{_name(p)}: {s.problem}" for p, s in self._slots.items() if s.problem]
         problems += [
@@ -211,7 +211,7 @@ class Node:
             for each in journals
             if each.head.history_lost
         ]
-        return Status(
+        return NodeReport(
             [
                 listing.view
                 for each in journals
@@ -277,9 +277,9 @@ class Node:
         if messages:
             self._meter.committed((messages[0].timestamp or 0) / 1000)
 
-    def _hold(self, written: Sequence[Written]) -> None:
+    def _keep_own(self, written: Sequence[Written]) -> None:
         """Keep even those behind a gap, or in a backlog the fetch would never catch up."""
-        if sum(len(each.value) for slot in self._slots.values() for each in slot.own) > _HELD_BYTES:
+        if sum(len(each.value) for slot in self._slots.values() for each in slot.own) > _OWN_BYTES:
             return
         for record in written:
             slot = self._slots.get(record.place)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from stream_app.runtime.node import Node, Status
+from stream_app.runtime.node import Node, NodeReport
 from stream_app.runtime.ports import Bookmark, Feed, Meter, Outage, OutOfRange, Place
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class Pump:
         self._committed: dict[Place, Bookmark] = {}
         self._last_commit = self._last_probe = 0.0
         self._outage: str | None = None
-        self.status = Status(problems=["joining the consumer group"])
+        self.status = NodeReport(problems=["joining the consumer group"])
         self.last_step = clock()
         self.stuck_since: float | None = None
         """Since when the group has been rebalancing, or fetches failing, though Kafka answers."""

@@ -40,7 +40,7 @@ class PipelineView(Struct, frozen=True):
     recent_dead_letters: list[Letter]
 
 
-class _Event(Struct):
+class _LetterEvent(Struct):
     id: str
     data: Letter
 
@@ -102,7 +102,7 @@ class Pipeline:
     def _keep(self, message: Message) -> None:
         # Anyone who may write to the topic can put other things in it.
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            event = msgspec.json.decode(message.value or b"", type=_Event)
+            event = msgspec.json.decode(message.value or b"", type=_LetterEvent)
             letter = msgspec.structs.replace(event.data, time=(message.timestamp or 0) / 1000)
             self._letters.setdefault(event.id, letter)
         ordered = sorted(self._letters.items(), key=lambda item: (item[1].time, item[1].offset))

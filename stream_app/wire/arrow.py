@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from stream_app.engine import columns
 from stream_app.engine.columns import Column
+from stream_app.engine.data.rows import Rows, to_ids, to_rows, to_table
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.rows import Rows, to_ids, to_rows, to_table
 from stream_app.wire import limits
 from stream_app.wire.model_settings import refuse_unknown
 from stream_app.wire.observations import check_text

@@ -17,11 +17,11 @@ Action: TypeAlias = Literal[
 ]
 
 
-class _Event(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
+class _Incoming(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
     model: Name
 
 
-class ObservationRow(_Event, kw_only=True, frozen=True):
+class ObservationRow(_Incoming, kw_only=True, frozen=True):
     """One row. With an id, the features and the label may come in separate events."""
 
     id: Id | None = None
@@ -31,7 +31,7 @@ class ObservationRow(_Event, kw_only=True, frozen=True):
     categorical: list[Name] = []
 
 
-class ObservationBlock(_Event, kw_only=True, frozen=True):
+class ObservationBlock(_Incoming, kw_only=True, frozen=True):
     """Many rows, as lists of equal length."""
 
     ids: list[Id | None] | None = None
@@ -41,7 +41,7 @@ class ObservationBlock(_Event, kw_only=True, frozen=True):
     categorical: list[Name] = []
 
 
-class _Proposal(_Event, kw_only=True, frozen=True):
+class _Proposing(_Incoming, kw_only=True, frozen=True):
     id: Id | None = None
     source: Name | None = None
     ids: list[Id] | None = None
@@ -50,7 +50,7 @@ class _Proposal(_Event, kw_only=True, frozen=True):
     parts: Annotated[int, Meta(ge=1, le=limits.EVENT_PARTS)] = 1
 
 
-class Candidate(_Proposal, kw_only=True, frozen=True):
+class Candidate(_Proposing, kw_only=True, frozen=True):
     """A field that rows carry, an expression over such fields, or values by row id."""
 
     name: Name
@@ -59,7 +59,7 @@ class Candidate(_Proposal, kw_only=True, frozen=True):
     categorical: bool = False
 
 
-class CandidateBlock(_Proposal, kw_only=True, frozen=True):
+class CandidateBlock(_Proposing, kw_only=True, frozen=True):
     """Many fields that rows carry, or for each name one list of values over the same row ids."""
 
     names: Names
@@ -67,7 +67,7 @@ class CandidateBlock(_Proposal, kw_only=True, frozen=True):
     categorical: list[Name] = []
 
 
-class Control(_Event, kw_only=True, frozen=True):
+class Control(_Incoming, kw_only=True, frozen=True):
     """An order to one model. `configure` takes `settings`, and `release` takes `name`.
 
     `evaluate` takes `features` (by default the selected ones), `metric` and `plot`.

@@ -57,7 +57,7 @@ class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):
     parts: int = 1
 
 
-class Ordered(Struct, frozen=True, tag="ordered", omit_defaults=True):
+class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):
     offset: int
     id: str
     action: Action
@@ -83,7 +83,7 @@ class Imported(Struct, frozen=True, tag="imported"):
     replace: bool
 
 
-Entry: TypeAlias = Observed | Proposed | Ordered | ExportPiece | Imported
+Entry: TypeAlias = Observed | Proposed | Order | ExportPiece | Imported
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -102,7 +102,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """Random and secret. A model keeps its first, for the holdout's choice of rows and noise."""
 
 
-def source_offsets(entry: Observed | Proposed | Ordered) -> Integers:
+def source_offsets(entry: Observed | Proposed | Order) -> Integers:
     """Give the source offset of each row, or of the one event."""
     if isinstance(entry, Observed):
         return unpack_integers(entry.offsets)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from stream_app.engine.columns import Column, Floats, Integers, as_cells
-from stream_app.engine.rows import Rows
+from stream_app.engine.data.rows import Rows
 
 
 class PackedColumn(Struct, array_like=True, frozen=True):

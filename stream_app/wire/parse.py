@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_app.engine.columns import to_column
+from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
-from stream_app.engine.rows import Rows, common_length, to_rows
 from stream_app.wire import arrow, limits
 from stream_app.wire.events_in import (
     Candidate,
@@ -20,7 +20,7 @@ from stream_app.wire.events_in import (
     ObservationBlock,
     ObservationRow,
 )
-from stream_app.wire.journal import Ordered, Origin, Proposed
+from stream_app.wire.journal import Order, Origin, Proposed
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
 from stream_app.wire.observations import Row, check_block, check_text, flatten, to_row
 from stream_app.wire.packing import PackedMatrix, pack_candidates
@@ -100,7 +100,7 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
     return event.model, proposal
 
 
-def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ordered]:
+def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Order]:
     event = _convert(parse_object(message), Control)
     if (event.action == "release") != (event.name is not None):
         raise InputError("`name` goes with the action `release`, which needs it")
@@ -112,7 +112,7 @@ def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ord
     ModelSettings().updated(event.settings)
     order_id = origin.position(offset) if event.id is None else str(event.id)
     query = (event.features, event.metric, event.plot)
-    return event.model, Ordered(offset, order_id, event.action, event.name, event.settings, *query)
+    return event.model, Order(offset, order_id, event.action, event.name, event.settings, *query)
 
 
 def parse_object(message: bytes) -> dict[str, Any]:

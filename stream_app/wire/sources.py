@@ -10,8 +10,8 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from stream_app.engine.data.rows import to_id
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.rows import to_id
 from stream_app.wire.events_in import Name
 from stream_app.wire.model_settings import suggestion
 from stream_app.wire.observations import Row, flatten, to_row

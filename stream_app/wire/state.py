@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeAlias, TypeVar
 from msgspec import Struct, field
 
 from stream_app.engine.columns import Cell
-from stream_app.engine.holdout import Ledger
+from stream_app.engine.holdout import QueryBudget
 from stream_app.engine.state import SelectorState
 from stream_app.wire.model_settings import ServiceSettings
 from stream_app.wire.packing import PackedRows
@@ -125,13 +125,13 @@ class Outputs(Struct):
     """Whether a drift waits for the next retrain event."""
 
 
-class Holdout(Struct):
+class HoldoutState(Struct):
     seed: bytes = b""
     """Secret: whoever knows it can take the noise out of the answers."""
     end: int = 0
     unnamed: int = 0
     """How many rows with no id have been assigned to a side."""
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: QueryBudget = field(default_factory=QueryBudget)
 
 
 class ModelState(Struct):
@@ -147,7 +147,7 @@ class ModelState(Struct):
     remembered: Ageing = field(default_factory=Ageing)
     pending: list[PendingEntry] = []
     counts: Counts = field(default_factory=Counts)
-    holdout: Holdout = field(default_factory=Holdout)
+    holdout: HoldoutState = field(default_factory=HoldoutState)
     paused: bool = False
     deleted: bool = False
 

@@ -20,7 +20,7 @@ from stream_app.adapters.redis_store import RedisStore
 from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.node import Node, Status, check_layout
+from stream_app.runtime.node import Node, NodeReport, check_layout
 from stream_app.runtime.ports import Feed, Outage
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
@@ -149,8 +149,8 @@ class _Worker:
         pump.commit_offsets()
         self._drained.set()
 
-    def _status(self) -> Status:
-        return Status(problems=[self._waiting_for]) if self._pump is None else self._pump.status
+    def _status(self) -> NodeReport:
+        return NodeReport(problems=[self._waiting_for]) if self._pump is None else self._pump.status
 
     def _ailments(self) -> list[str]:
         now, pump = time.time(), self._pump

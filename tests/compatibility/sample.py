@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from stream_app.runtime.journal.transfer import append_import, export_model
 from stream_app.runtime.ports import Place
-from stream_app.runtime.transfer import append_import, export_model
 from stream_app.wire.stored import FORMAT_VERSION
 from tests.runtime.rig import Rig, Stored
 

@@ -6,8 +6,8 @@ Release 1's sample holds its answers to `carry_on`, so that function must not ch
 
 import numpy as np
 
-from stream_app.engine.rows import to_rows
-from stream_app.runtime.transfer import append_import, append_reopen, export_model
+from stream_app.engine.data.rows import to_rows
+from stream_app.runtime.journal.transfer import append_import, append_reopen, export_model
 from stream_app.wire import arrow
 from stream_app.wire.sources import TopicMapping
 

@@ -17,7 +17,7 @@ from stream_app.adapters.metrics import Metrics
 from stream_app.cli.main import COMMANDS, command_module
 from stream_app.engine.batch import Selection, select
 from stream_app.engine.verdicts import Verdict, Verdicts
-from stream_app.runtime.node import Status
+from stream_app.runtime.node import NodeReport
 from stream_app.settings import Settings
 from stream_app.sklearn import AlphaInvestingSelector
 from stream_app.web.app import Site
@@ -88,7 +88,7 @@ def surface():
     lines |= {f"api {each}" for each in _fields(msgspec.json.schema(ModelView)["$defs"])}
     site = Site(**dict.fromkeys(inspect.signature(Site).parameters))
     lines |= {f"route {each.canonical}" for each in site.application().router.resources()}
-    families = Metrics(Status).registry.collect()
+    families = Metrics(NodeReport).registry.collect()
     lines |= {f"metric {f.type} {f.name}" for f in families if f.name.startswith("stream_app_")}
     lines |= {f"topic {name}" for name in msgspec.structs.astuple(Settings().own_topics)}
     names = (*Settings.__struct_fields__, *ModelSettings().flat())

@@ -2,9 +2,9 @@
 
 import pytest
 
-from stream_app.runtime import tables
+from stream_app.runtime.journal.transfer import append_import
 from stream_app.runtime.ports import Place
-from stream_app.runtime.transfer import append_import
+from stream_app.runtime.storage import tables
 from stream_app.wire.stored import FORMAT_VERSION
 from tests.compatibility.sample import FOLDER, read_sample
 from tests.runtime.rig import Rig

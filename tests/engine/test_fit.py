@@ -6,12 +6,12 @@ from statsmodels.datasets import longley
 
 from stream_app import Selector
 from stream_app.engine import compiled
-from stream_app.engine.features import Feature
-from stream_app.engine.fit import SlidingFit
-from stream_app.engine.model import Model
-from stream_app.engine.moments import moments_of
-from stream_app.engine.rows import to_rows
-from stream_app.engine.window import Window
+from stream_app.engine.data.features import Feature
+from stream_app.engine.data.rows import to_rows
+from stream_app.engine.data.window import Window
+from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.fitting.sliding import SlidingFit
+from stream_app.engine.linalg.moments import moments_of
 
 
 @pytest.fixture(autouse=True, params=["as installed", "NumPy alone"])
@@ -32,7 +32,7 @@ def fit_of(selector):
 
 
 def model_of(names, window):
-    return Model(Window(window), [Feature(name, (0.0,)) for name in names])
+    return FittedWindow(Window(window), [Feature(name, (0.0,)) for name in names])
 
 
 def test_200_000_badly_scaled_rows_with_outliers_that_have_left():

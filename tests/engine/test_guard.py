@@ -15,11 +15,11 @@ from benchmarks.simulation import (
     random_walks,
 )
 from stream_app import Selector
-from stream_app.engine.autoregression import fit_autoregression
-from stream_app.engine.basis import Basis
 from stream_app.engine.config import RULES
-from stream_app.engine.orthogonal import standardised
-from stream_app.engine.saddlepoint import normal_score
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.autoregression import fit_autoregression
+from stream_app.engine.inference.saddlepoint import normal_score
+from stream_app.engine.linalg.orthogonal import standardised
 
 
 @pytest.mark.parametrize("null", NULLS + FURTHER_NULLS, ids=lambda null: null.name)

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 from stream_app import Selector
-from stream_app.engine.features import Feature
-from stream_app.engine.model import Model
-from stream_app.engine.rows import to_rows
-from stream_app.engine.window import Window
+from stream_app.engine.data.features import Feature
+from stream_app.engine.data.rows import to_rows
+from stream_app.engine.data.window import Window
+from stream_app.engine.fitting.fitted_window import FittedWindow
 
 X4, Y4 = [1, 2, 3, 4], [2, 4, 5, 9]
 
 
 def line(*blocks):
     """Give the intercept and slope after each block of y, x, and perhaps more arguments."""
-    model = Model(Window(100), [Feature("x", (0.0,))])
+    model = FittedWindow(Window(100), [Feature("x", (0.0,))])
     fits = []
     for y, x, *more in blocks:
         extra = dict(*more)

@@ -10,8 +10,10 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from stream_app import Selector
-from stream_app.engine import compiled, products, reader
+from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
+from stream_app.engine.inference import reader
+from stream_app.engine.linalg import sums
 
 TRUE = [3, 1_400, 1_401, 5_900]
 
@@ -91,7 +93,7 @@ def test_a_thread_that_outlives_the_main_one_can_propose():
     script = """
 import threading, numpy as np, threadpoolctl
 from stream_app import Selector
-from stream_app.engine import reader
+from stream_app.engine.inference import reader
 
 def work():
     threading.main_thread().join()
@@ -120,7 +122,7 @@ def test_threads_share_the_reading_and_change_no_verdict(problem, monkeypatch, o
         if threading.current_thread() is not own:
             helped.set()
         assert not compiled.AVAILABLE or helped.wait(30), "no other thread has read anything"
-        return products.sums_of(*arguments)
+        return sums.sums_of(*arguments)
 
     with threadpool_limits(1):
         alone = proposed(y, X)

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.revisiting import service_counts
 from benchmarks.simulation import marginal_fdr
 from stream_app import Selector
-from stream_app.engine.revisiting import MOST_NEAR_MISSES, MOST_RETESTS
+from stream_app.engine.investing.revisiting import MOST_NEAR_MISSES, MOST_RETESTS
 from stream_app.engine.state import SelectorState
 
 ROWS = 300

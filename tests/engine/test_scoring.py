@@ -7,10 +7,10 @@ import statsmodels.api as sm
 from scipy import stats
 
 from stream_app import Selector
-from stream_app.engine.basis import Basis
-from stream_app.engine.candidates import to_candidates
 from stream_app.engine.config import RULES, SelectorSettings
-from stream_app.engine.scoring import examine, score
+from stream_app.engine.data.candidates import to_candidates
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.scoring import examine, score
 from stream_app.engine.verdicts import Code
 
 ROWS = 600

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from stream_app import Selector
-from stream_app.engine import trial
-from stream_app.engine.basis import Basis
 from stream_app.engine.errors import InputError
-from stream_app.engine.model import Model
-from stream_app.engine.scoring import score
-from stream_app.engine.screening import Bands
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.inference.scoring import score
+from stream_app.engine.investing import trial
+from stream_app.engine.linalg.bands import Bands
 
 ROWS, SELECTED = 1_600, 30
 
@@ -117,7 +117,7 @@ def test_the_fit_that_a_proposal_leaves_is_kept_and_equals_a_rebuilt_one(rng, mo
     selector = Selector(test="paper")
     selector.observe(y)
     selector.propose(X[:, :SELECTED].astype(np.float32))
-    rebuilt = Model(selector.window, selector.features).basis()
+    rebuilt = FittedWindow(selector.window, selector.features).basis()
     monkeypatch.setattr(Basis, "extended", None)
     kept = selector._model.basis()
     assert len(kept.vectors) > SELECTED

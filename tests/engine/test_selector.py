@@ -12,8 +12,8 @@ import pytest
 
 from stream_app import InputError, Selector
 from stream_app.engine import selector as selector_module
+from stream_app.engine.data.window import Window
 from stream_app.engine.state import SelectorState
-from stream_app.engine.window import Window
 
 ROWS = 400
 NAMES = list("abcdef")

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.power import bid_after_misses
 from stream_app.engine.config import RULES, SelectorSettings
-from stream_app.engine.wealth import Account, plan_bids
+from stream_app.engine.investing.wealth import Account, plan_bids
 
 ACCOUNTS = [Account(0.05), Account(1e-9, 500, 3, 70), Account(0.9), Account(40.0, 900, 800)]
 

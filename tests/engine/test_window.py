@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_app.engine.columns import as_cells
-from stream_app.engine.rows import to_rows
-from stream_app.engine.window import Window
+from stream_app.engine.data.rows import to_rows
+from stream_app.engine.data.window import Window
 
 ROW = st.tuples(
     st.sampled_from([None, *"abcdefgh"]),

@@ -10,13 +10,13 @@ from collections import Counter, defaultdict
 import msgspec
 import numpy as np
 
-from stream_app.runtime import tables
-from stream_app.runtime.audit import Replay
-from stream_app.runtime.model import Model
-from stream_app.runtime.partition import read_head
+from stream_app.runtime.journal.audit import Replay
+from stream_app.runtime.journal.partition import read_head
+from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Place
+from stream_app.runtime.storage import tables
 from stream_app.wire import stored
-from stream_app.wire.journal import Ordered, Origin, Record, source_offsets
+from stream_app.wire.journal import Order, Origin, Record, source_offsets
 from stream_app.wire.packing import pack_rows
 from stream_app.wire.state import Listing
 
@@ -165,7 +165,7 @@ def check_answers(applied, events, store, settings):
         require(known[model].halt is None, f"{model} is halted: {known[model].halt}")
         rows = 0
         for entry, sent in entries:
-            if isinstance(entry, Ordered):
+            if isinstance(entry, Order):
                 require((model, "control", entry.id) in answered, f"{sent} got no answer")
                 rows = 0 if entry.action == "delete" else rows
             elif "name" in sent or "names" in sent:
@@ -195,7 +195,7 @@ def check_replay(log, store, settings, events):
 
 def _content(store, number, name):
     """All that is stored of a model, but for how its rows are cut into chunks."""
-    model = Model(name, store, number, [])
+    model = ServedModel(name, store, number, [])
     model.load()
     windows = {tables.ROWS: model.selector.window, tables.HELD_OUT: model._held_out.window}
     rows = {kind: pack_rows(w.export(np.arange(w.first, w.end))) for kind, w in windows.items()}

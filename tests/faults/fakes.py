@@ -4,8 +4,8 @@ import copy
 from dataclasses import dataclass, field
 from itertools import count
 
-from stream_app.runtime.memory_store import MemoryStore
 from stream_app.runtime.ports import Fetched, Outage, OutOfRange, Place, TopicFacts, Written
+from stream_app.runtime.storage.memory_store import MemoryStore
 from tests.runtime.rig import Stored
 
 

@@ -9,8 +9,8 @@ import sys
 
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.redis_store import RedisStore
-from stream_app.runtime import tables
 from stream_app.runtime.ports import Outage
+from stream_app.runtime.storage import tables
 from stream_app.settings import load_settings
 from stream_app.worker.main import run_worker
 

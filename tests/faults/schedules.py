@@ -8,10 +8,11 @@ from unittest.mock import patch
 from msgspec.structs import replace
 
 from stream_app.engine.errors import InputError
-from stream_app.runtime import tables, transfer
-from stream_app.runtime.model import Model
-from stream_app.runtime.partition import read_head
+from stream_app.runtime.journal import transfer
+from stream_app.runtime.journal.partition import read_head
+from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Place
+from stream_app.runtime.storage import tables
 from stream_app.wire.journal import partition_of
 from tests.faults import checker
 from tests.faults.checker import require
@@ -52,7 +53,7 @@ class FailingModel(Operated):
 
     def play(self):
         self.keep_models()
-        victim, apply = self.random.choice(MODELS), Model.apply
+        victim, apply = self.random.choice(MODELS), ServedModel.apply
         error = self.random.choice((ZeroDivisionError, MemoryError))
 
         def failing(model, *arguments):
@@ -62,7 +63,7 @@ class FailingModel(Operated):
                 raise error
 
         self.send(self.workload.opening())
-        with patch.object(Model, "apply", failing):
+        with patch.object(ServedModel, "apply", failing):
             for _ in range(2):
                 self.run(35)
                 self.order(victim, "resume")

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from stream_app.engine.errors import InputError
-from stream_app.runtime import tables, transfer
-from stream_app.runtime.audit import audit_partition
+from stream_app.runtime.journal import transfer
+from stream_app.runtime.journal.audit import audit_partition
 from stream_app.runtime.ports import Outage, Outgoing, Place
+from stream_app.runtime.storage import tables
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import ALGORITHM_VERSION, Record, partition_of
 from tests.faults import checker

@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
-from stream_app.runtime import tables
 from stream_app.runtime.intake import Intake
-from stream_app.runtime.memory_store import MemoryStore
-from stream_app.runtime.model import Model
-from stream_app.runtime.partition import Partition
+from stream_app.runtime.journal.partition import Partition
+from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Outage
+from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.memory_store import MemoryStore
 from tests.faults.checker import Violation
 from tests.faults.fakes import FakeStore
 from tests.faults.schedules import play
@@ -47,17 +47,17 @@ def break_fence(patch):
 
 
 def break_check_of_offsets(patch):
-    receive = Model._receive
+    receive = ServedModel._receive
 
     def forgetful(model, *arguments):
         model.state.seen.clear()
         receive(model, *arguments)
 
-    patch.setattr(Model, "_receive", forgetful)
+    patch.setattr(ServedModel, "_receive", forgetful)
 
 
 def break_check_of_ids(patch):
-    patch.setattr("stream_app.runtime.announcer.Announcer.recall", lambda *_: None)
+    patch.setattr("stream_app.runtime.model.announcer.Announcer.recall", lambda *_: None)
 
 
 def break_outbox(patch):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import msgspec
 
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.memory_store import MemoryStore
 from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Bookmark, Fetched, Outgoing, Place, TopicFacts, Written
+from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.settings import Settings
 
 

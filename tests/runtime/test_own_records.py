@@ -82,7 +82,7 @@ def test_in_a_backlog_each_record_is_decided_during_the_next_write(rig, monkeypa
 
 @pytest.mark.parametrize(("room", "decided"), [(2**20, ["a", "noise"]), (0, ["a"])])
 def test_records_behind_a_gap_are_held_while_there_is_room(rig, monkeypatch, room, decided):
-    monkeypatch.setattr("stream_app.runtime.node._HELD_BYTES", room)
+    monkeypatch.setattr("stream_app.runtime.node._OWN_BYTES", room)
     tick = stored.dump(Record("m", ALGORITHM_VERSION, 1))
     (offset,) = rig.append([Outgoing(journal(rig), b"m", tick)])
     take(rig, "a", waiting=2)

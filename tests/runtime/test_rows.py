@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from stream_app.runtime.model import Model
+from stream_app.runtime.model.served import ServedModel
 from stream_app.wire import limits
 from stream_app.wire.sources import TopicMapping
 from tests.runtime.rig import Rig
@@ -12,7 +12,7 @@ X, Y = [1, 2, 3, 4], [2, 4, 5, 9]
 
 
 def stored_window(rig, name="m"):
-    model = Model(name, rig.store, 0, [])
+    model = ServedModel(name, rig.store, 0, [])
     model.load()
     return model.selector.window
 

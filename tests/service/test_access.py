@@ -20,7 +20,7 @@ from stream_app.local.ports import HOST, free_ports
 from stream_app.local.programs import find_java, find_redis
 from stream_app.local.servers import Server, kafka_server
 from stream_app.runtime.ports import TableWrite
-from stream_app.runtime.tables import CONTENT_TABLES, model_table
+from stream_app.runtime.storage.tables import CONTENT_TABLES, model_table
 from stream_app.settings import load_settings
 from tests.service.harness import Service
 

@@ -16,7 +16,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 
 from stream_app.adapters.redis_store import RedisStore
 from stream_app.engine.columns import as_levels
-from stream_app.runtime.model import Model
+from stream_app.runtime.model.served import ServedModel
 from stream_app.wire.journal import partition_of
 from tests.service.harness import Service, eventually
 from tests.service.registry import Registry
@@ -112,7 +112,7 @@ def fitted(service, name, **expected):
     service.await_view(name, **expected)
     service.client.propose_many(name, names=FIELDS)
     partition = partition_of(name, service.settings.partitions)
-    model = Model(name, RedisStore(service.settings), partition, [])
+    model = ServedModel(name, RedisStore(service.settings), partition, [])
     model.load()
     return model.selector
 

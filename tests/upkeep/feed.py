@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from stream_app.runtime.audit import audit_partition
+from stream_app.runtime.journal.audit import audit_partition
 from tests.runtime.rig import Rig
 
 

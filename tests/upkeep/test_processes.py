@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from stream_app.cli.main import main
-from stream_app.runtime.audit import audit_partition
+from stream_app.runtime.journal.audit import audit_partition
 from stream_app.wire.journal import partition_of
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "retrain.py"

@@ -8,10 +8,10 @@ import pytest
 import statsmodels.api as sm
 
 from stream_app import Selector
+from stream_app.engine.data.rows import to_rows
+from stream_app.engine.data.window import Window
 from stream_app.engine.expression import written_out
-from stream_app.engine.rows import to_rows
 from stream_app.engine.state import SelectorState
-from stream_app.engine.window import Window
 
 
 class Stream:

@@ -4,10 +4,10 @@ import msgspec
 import numpy as np
 import pytest
 
-from stream_app.runtime import tables
-from stream_app.runtime.audit import Replay
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.transfer import append_import, export_model
+from stream_app.runtime.journal.audit import Replay
+from stream_app.runtime.journal.transfer import append_import, export_model
+from stream_app.runtime.storage import tables
 from tests.runtime.rig import Rig
 
 ROWS = 600

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stream_app import InputError
 from stream_app.engine.columns import as_levels, as_numbers
-from stream_app.engine.rows import to_rows
+from stream_app.engine.data.rows import to_rows
 from stream_app.wire import arrow, limits, stored
 from stream_app.wire.journal import Origin, Proposed
 from stream_app.wire.observations import Row, to_block

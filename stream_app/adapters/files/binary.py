@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
 from stream_app.adapters.files.raw import (
-    Origin,
+    Provenance,
     RawTable,
     as_text,
     clean_name,
@@ -21,20 +21,20 @@ from stream_app.adapters.files.raw import (
 from stream_app.engine.errors import quoted
 
 
-def read_parquet(data: bytes, origin: Origin) -> RawTable:
+def read_parquet(data: bytes, origin: Provenance) -> RawTable:
     """Read a Parquet file."""
     from pyarrow.parquet import ParquetFile
 
     return _from_arrow(lambda: ParquetFile(pa.BufferReader(data)).read(), "Parquet", origin)
 
 
-def read_arrow(data: bytes, origin: Origin) -> RawTable:
+def read_arrow(data: bytes, origin: Provenance) -> RawTable:
     """Read an Arrow file or stream."""
     opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
     return _from_arrow(lambda: opener(data).read_all(), "Arrow", origin)
 
 
-def _from_arrow(read: Callable[[], Any], kind: str, origin: Origin) -> RawTable:
+def _from_arrow(read: Callable[[], Any], kind: str, origin: Provenance) -> RawTable:
     origin.unit = "row"
     try:
         table = read()
@@ -57,7 +57,7 @@ def _from_arrow(read: Callable[[], Any], kind: str, origin: Origin) -> RawTable:
     return RawTable(columns, lines[keep])
 
 
-def read_workbook(data: bytes, origin: Origin) -> RawTable:
+def read_workbook(data: bytes, origin: Provenance) -> RawTable:
     """Read one sheet of an xlsx, xls, xlsb or ods workbook."""
     origin.unit = "row"
     try:
@@ -76,7 +76,7 @@ def read_workbook(data: bytes, origin: Origin) -> RawTable:
     return to_table(header, columns, np.arange(len(body)) + header.number + 1, origin)
 
 
-def _sheet(workbook: CalamineWorkbook, origin: Origin) -> list[list[Any]]:
+def _sheet(workbook: CalamineWorkbook, origin: Provenance) -> list[list[Any]]:
     if origin.options.sheet is not None:
         names = {clean_name(name): name for name in workbook.sheet_names}
         name = names[find_name(origin.options.sheet, list(names), "sheet", origin)]

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
-from stream_app.adapters.files.raw import TEXT, Array, Origin, RawTable
+from stream_app.adapters.files.raw import TEXT, Array, Provenance, RawTable
 from stream_app.engine.columns import Integers
 
 # In order of preference, where two cut the file equally well.
@@ -29,7 +29,7 @@ _LARGEST_CELL = 2**31 - 1
 _BLOCK_BYTES = 2**24
 
 
-def read_delimited(text: bytes, origin: Origin) -> RawTable:
+def read_delimited(text: bytes, origin: Provenance) -> RawTable:
     """Cut UTF-8 text, whose lines end in a line feed, into columns of text."""
     csv.field_size_limit(_LARGEST_CELL)
     delimiter = origin.options.delimiter
@@ -44,7 +44,7 @@ def read_delimited(text: bytes, origin: Origin) -> RawTable:
     return replace(to_table(header, *body, origin), points_may_group=delimiter in ";\t")
 
 
-def _lines(text: bytes, delimiter: str, origin: Origin, *, strict: bool) -> Iterator[Line]:
+def _lines(text: bytes, delimiter: str, origin: Provenance, *, strict: bool) -> Iterator[Line]:
     lines = map(bytes.decode, io.BytesIO(text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 1
@@ -56,7 +56,7 @@ def _lines(text: bytes, delimiter: str, origin: Origin, *, strict: bool) -> Iter
         origin.refuse("a quote is never closed, or text follows a closing quote", number)
 
 
-def _head(text: bytes, delimiter: str, origin: Origin) -> list[Line]:
+def _head(text: bytes, delimiter: str, origin: Provenance) -> list[Line]:
     head: list[Line] = []
     cells = 0
     wanted = origin.options.header_line or 0
@@ -68,7 +68,7 @@ def _head(text: bytes, delimiter: str, origin: Origin) -> list[Line]:
     return head
 
 
-def _find_delimiter(text: bytes, origin: Origin) -> str:
+def _find_delimiter(text: bytes, origin: Provenance) -> str:
     @cache
     def rows_cut_alike(delimiter: str) -> int:
         widths = Counter(len(line.cells) for line in _head(text, delimiter, origin))
@@ -111,7 +111,7 @@ def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array
 
 
 def _read_any(
-    text: bytes, delimiter: str, header: Line, origin: Origin
+    text: bytes, delimiter: str, header: Line, origin: Provenance
 ) -> tuple[list[Array], Integers]:
     width = len(header.cells)
     named = max((n for n, name in enumerate(header.cells, start=1) if name.strip()), default=width)

@@ -10,7 +10,15 @@ from statistics import median_high
 import numpy as np
 import pyarrow.compute as pc
 
-from stream_app.adapters.files.raw import TEXT, Array, Origin, RawTable, among, clean_name, marked
+from stream_app.adapters.files.raw import (
+    TEXT,
+    Array,
+    Provenance,
+    RawTable,
+    among,
+    clean_name,
+    marked,
+)
 from stream_app.engine.columns import Integers, Mask
 from stream_app.engine.errors import quoted
 
@@ -38,7 +46,7 @@ class Line:
         return [cell for cell in self.filled if _NUMBER.fullmatch(cell)]
 
 
-def find_header(head: Sequence[Line], origin: Origin) -> Line:
+def find_header(head: Sequence[Line], origin: Provenance) -> Line:
     """Pick the header among the first rows. With --header-line 0, it is an empty line 0."""
     rows = [row for row in head if row.filled and row.number not in origin.options.skip_line]
     chosen = origin.options.header_line
@@ -84,7 +92,7 @@ def _counts_up(numbers: list[str]) -> bool:
     return counts and len(numbers) > 2
 
 
-def to_table(header: Line, columns: list[Array], lines: Integers, origin: Origin) -> RawTable:
+def to_table(header: Line, columns: list[Array], lines: Integers, origin: Provenance) -> RawTable:
     """Name the columns below a header, and leave out the rows that are not data."""
     names = [clean_name(cell) for cell in header.cells]
     names += [""] * (len(columns) - len(names))

@@ -36,7 +36,7 @@ class ReadOptions:
 
 
 @dataclass
-class Origin:
+class Provenance:
     """The file being read, and what its reader should be told about how it was read."""
 
     name: str
@@ -73,7 +73,7 @@ class RawColumn:
     name: str
     values: Array
     lines: Integers
-    origin: Origin
+    origin: Provenance
 
     def describe(self, rows: Mask) -> str:
         """Show the first marked value and its place."""
@@ -141,7 +141,7 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().strip("\ufeff\u200b\0")
 
 
-def find_name(wanted: str, names: Sequence[str], noun: str, origin: Origin) -> str:
+def find_name(wanted: str, names: Sequence[str], noun: str, origin: Provenance) -> str:
     """Find a name, in any letter case if that leaves one choice. Otherwise suggest the nearest."""
     wanted = clean_name(wanted)
     if wanted in names:

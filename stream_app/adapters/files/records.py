@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_app.adapters.files.raw import Origin, RawTable, clean_name, from_values
+from stream_app.adapters.files.raw import Provenance, RawTable, clean_name, from_values
 from stream_app.engine.errors import quoted
 
 _ONE_DOCUMENT = re.compile(rb"\s*(\[|\{ *\n)")
 _NO_RECORD = (b"//", b"```")
 
 
-def read_records(text: bytes, origin: Origin) -> RawTable:
+def read_records(text: bytes, origin: Provenance) -> RawTable:
     """Read UTF-8 text, whose lines end in a line feed, into one column for each key."""
     cells: dict[str, list[Any]] = {}
     lines: list[int] = []
@@ -51,7 +51,7 @@ def read_records(text: bytes, origin: Origin) -> RawTable:
     return RawTable(columns, np.array(lines, dtype=np.int64))
 
 
-def _records(text: bytes, origin: Origin) -> Iterator[tuple[int, Any]]:
+def _records(text: bytes, origin: Provenance) -> Iterator[tuple[int, Any]]:
     if _ONE_DOCUMENT.match(text):
         document = _decode(text, None, origin)
         origin.unit = "record"
@@ -63,7 +63,7 @@ def _records(text: bytes, origin: Origin) -> Iterator[tuple[int, Any]]:
             yield number, _decode(line, number, origin)
 
 
-def _decode(text: bytes, line: int | None, origin: Origin) -> Any:
+def _decode(text: bytes, line: int | None, origin: Provenance) -> Any:
     try:
         try:
             return msgspec.json.decode(text)

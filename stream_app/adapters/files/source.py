@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from stream_app.adapters.files.binary import read_arrow, read_parquet, read_workbook
 from stream_app.adapters.files.delimited import read_delimited
-from stream_app.adapters.files.raw import Origin, RawTable, ReadOptions, listed
+from stream_app.adapters.files.raw import Provenance, RawTable, ReadOptions, listed
 from stream_app.adapters.files.records import read_records
 from stream_app.adapters.files.table import Table
 from stream_app.engine.errors import quoted
@@ -45,7 +45,7 @@ _SAMPLE_BYTES = 4096
 def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     """Read CSV, TSV, JSON, Parquet, Arrow or a workbook. The path "-" is standard input."""
     piped = str(path) == "-"
-    origin = Origin("standard input" if piped else str(path), options or ReadOptions())
+    origin = Provenance("standard input" if piped else str(path), options or ReadOptions())
     data = sys.stdin.buffer.read() if piped else Path(path).read_bytes()
     raw = _read(_unpack(data, origin), origin)
     if not (len(raw.lines) and raw.columns):
@@ -53,7 +53,7 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
     return Table(raw, origin)
 
 
-def _read(data: bytes, origin: Origin) -> RawTable:
+def _read(data: bytes, origin: Provenance) -> RawTable:
     if data.startswith(b"PAR1\x15") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
         return read_parquet(data, origin)
     if data.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
@@ -70,7 +70,7 @@ def _read(data: bytes, origin: Origin) -> RawTable:
     return read_records(text, origin) if _JSON.match(text) else read_delimited(text, origin)
 
 
-def _unpack(data: bytes, origin: Origin) -> bytes:
+def _unpack(data: bytes, origin: Provenance) -> bytes:
     try:
         for signature, decompress in _DECOMPRESSORS.items():
             if re.match(signature, data):
@@ -95,7 +95,7 @@ def _unpack(data: bytes, origin: Origin) -> bytes:
     return data
 
 
-def _to_utf8(data: bytes, origin: Origin) -> bytes:
+def _to_utf8(data: bytes, origin: Provenance) -> bytes:
     encoding = origin.options.encoding or _declared_encoding(data)
     if encoding is None and data.isascii():
         return data

@@ -17,7 +17,7 @@ from stream_app.adapters.files.numbers import decimal_marks, read_numbers, read_
 from stream_app.adapters.files.raw import (
     TEXT,
     Array,
-    Origin,
+    Provenance,
     RawColumn,
     RawTable,
     among,
@@ -33,8 +33,8 @@ from stream_app.adapters.files.raw import (
 from stream_app.adapters.files.times import read_times
 from stream_app.engine import columns
 from stream_app.engine.columns import Cell, Column, Floats, Mask
+from stream_app.engine.data.rows import to_time
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.rows import to_time
 
 _PADDING = " \t\n\0\xa0\u3000\u200b\ufeff"
 _TRUE, _FALSE = ["true", "t", "yes", "y"], ["false", "f", "no", "n"]
@@ -65,7 +65,7 @@ class Field:
 class Table:
     """The columns of one file. Every method raises `InputError` where it would have to guess."""
 
-    def __init__(self, raw: RawTable, origin: Origin) -> None:
+    def __init__(self, raw: RawTable, origin: Provenance) -> None:
         self._raw = raw
         self._origin = origin
         self.name = origin.name

@@ -17,7 +17,12 @@ from scipy import special
 from stream_app.engine.batch.search import Search, Suspect
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS
-from stream_app.engine.orthogonal import REDUNDANT_SHARE, new_directions, outside, standardised
+from stream_app.engine.linalg.orthogonal import (
+    REDUNDANT_SHARE,
+    new_directions,
+    outside,
+    standardised,
+)
 from stream_app.engine.verdicts import Code
 
 _LOW_RATIO = 0.5

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from stream_app.engine.basis import Basis
-from stream_app.engine.candidates import Candidates
 from stream_app.engine.columns import Column, Integers, as_levels, as_numbers
 from stream_app.engine.config import SelectorSettings
-from stream_app.engine.features import Feature
-from stream_app.engine.scoring import Examination, Scores, examine, score
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.features import Feature
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.scoring import Examination, Scores, examine, score
 from stream_app.engine.verdicts import Code, LazySequence
 
 _BLOCK_COLUMNS = 4096

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_app.engine.basis import Basis
 from stream_app.engine.batch.pool import Pool
-from stream_app.engine.candidates import Candidates
 from stream_app.engine.columns import Floats, Integers, Mask
 from stream_app.engine.config import MAX_TERMS, SelectorSettings
-from stream_app.engine.features import Feature
-from stream_app.engine.scoring import Examination, Scores
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.features import Feature
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.scoring import Examination, Scores
 from stream_app.engine.verdicts import Code, LazySequence, Verdicts
 
 # A suspected leak that explains this much of the rest is no accident of where R² stood.

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.basis import Basis
 from stream_app.engine.batch import diagnostics
 from stream_app.engine.batch.diagnostics import SuppressorPair
-from stream_app.engine.batch.predictor import Predictor
-from stream_app.engine.batch.revisit import revisit
+from stream_app.engine.batch.formula import Formula
+from stream_app.engine.batch.passes import revisit
 from stream_app.engine.batch.search import Search, copy_verdicts
 from stream_app.engine.batch.stepwise import StepwiseVerdicts, stepwise
 from stream_app.engine.batch.stream import stream
-from stream_app.engine.candidates import Candidates, to_candidates
 from stream_app.engine.columns import Floats
 from stream_app.engine.config import SelectorSettings, name_set
+from stream_app.engine.data.candidates import Candidates, to_candidates
+from stream_app.engine.data.rows import Rows, common_length, to_rows
+from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.rows import Rows, common_length, to_rows
-from stream_app.engine.trial import category_notes
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.investing.trial import category_notes
 from stream_app.engine.verdicts import Code, Verdicts
-from stream_app.engine.window import Window
 
 _SEARCHES = {"revisit": revisit, "stream": stream, "stepwise": stepwise}
 METHODS = tuple(_SEARCHES)
@@ -63,11 +63,11 @@ class Selection:
     submodularity: float | None
     """The selected features' gains alone, added up, over their gain together."""
     suppressors: list[SuppressorPair]
-    _predictor: Predictor = field(repr=False)
+    _formula: Formula = field(repr=False)
 
     def predict(self, features: Any) -> Floats:
         """Predict from a table with the selected columns, or a matrix with all of the columns."""
-        return self._predictor.predict(features)
+        return self._formula.predict(features)
 
 
 def select(
@@ -144,8 +144,8 @@ def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Se
     copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
     verdicts.notes = category_notes(pool.columns)
     suppressors = diagnostics.suppressor_pairs(search)
-    predictor = Predictor.fit(search, y)
-    coefficients, intercept = predictor.equation()
+    formula = Formula.fit(search, y)
+    coefficients, intercept = formula.equation()
     return Selection(
         method=method,
         rows=len(y),
@@ -155,12 +155,12 @@ def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Se
         held=[suspect.feature.name for suspect in search.suspects],
         verdicts=verdicts,
         warnings=[*warnings, *_warnings(search, verdicts, suppressors)],
-        r_squared=predictor.solution.r_squared,
+        r_squared=formula.solution.r_squared,
         coefficients=coefficients,
         intercept=intercept,
         submodularity=diagnostics.submodularity_ratio(search),
         suppressors=suppressors,
-        _predictor=predictor,
+        _formula=formula,
     )
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from stream_app.engine.batch.search import Search, copy_verdicts
 from stream_app.engine.config import SHARED_ACCOUNT
-from stream_app.engine.trial import Trial
+from stream_app.engine.investing.trial import Trial
+from stream_app.engine.investing.wealth import Account
 from stream_app.engine.verdicts import Code, Verdicts
-from stream_app.engine.wealth import Account
 
 
 def stream(search: Search) -> None:

@@ -25,11 +25,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from stream_app.engine.basis import Basis
 from stream_app.engine.columns import Floats, Integers, missing
-from stream_app.engine.features import Feature
-from stream_app.engine.model import Model
-from stream_app.engine.upkeep.design import Design, in_time_order
+from stream_app.engine.data.features import Feature
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.fitting.design import Design, in_time_order
+from stream_app.engine.fitting.fitted_window import FittedWindow
 
 FALSE_CONFIRMATION_RATE = 0.02
 FIRST_LOOK = 250
@@ -77,10 +77,12 @@ class Probation:
         return 1 + math.ceil(math.log2(_PATIENCE * self.accepted_rows / FIRST_LOOK))
 
 
-def begin(model: Model, feature: Feature, weights: Floats, proposed_at: float | None) -> Probation:
+def begin(
+    fitted: FittedWindow, feature: Feature, weights: Floats, proposed_at: float | None
+) -> Probation:
     """Start the probation of a feature that was accepted on the window as it is now."""
-    window = model.window
-    share = 1 if feature.marks_missing else model.coverage(feature.name)
+    window = fitted.window
+    share = 1 if feature.marks_missing else fitted.coverage(feature.name)
     rows = max(round(share * len(window)), _FEWEST_ACCEPTED_ROWS)
     wait = min(FIRST_LOOK, window.capacity)
     weights = weights / (np.abs(weights).max() or 1)
@@ -90,12 +92,12 @@ def begin(model: Model, feature: Feature, weights: Floats, proposed_at: float | 
 class Examiner:
     """Continues probations on the window as it is now. Take them in their order of entry."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, fitted: FittedWindow) -> None:
+        self._fitted = fitted
         self._fresh_fit: _FreshFit | None = None
 
     def continued(self, feature: Feature, probation: Probation) -> Probation:
-        window = self._model.window
+        window = self._fitted.window
         fresh, used = self._fresh_rows(feature, probation)
         rows = probation.banked_rows + len(used)
         unseen = not rows and len(fresh) >= min(_UNCARRIED_ROWS, window.capacity // 2)
@@ -125,10 +127,10 @@ class Examiner:
 
     def _fresh_rows(self, feature: Feature, probation: Probation) -> tuple[Integers, Integers]:
         """Give the positions of the stage's fresh rows, and of those that are evidence."""
-        window = self._model.window
+        window = self._fitted.window
         part = slice(max(probation.stage_start - window.first, 0), len(window))
         fresh = np.arange(part.start, part.stop)
-        present = ~missing(self._model.values(feature.name, part))
+        present = ~missing(self._fitted.values(feature.name, part))
         if probation.proposed_at is not None:
             later = ~(window.sent[part] < probation.proposed_at)
             fresh, present = fresh[later], present[later]
@@ -139,7 +141,7 @@ class Examiner:
 
     def _score(self, feature: Feature, weights: tuple[float, ...], positions: Integers) -> float:
         if self._fresh_fit is None or not np.array_equal(self._fresh_fit.positions, positions):
-            self._fresh_fit = _FreshFit(self._model, positions)
+            self._fresh_fit = _FreshFit(self._fitted, positions)
         basis, terms = self._fresh_fit.before(feature.name)
         if basis.fault is not None:
             return 0.0
@@ -155,10 +157,10 @@ class Examiner:
 class _FreshFit:
     """A fit on fresh rows that grows by one feature after another."""
 
-    def __init__(self, model: Model, positions: Integers) -> None:
+    def __init__(self, fitted: FittedWindow, positions: Integers) -> None:
         self.positions = positions
-        features = list(model.features.values())
-        self._design = Design.read(model, features, in_time_order(model, positions))
+        features = list(fitted.features.values())
+        self._design = Design.read(fitted, features, in_time_order(fitted, positions))
         self._design = self._design.without_glitches()
         self._basis = Basis.of_target(self._design.values[-1])
         self._terms_in = 0

@@ -20,8 +20,8 @@ import numpy as np
 
 from stream_app.engine.columns import LARGEST_VALUE, Floats, is_plain
 from stream_app.engine.config import MIN_ROWS
-from stream_app.engine.model import Model
-from stream_app.engine.upkeep.design import Design, Regression, carried_end, ordinary
+from stream_app.engine.fitting.design import Design, Regression, carried_end, ordinary
+from stream_app.engine.fitting.fitted_window import FittedWindow
 
 _ALARM = 6.0
 _UNUSUAL_SCORE = 3.0
@@ -32,7 +32,7 @@ _NEGLIGIBLE = 1e-6
 
 
 @dataclass(frozen=True)
-class Baseline:
+class UsualError:
     """The usual error of a batch, by Welford's updates."""
 
     batches: int = 0
@@ -41,11 +41,11 @@ class Baseline:
     within: float = 0.0
     """The mean variance that the runs within a batch imply."""
 
-    def including(self, error: float, variance: float) -> "Baseline":
+    def including(self, error: float, variance: float) -> "UsualError":
         count = self.batches + 1
         mean = self.mean + (error - self.mean) / count
         squares = self.squares + (error - self.mean) * (error - mean)
-        return Baseline(count, mean, squares, self.within + (variance - self.within) / count)
+        return UsualError(count, mean, squares, self.within + (variance - self.within) / count)
 
     @property
     def deviation(self) -> float:
@@ -75,7 +75,7 @@ class Predictor:
 @dataclass(frozen=True)
 class DriftState:
     predictor: Predictor | None = None
-    baseline: Baseline = Baseline()
+    baseline: UsualError = UsualError()
     scored_end: int = 0
     """The number of the first row that is still to be scored."""
     error: float | None = None
@@ -85,17 +85,17 @@ class DriftState:
     """After a drift, the row number at which the window holds only later rows."""
 
 
-def scored(model: Model, state: DriftState, batch: int, *, alert: bool) -> DriftState:
+def scored(fitted: FittedWindow, state: DriftState, batch: int, *, alert: bool) -> DriftState:
     """Score the rows that have come. With `alert`, a drift sets `settles_at`."""
-    predictor, window = state.predictor, model.window
+    predictor, window = state.predictor, fitted.window
     if predictor is None:
         return state
     start = max(state.scored_end, window.first)
-    end = carried_end(model, predictor.names, start)
+    end = carried_end(fitted, predictor.names, start)
     if 2 * (end - start) < batch:
         return state
-    features = [model.features[name] for name in predictor.names]
-    errors = predictor.errors(Design.read(model, features, np.arange(start, end) - window.first))
+    features = [fitted.features[name] for name in predictor.names]
+    errors = predictor.errors(Design.read(fitted, features, np.arange(start, end) - window.first))
     error, variance = _level(errors[ordinary(errors[None])])
     baseline = state.baseline
     score = (error - baseline.mean) / max(baseline.deviation, predictor.negligible)
@@ -110,9 +110,11 @@ def scored(model: Model, state: DriftState, batch: int, *, alert: bool) -> Drift
     return DriftState(predictor, baseline, end, with_glitches, alarm, settles_at)
 
 
-def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: int) -> DriftState:
+def kept_current(
+    fitted: FittedWindow, state: DriftState, names: Sequence[str], batch: int
+) -> DriftState:
     """Fit the predictor again if it is due, but never while a rise is being weighed."""
-    predictor, window = state.predictor, model.window
+    predictor, window = state.predictor, fitted.window
     if predictor is not None and state.alarm:
         return state
     if predictor is not None and predictor.names == tuple(names):
@@ -122,11 +124,11 @@ def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: i
         )
         if not settling and rows < 2 * predictor.rows:
             return state
-    end = carried_end(model, names, window.first)
+    end = carried_end(fitted, names, window.first)
     if end - window.first < MIN_ROWS:
         return replace(state, predictor=None, alarm=0.0)
-    features = [model.features[name] for name in names]
-    design = Design.read(model, features, np.arange(end - window.first)).without_glitches()
+    features = [fitted.features[name] for name in names]
+    design = Design.read(fitted, features, np.arange(end - window.first)).without_glitches()
     fit = Regression(design.values, design.moments)
     predictor = Predictor(
         tuple(names),
@@ -138,7 +140,7 @@ def kept_current(model: Model, state: DriftState, names: Sequence[str], batch: i
     )
     # Akaike's final prediction error: a fit errs less on its own rows than on new ones.
     errors = predictor.errors(design) * math.sqrt((design.rows + len(design.values)) / fit.freedom)
-    baseline = Baseline()
+    baseline = UsualError()
     for part in np.array_split(errors, max(1, round(design.rows / batch))):
         baseline = baseline.including(*_level(part))
     settles_at = state.settles_at if end < (state.settles_at or 0) else None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_app.engine.upkeep.design import Regression
+from stream_app.engine.fitting.design import Regression
 
 _RUNS = 30
 

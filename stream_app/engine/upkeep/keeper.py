@@ -15,11 +15,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from stream_app.engine.columns import Integers
-from stream_app.engine.model import Model
-from stream_app.engine.rows import Rows
+from stream_app.engine.data.rows import Rows
+from stream_app.engine.fitting.design import Design, Regression, carried_end, in_time_order
+from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.upkeep import confirmation, drift, retirement
 from stream_app.engine.upkeep.confirmation import Probation
-from stream_app.engine.upkeep.design import Design, Regression, carried_end, in_time_order
 from stream_app.engine.upkeep.drift import DriftState
 from stream_app.engine.upkeep.estimates import Estimates, estimate
 from stream_app.engine.upkeep.retirement import Watch
@@ -111,15 +111,15 @@ class UpkeepState:
 
 
 class Keeper:
-    def __init__(self, model: Model, state: UpkeepState) -> None:
-        self._model = model
+    def __init__(self, fitted: FittedWindow, state: UpkeepState) -> None:
+        self._fitted = fitted
         self.standings = {each.name: each for each in state.standings}
         """By name, in order of entry. A feature that is not yet enrolled has none."""
         self.drift = state.drift
         self._changes, self._drifts = list(state.changes), state.drifts
         self._written, self._batch_due = state.written, state.batch_due
         self._watched_end, self._estimated_end = state.watched_end, state.estimated_end
-        capacity = model.window.capacity
+        capacity = fitted.window.capacity
         span = max(capacity // 2, min(capacity, _SHORTEST_SPAN))
         batches = math.ceil(span / _LONGEST_BATCH)
         self._batch = span // batches
@@ -153,8 +153,8 @@ class Keeper:
 
     def enrol(self, proposed_at: float | None = None) -> None:
         """Put newly accepted features on probation. Rows sent before `proposed_at` are stale."""
-        model = self._model
-        if len(self.standings) == len(model.features):
+        fitted = self._fitted
+        if len(self.standings) == len(fitted.features):
             return
         if not self.standings:
             self._batch_due = self._written + self._batch
@@ -164,7 +164,7 @@ class Keeper:
                 self._update(name, estimates=estimates)
                 continue
             weights = fit.coefficients_on_entry(terms[name])
-            probation = confirmation.begin(model, model.features[name], weights, proposed_at)
+            probation = confirmation.begin(fitted, fitted.features[name], weights, proposed_at)
             due = self._written + probation.wait
             self.standings[name] = Standing(name, estimates, probation, due=due)
         if self.drift.predictor is None:
@@ -191,7 +191,7 @@ class Keeper:
                 self._end_batch()
 
     def _write(self, rows: Rows) -> Integers:
-        numbers = self._model.write(rows)
+        numbers = self._fitted.write(rows)
         self.count_written(len(rows))
         return numbers
 
@@ -200,16 +200,16 @@ class Keeper:
         return min((self._batch_due, *dues))
 
     def _continue_probations(self) -> None:
-        examiner, failed = confirmation.Examiner(self._model), []
+        examiner, failed = confirmation.Examiner(self._fitted), []
         for name, standing in list(self.standings.items()):
             if standing.probation is None or standing.due > self._written:
                 continue
-            probation = examiner.continued(self._model.features[name], standing.probation)
+            probation = examiner.continued(self._fitted.features[name], standing.probation)
             due = self._written + probation.wait
             self._update(name, probation=probation, fresh_rows=probation.fresh_rows, due=due)
             if probation.confirmed:
                 if not self.confirmed:
-                    self._watched_end = self._model.window.end - self._batch_age()
+                    self._watched_end = self._fitted.window.end - self._batch_age()
                 strength = probation.score**2 * self._span / probation.fresh_rows
                 self._update(name, probation=None, watch=Watch(strength))
                 self._report(name, "confirmed")
@@ -223,10 +223,10 @@ class Keeper:
         return self._batch - (self._batch_due - self._written)
 
     def _end_batch(self) -> None:
-        window, earlier = self._model.window, self.drift
+        window, earlier = self._fitted.window, self.drift
         names = earlier.predictor.names if earlier.predictor else ()
         alert = set(self.confirmed).issuperset(names)
-        self.drift = drift.scored(self._model, earlier, self._batch, alert=alert)
+        self.drift = drift.scored(self._fitted, earlier, self._batch, alert=alert)
         self._drifts += earlier.settles_at is None and self.drift.settles_at is not None
         self._watch()
         if window.end - self._estimated_end >= min(window.capacity, self._estimated_end // 4):
@@ -235,24 +235,24 @@ class Keeper:
         self._keep_predictor_current()
 
     def _watch(self) -> None:
-        window = self._model.window
+        window = self._fitted.window
         watches = {name: each.watch for name, each in self.standings.items() if each.watch}
         if not watches or window.end - self._watched_end < self._span:
             return
         start = max(self._watched_end, window.first)
-        end = carried_end(self._model, watches, start)
+        end = carried_end(self._fitted, watches, start)
         if end - start >= self._span - self._batch // 2:
             positions = np.arange(start, end) - window.first
-            watches, gone = retirement.watch(self._model, watches, positions)
+            watches, gone = retirement.watch(self._fitted, watches, positions)
             for name, watch in watches.items():
                 self._update(name, watch=watch)
             self._watched_end = end
             self._retire(gone, "contribution_gone")
 
     def _retire_uncarried(self) -> None:
-        window, gone = self._model.window, []
+        window, gone = self._fitted.window, []
         for name, standing in list(self.standings.items()):
-            if carried_end(self._model, [name], window.first) > window.first:
+            if carried_end(self._fitted, [name], window.first) > window.first:
                 if standing.bare_since is not None:
                     self._update(name, bare_since=None)
             elif standing.bare_since is None:
@@ -264,7 +264,7 @@ class Keeper:
     def _retire(self, names: list[str], code: str) -> None:
         if not names:
             return
-        for name in self._model.remove(names):
+        for name in self._fitted.remove(names):
             self._report(name, code if name in names else "input_retired")
             del self.standings[name]
             if self.drift.predictor is not None and name in self.drift.predictor.names:
@@ -279,16 +279,16 @@ class Keeper:
                 self._update(name, estimates=estimates)
 
     def _fit_window(self) -> tuple[Regression, dict[str, slice]]:
-        model = self._model
-        positions = in_time_order(model, np.arange(len(model.window)))
-        design = Design.read(model, list(model.features.values()), positions, to_fit=True)
-        self._estimated_end = model.window.end
+        fitted = self._fitted
+        positions = in_time_order(fitted, np.arange(len(fitted.window)))
+        design = Design.read(fitted, list(fitted.features.values()), positions, to_fit=True)
+        self._estimated_end = fitted.window.end
         return Regression(design.values, design.moments), design.terms
 
     def _keep_predictor_current(self) -> None:
         if self.standings:
             names = self.confirmed or list(self.standings)
-            self.drift = drift.kept_current(self._model, self.drift, names, self._batch)
+            self.drift = drift.kept_current(self._fitted, self.drift, names, self._batch)
         else:
             self.drift = DriftState()
 

@@ -23,8 +23,8 @@ from scipy import special
 
 from stream_app.engine.columns import Integers, is_plain, missing
 from stream_app.engine.config import MIN_ROWS
-from stream_app.engine.model import Model
-from stream_app.engine.upkeep.design import Design, Regression, in_time_order
+from stream_app.engine.fitting.design import Design, Regression, in_time_order
+from stream_app.engine.fitting.fitted_window import FittedWindow
 
 _RETIRING_DOUBT = 8.5
 _MOST_DOUBT_AT_ONCE = 8.0
@@ -45,17 +45,17 @@ class Watch:
 
 
 def watch(
-    model: Model, watches: Mapping[str, Watch], positions: Integers
+    fitted: FittedWindow, watches: Mapping[str, Watch], positions: Integers
 ) -> tuple[dict[str, Watch], list[str]]:
     """Take in the rows at these positions. Give the watches, and the features to retire."""
     updated, retired = dict(watches), list[str]()
-    if len(positions) < MIN_ROWS + sum(len(model.features[name].fills) for name in watches):
+    if len(positions) < MIN_ROWS + sum(len(fitted.features[name].fills) for name in watches):
         return updated, retired
     part = slice(int(positions[0]), int(positions[-1]) + 1)
-    ordered = in_time_order(model, positions)
-    contributions = _contributions(model, list(watches), ordered)
+    ordered = in_time_order(fitted, positions)
+    contributions = _contributions(fitted, list(watches), ordered)
     for name, earlier in watches.items():
-        column = model.values(name, part)
+        column = fitted.values(name, part)
         present = len(positions) - (0 if is_plain(column) else np.count_nonzero(missing(column)))
         if present < MIN_ROWS:
             continue
@@ -64,15 +64,15 @@ def watch(
             retired.append(name)
             # What it shared with a later feature now counts for that one, so both cannot go.
             rest = [each for each in watches if each not in retired]
-            contributions = _contributions(model, rest, ordered)
+            contributions = _contributions(fitted, rest, ordered)
     return updated, retired
 
 
 def _contributions(
-    model: Model, names: list[str], positions: Integers
+    fitted: FittedWindow, names: list[str], positions: Integers
 ) -> dict[str, tuple[float, int, float]]:
-    features = [model.features[name] for name in names]
-    design = Design.read(model, features, positions, to_fit=True).without_glitches()
+    features = [fitted.features[name] for name in names]
+    design = Design.read(fitted, features, positions, to_fit=True).without_glitches()
     values = design.values
     fit = Regression(values, design.moments)
     lagged = float(fit.residual[1:] @ fit.residual[:-1]) / (fit.variance * fit.freedom)

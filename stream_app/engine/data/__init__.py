@@ -1,0 +1,1 @@
+"""What a model is given: rows, candidates, and the features that they become."""

@@ -1,0 +1,185 @@
+"""A block of candidates, from whatever users hold, without copying a numeric matrix."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from operator import countOf
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.engine.columns import (
+    LARGEST_VALUE,
+    Column,
+    Integers,
+    as_numbers,
+    first_word,
+    to_array,
+    to_column,
+)
+from stream_app.engine.data.rows import common_length, is_typed_category, to_table
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.verdicts import LazySequence
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Columns of equal length. A matrix is checked for infinite values only as it is read."""
+
+    names: Sequence[str]
+    values: NDArray[Any] | list[Column]
+    """A numeric matrix with a column for each candidate, or a list of columns."""
+    categories: dict[int, str | None]
+    """The index of each category, with the text that made it one if it was not declared."""
+
+    @classmethod
+    def of_columns(
+        cls, names: Sequence[str], columns: Sequence[Column], categorical: Collection[str] = ()
+    ) -> "Candidates":
+        """A column is a category if it is declared one, or holds text that is not a number."""
+        values = list(columns)
+        categories: dict[int, str | None] = {}
+        for index, (name, column) in enumerate(zip(names, columns, strict=True)):
+            if name in categorical:
+                categories[index] = None
+            elif (word := first_word(column)) is not None:
+                categories[index] = word
+            else:
+                values[index] = as_numbers(column)
+        return cls(names, values, categories)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def rows(self) -> int:
+        return len(self.values[0]) if isinstance(self.values, list) else len(self.values)
+
+    def column(self, index: int) -> Column:
+        if isinstance(self.values, list):
+            return self.values[index]
+        return to_column(self.values[:, index], self.names[index])
+
+    def matrix(self, start: int, stop: int) -> NDArray[Any]:
+        """Give a run of the candidates as numbers. A category's column means nothing here."""
+        if not isinstance(self.values, list):
+            return self.values[:, start:stop]
+        blank = np.zeros(self.rows)
+        columns = self.values[start:stop]
+        return np.stack([blank if column.dtype == object else column for column in columns]).T
+
+    def refuse_infinite(self, start: int, stop: int) -> None:
+        """Raise InputError if a value in this run of candidates is infinite, or nearly."""
+        if not isinstance(self.values, list) and self.values.dtype.kind == "f":
+            block = self.values[:, start:stop]
+            highest = np.fmax.reduce(block, axis=0, initial=0)
+            sizes = np.maximum(highest, -np.fmin.reduce(block, axis=0, initial=0))
+            for index in np.flatnonzero(sizes > np.float64(LARGEST_VALUE)):
+                self.column(start + int(index))
+
+    def on_rows(self, rows: slice | Integers) -> "Candidates":
+        if isinstance(self.values, list):
+            return replace(self, values=[column[rows] for column in self.values])
+        return replace(self, values=self.values[rows])
+
+
+def to_candidates(
+    table: Any, names: Any, categorical: frozenset[str], first_number: int = 0
+) -> Candidates:
+    """Read a matrix, one column, a mapping or a DataFrame.
+
+    Columns with no name are called x0, x1, ..., counting from `first_number`.
+    """
+    given = None if names is None else to_names(names)
+    if _is_one_column(table):
+        own_name = getattr(table, "name", None)
+        given = given or ([own_name] if own_name and isinstance(own_name, str) else None)
+        labels = _labels(given, 1, first_number)
+        declared = labels if is_typed_category(table) else categorical
+        return Candidates.of_columns(labels, [to_column(table, labels[0])], declared)
+    if isinstance(table, list | tuple):
+        common_length([(f"row {i}", len(to_array(row, f"row {i}"))) for i, row in enumerate(table)])
+        table = np.array([to_array(row, "X") for row in table], dtype=object)
+    elif given is None and _is_float_frame(table):
+        given, table = to_names(table.columns), table.to_numpy()
+        if len(set(given)) < len(given):
+            raise InputError("two columns of the DataFrame have the same name")
+    if isinstance(table, np.ndarray) and table.ndim == 2:
+        labels = _labels(given, table.shape[1], first_number)
+        if table.dtype.kind in "biuf" and not isinstance(table, np.ma.MaskedArray):
+            declared_at = (
+                [i for i, n in enumerate(labels) if n in categorical] if categorical else []
+            )
+            return Candidates(labels, np.asarray(table), dict.fromkeys(declared_at))
+        columns = [to_column(table[:, index], name) for index, name in enumerate(labels)]
+        return Candidates.of_columns(labels, columns, categorical)
+    named, typed = to_table(table)
+    common_length([(quoted(name), len(column)) for name, column in named.items()])
+    if given is not None and not named.keys().isdisjoint(given):
+        # Such names pick columns. To relabel by position would put verdicts under wrong names.
+        for name in given:
+            if name not in named:
+                raise InputError(f"`names` has {quoted(name)}, which is not a column of the table")
+        named = {name: named[name] for name in given}
+    labels = _labels(list(named) if given is None else given, len(named), first_number)
+    categorical |= {label for label, name in zip(labels, named, strict=True) if name in typed}
+    return Candidates.of_columns(labels, list(named.values()), categorical)
+
+
+def check_categorical(declared: frozenset[str], names: Sequence[str]) -> None:
+    """Refuse a declared category that is no candidate: the real one would pass as a number."""
+    if declared and (unknown := declared.difference(names)):
+        raise InputError(f"`categorical` has {quoted(min(unknown))}, which is not a candidate")
+
+
+def to_names(names: Any) -> list[str]:
+    """Read one name, or several."""
+    try:
+        listed = [names] if isinstance(names, str) else list(names)
+    except TypeError:
+        raise InputError(f"names must be a list of text, not {quoted(names)}") from None
+    if countOf(map(type, listed), str) < len(listed):
+        listed = list(map(str, listed))
+    if not all(listed):
+        raise InputError(f"the name at index {listed.index('')} is empty")
+    return listed
+
+
+def to_positions(positions: Any, window_rows: int) -> Integers:
+    """Check that positions name distinct rows of the window."""
+    array = np.asarray(positions)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError("positions must be a list of whole numbers", "wrong_type")
+    outside = array[(array < 0) | (array >= window_rows)]
+    if outside.size:
+        raise InputError(f"position {outside[0]} is outside the window's {window_rows:,} rows")
+    checked = array.astype(np.int64)
+    repeated = np.flatnonzero(np.bincount(checked) > 1)
+    if repeated.size:
+        raise InputError(f"position {repeated[0]} is given more than once")
+    return checked
+
+
+def _labels(given: list[str] | None, count: int, first_number: int) -> Sequence[str]:
+    if given is None:
+        return LazySequence(count, lambda index: f"x{first_number + index}")
+    if len(given) != count:
+        raise InputError(f"there are {len(given):,} names for {count:,} columns", "length_mismatch")
+    return given
+
+
+def _is_one_column(table: Any) -> bool:
+    if isinstance(table, list | tuple | range):
+        return not (table and isinstance(table[0], list | tuple | np.ndarray))
+    if isinstance(table, np.ndarray):
+        return table.ndim == 1 and not table.dtype.names
+    # A pandas or polars Series, or an Arrow array.
+    return hasattr(table, "to_numpy") and not hasattr(table, "columns")
+
+
+def _is_float_frame(table: Any) -> bool:
+    """Tell whether a pandas or polars DataFrame can be read as one matrix."""
+    if not (hasattr(table, "columns") and hasattr(table, "dtypes")):
+        return False
+    floats = {"float32", "float64"} if hasattr(table, "iloc") else {"Float32", "Float64"}
+    return set(map(str, set(table.dtypes))) <= floats

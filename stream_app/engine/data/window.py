@@ -1,0 +1,274 @@
+"""The most recent rows of one model.
+
+Invariants:
+
+- A row's *number* counts the rows that entered before it, and never changes. The window holds the
+  numbers `first` to `end - 1`. A *position* is a number less `first`, so the oldest row is at 0.
+- Rows leave in the order in which they entered. An update does not renew a row.
+- Writing a block gives the same window as writing its rows one at a time.
+- Every row has a label, and no two rows have the same id.
+
+Columns lie in buffers of up to twice the capacity, so each is one contiguous view, and moving the
+rows back to the buffer's start costs O(1) a row.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from stream_app.engine.columns import Column, Floats, Integers, as_cells, is_plain, missing
+from stream_app.engine.data.rows import Rows
+
+LEFT_OUT = -1
+
+
+class Window:
+    """Holds the last `capacity` rows. The arrays that it gives are valid until the next write."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.end = 0
+        self.categorical: frozenset[str] = frozenset()
+        self.base = 0
+        """The number of the row at the start of the buffers."""
+        self._live = slice(0, 0)  # the window's part of the buffers
+        self._y = np.empty(0)
+        self._times = np.empty(0)
+        self._sent = np.empty(0)
+        self._ids = np.empty(0, dtype=object)
+        self._changed = np.empty(0, dtype=bool)
+        self._columns: dict[str, Column] = {}
+        self._last_carried: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
+
+    def __len__(self) -> int:
+        return min(self.end, self.capacity)
+
+    @property
+    def first(self) -> int:
+        return max(self.end - self.capacity, 0)
+
+    @property
+    def y(self) -> Floats:
+        return self._y[self._live]
+
+    @property
+    def sent(self) -> Floats:
+        """When each row was first produced, or NaN."""
+        return self._sent[self._live]
+
+    @property
+    def ids(self) -> list[str | None]:
+        return list(self._ids[self._live])
+
+    @property
+    def names(self) -> list[str]:
+        """The fields that at least one row carries."""
+        return sorted(self._columns)
+
+    def column(self, name: str) -> Column:
+        """Give a field's values, oldest first. They are all missing if no row carries it."""
+        buffer = self._columns.get(name)
+        return np.full(len(self), np.nan) if buffer is None else buffer[self._live]
+
+    def buffers(self, names: Iterable[str]) -> tuple[Column, ...]:
+        """Give these fields' buffers and then `y`'s, or nothing if no row carries one of them.
+
+        This spares many small views. The buffers begin at row `base`, which may have left.
+        """
+        try:
+            return (*map(self._columns.__getitem__, names), self._y)
+        except KeyError:
+            return ()
+
+    def has_row(self, row_id: str) -> bool:
+        return row_id in self._numbers
+
+    def positions(self, ids: Sequence[str]) -> Integers:
+        """Find rows by id. An id that is not in the window gives a negative position."""
+        if not self._numbers:
+            return np.full(len(ids), LEFT_OUT - self.first)
+        numbers = map(self._numbers.get, ids, repeat(LEFT_OUT))
+        return np.fromiter(numbers, np.int64, len(ids)) - self.first
+
+    def time_order(self) -> Integers | None:
+        """Give the positions in time order, or None if that is the order they are in.
+
+        A row with no event time goes by when it was sent, or else stays behind the row before it.
+        """
+        times, sent = self._times[self._live], self._sent[self._live]
+        untimed = np.isnan(times)
+        unknown = untimed & np.isnan(sent)
+        if unknown.all():
+            return None
+        keys = np.where(untimed, sent, times)
+        keys = keys[np.maximum.accumulate(np.where(unknown, 0, np.arange(len(keys))))]
+        keys[np.isnan(keys)] = -np.inf
+        return None if np.all(keys[1:] >= keys[:-1]) else np.argsort(keys, kind="stable")
+
+    def write(self, rows: Rows) -> Integers:
+        """Append new rows, and update those whose id is here with the cells that they give.
+
+        Returns each row's number, or LEFT_OUT for one that has no label and updates nothing. A
+        number below the earlier `end` is an update. One below the new `first` has left already.
+        """
+        numbers, end = self._place(rows)
+        self._advance(end)
+        self.categorical |= rows.categorical
+        if numbers.min(initial=end) >= self.first:
+            self._store(numbers, rows)
+        else:
+            kept = np.flatnonzero(numbers >= self.first)
+            self._store(numbers[kept], rows.take(kept))
+        return numbers
+
+    def set_values(self, name: str, positions: Integers, values: Column) -> None:
+        """Replace a field's values in some rows, with missing values too."""
+        slots = positions + self.first - self.base
+        self._set(name, slots, values)
+        self._changed[slots] = True
+        self._recount(name)
+
+    def take_changed(self) -> Integers:
+        """Give the numbers of the rows written since the last call."""
+        numbers = np.flatnonzero(self._changed[self._live]) + self.first
+        self._changed[self._live] = False
+        return numbers
+
+    def export(self, numbers: Integers) -> Rows:
+        """Copy whole rows, for storage."""
+        slots = numbers - self.base
+        cut = {name: self._columns[name][slots] for name in self.names}
+        return Rows(
+            self._y[slots],
+            {name: column for name, column in cut.items() if not missing(column).all()},
+            self._ids[slots].tolist(),
+            self._times[slots],
+            sent=self._sent[slots],
+        )
+
+    @classmethod
+    def restore(
+        cls,
+        capacity: int,
+        end: int,
+        categorical: frozenset[str],
+        chunks: Iterable[tuple[Integers, Rows]],
+    ) -> "Window":
+        """Rebuild a window from exported rows. A later copy of a row replaces an earlier one."""
+        window = cls(capacity)
+        window._advance(end)
+        window.categorical = categorical
+        needed = np.ones(len(window), dtype=bool)
+        for numbers, rows in reversed(list(chunks)):
+            kept = np.flatnonzero(numbers >= window.first)
+            kept = kept[needed[numbers[kept] - window.first]]
+            needed[numbers[kept] - window.first] = False
+            window._store(numbers[kept], rows.take(kept))
+        if needed.any():
+            raise ValueError(f"{int(needed.sum())} of the window's {len(window)} rows are missing")
+        window.take_changed()
+        return window
+
+    def _place(self, rows: Rows) -> tuple[Integers, int]:
+        labelled = ~np.isnan(rows.y)
+        if rows.ids is None or (
+            len(set(rows.ids)) == len(rows) and self._numbers.keys().isdisjoint(rows.ids)
+        ):
+            if labelled.all():
+                return np.arange(self.end, self.end + len(rows)), self.end + len(rows)
+            appended = np.where(labelled, self.end + np.cumsum(labelled) - 1, LEFT_OUT)
+            return appended, self.end + int(labelled.sum())
+        end = self.end
+        entered: dict[str, int] = {}
+        numbers = []
+        for row_id, has_label in zip(rows.ids, labelled.tolist(), strict=True):
+            number = None if row_id is None else entered.get(row_id, self._numbers.get(row_id))
+            if number is None or number < end - self.capacity:
+                number = end if has_label else LEFT_OUT
+                end += has_label
+                if has_label and row_id is not None:
+                    entered[row_id] = number
+            numbers.append(number)
+        return np.array(numbers, dtype=np.int64), end
+
+    def _advance(self, end: int) -> None:
+        """Let old rows go, and make blank rows up to `end`."""
+        first = max(0, end - self.capacity)
+        staying = slice(min(first, self.end) - self.base, self.end - self.base)
+        if self._numbers:
+            for row_id in self._ids[self.first - self.base : staying.start].tolist():
+                self._numbers.pop(row_id, None)
+        for name in [name for name, last in self._last_carried.items() if last < first]:
+            del self._columns[name], self._last_carried[name]
+        if end - self.base > len(self._y):
+            size = 2 * (end - first)
+            self._y = _moved(self._y, staying, size, np.nan)
+            self._times = _moved(self._times, staying, size, np.nan)
+            self._sent = _moved(self._sent, staying, size, np.nan)
+            self._ids = _moved(self._ids, staying, size, None)
+            self._changed = _moved(self._changed, staying, size, False)
+            for name, buffer in self._columns.items():
+                blank = None if buffer.dtype == object else np.nan
+                self._columns[name] = _moved(buffer, staying, size, blank)
+            self.base = first
+        self.end = end
+        self._live = slice(first - self.base, end - self.base)
+
+    def _store(self, numbers: Integers, rows: Rows) -> None:
+        """Write the cells that the rows give. Where a number repeats, the last cell wins."""
+        if not len(numbers):
+            return
+        slots, newest = numbers - self.base, int(numbers.max())
+        # New rows lie side by side, and a slice is far quicker to write than their indices.
+        side_by_side = (slots[1:] - slots[:-1] == 1).all()
+        all_slots = slice(int(slots[0]), int(slots[-1]) + 1) if side_by_side else slots
+        for buffer, values in ((self._y, rows.y), (self._times, rows.times)):
+            if values is not None and is_plain(values):
+                buffer[all_slots] = values
+            elif values is not None:
+                given = ~np.isnan(values)
+                buffer[slots[given]] = values[given]
+        if rows.sent is not None:
+            np.fmin.at(self._sent, slots, rows.sent)
+        if rows.ids is not None:
+            self._ids[slots] = rows.ids
+            pairs = zip(rows.ids, numbers.tolist(), strict=True)
+            self._numbers.update(pair for pair in pairs if pair[0] is not None)  # type: ignore[misc]
+        self._changed[all_slots] = True
+        for name, column in rows.features.items():
+            if is_plain(column) or not (absent := missing(column)).any():
+                self._set(name, all_slots, column)
+                last = newest
+            elif not absent.all():
+                self._set(name, slots[~absent], column[~absent])
+                last = int(numbers[~absent].max())
+            else:
+                continue
+            if last >= self._last_carried.get(name, 0):
+                self._last_carried[name] = last
+
+    def _set(self, name: str, slots: Integers | slice, values: Column) -> None:
+        buffer = self._columns.get(name)
+        if buffer is None:
+            buffer = self._columns[name] = np.full(len(self._y), np.nan)
+        if buffer.dtype is not values.dtype and (buffer.dtype.hasobject or values.dtype.hasobject):
+            buffer = self._columns[name] = as_cells(buffer)
+            values = as_cells(values)
+        buffer[slots] = values
+
+    def _recount(self, name: str) -> None:
+        carried = np.flatnonzero(~missing(self.column(name)))
+        if carried.size:
+            self._last_carried[name] = self.first + int(carried[-1])
+        else:
+            del self._columns[name]
+            self._last_carried.pop(name, None)
+
+
+def _moved(buffer: Column, staying: slice, size: int, blank: Any) -> Column:
+    moved, count = np.empty(size, buffer.dtype), staying.stop - staying.start
+    moved[:count], moved[count:] = buffer[staying], blank
+    return moved

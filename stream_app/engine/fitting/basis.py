@@ -1,0 +1,164 @@
+"""The current fit, in the form that tests need: orthonormal vectors, and the residual."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS
+from stream_app.engine.inference.guard import Guard
+from stream_app.engine.linalg.bands import Bands, banded_count
+from stream_app.engine.linalg.orthogonal import (
+    ROUNDING,
+    constant_vector,
+    new_directions,
+    outside,
+    standardised,
+)
+from stream_app.engine.verdicts import Code
+
+_EXACT_FIT = 1e-20
+
+
+class _Stack:
+    """Vectors with room for more, so that a fit and those that extend it can share them."""
+
+    def __init__(self, vectors: Floats, more: int) -> None:
+        self._used = len(vectors)
+        self._buffer = np.empty((more + self._used * 3 // 2, vectors.shape[1]))
+        self._buffer[: self._used] = vectors
+
+    def can_extend(self, count: int, more: int) -> bool:
+        return count == self._used and count + more <= len(self._buffer)
+
+    def push(self, vectors: Floats) -> Floats:
+        """Add vectors, and give all of them."""
+        self._buffer[self._used : self._used + len(vectors)] = vectors
+        self._used += len(vectors)
+        return self._buffer[: self._used]
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The least-squares fit of a target on some rows. A feature enters in O(nk), with no refit."""
+
+    vectors: Floats
+    """Orthonormal rows that span the intercept and the selected features."""
+    residual: Floats
+    """In units that make the target's sum of squares 1."""
+    time_order: Integers | None
+    target_fault: Code | None
+    rounding_rss: float
+    """A residual sum of squares this small is only rounding."""
+    _stack: _Stack | None = None
+    _earlier_bands: Bands | None = None
+
+    @classmethod
+    def of_target(cls, y: Floats, time_order: Integers | None = None) -> "Basis":
+        """Fit the intercept alone. `time_order` sorts the rows by time, if they are not."""
+        intercept = constant_vector(len(y))
+        if len(y) < MIN_ROWS:
+            return cls(intercept, np.zeros(len(y)), time_order, Code.TOO_FEW_ROWS, 0.0)
+        residual = standardised(y[None])[0]
+        if not residual.any():
+            return cls(intercept, residual, time_order, Code.CONSTANT_TARGET, 0.0)
+        lows, highs = np.count_nonzero(y == y.min()), np.count_nonzero(y == y.max())
+        too_rare = lows + highs == len(y) and min(lows, highs) < MIN_GROUP_ROWS
+        rounding = ROUNDING * np.abs(y).max() / np.ptp(y) * np.ptp(residual)
+        return cls(
+            intercept,
+            residual,
+            time_order,
+            Code.TOO_FEW_POSITIVES if too_rare else None,
+            max(_EXACT_FIT, len(y) * float(rounding) ** 2),
+        )
+
+    def extended(self, terms: Floats) -> "Basis":
+        """Give the fit with one more feature. Terms that add nothing are left out."""
+        if self.target_fault is not None:
+            return self
+        directions = self.directions(terms)
+        stack = self._stack
+        if stack is None or not stack.can_extend(len(self.vectors), len(directions)):
+            stack = _Stack(self.vectors, len(directions))
+        residual = outside(directions, self.residual)
+        return replace(
+            self,
+            vectors=stack.push(directions),
+            residual=residual,
+            _stack=stack,
+            _earlier_bands=self.bands,
+        )
+
+    def directions(self, terms: Floats) -> Floats:
+        """Give orthonormal directions for what the terms would add."""
+        return new_directions(self.vectors, standardised(terms))
+
+    @property
+    def rows(self) -> int:
+        return len(self.residual)
+
+    @property
+    def freedom(self) -> int:
+        """The residual's degrees of freedom, n − 1 − k."""
+        return self.rows - len(self.vectors)
+
+    @cached_property
+    def rss(self) -> float:
+        """The share of the target's variance that is unexplained, 1 − R²."""
+        return float(self.residual @ self.residual)
+
+    @property
+    def fault(self) -> Code | None:
+        """Why nothing can be tested against this fit, if that is so."""
+        if self.target_fault is not None:
+            return self.target_fault
+        if self.rss <= self.rounding_rss:
+            return Code.EXACT_FIT
+        return Code.TOO_FEW_ROWS if self.freedom <= MIN_GROUP_ROWS else None
+
+    @cached_property
+    def unit_residual(self) -> Floats:
+        unit: Floats = outside(self.vectors, self.residual) / np.sqrt(self.rss)
+        return unit
+
+    @cached_property
+    def probes(self) -> Floats:
+        """The vectors and then the unit residual: one product with these tests a block."""
+        return np.vstack((self.vectors, self.unit_residual))
+
+    @cached_property
+    def single_probes(self) -> NDArray[np.float32]:
+        return self.probes.astype(np.float32)
+
+    @cached_property
+    def bands(self) -> Bands | None:
+        """Bands of all but the newest few vectors, if they would save time."""
+        count, earlier = banded_count(*self.vectors.shape), self._earlier_bands
+        if earlier is not None and len(earlier.vectors) == count:
+            return earlier
+        return Bands(self.vectors[:count]) if count else None
+
+    @cached_property
+    def unbanded_probes(self) -> Floats:
+        """The intercept, the vectors that are not in the bands, and the unit residual."""
+        newest = self.vectors[banded_count(*self.vectors.shape) :]
+        return np.vstack((self.vectors[0], newest, self.unit_residual))
+
+    @cached_property
+    def guard(self) -> Guard:
+        return Guard(self.vectors, self.unit_residual, self.time_order)
+
+    def p_values(self, gains: Floats, degrees: Integers) -> Floats:
+        """Give the VIF test's p-values for the shares of the residual that candidates explain.
+
+        With one degree of freedom, (n − 1 − k) · gain is the square of t = |x·r| / (‖x‖ρσ).
+        """
+        squares = gains * self.freedom
+        p_values: Floats = special.erfc(np.sqrt(squares / 2))
+        several = degrees > 1
+        p_values[several] = special.chdtrc(degrees[several], squares[several])
+        return p_values

@@ -1,0 +1,263 @@
+"""How much each candidate would add to the current fit. Nothing here changes anything.
+
+The VIF test (Lin, Foster and Ungar, 2011) needs, for each candidate x, its product with the
+residual r, and the part of it that the selected features Q do not explain:
+
+    gain = (x·r)² / (‖r‖² (‖x‖² − ‖Qᵀx‖²))                                                  (1)
+
+which is its partial R². `score` gets all three for a block in one pass over memory, at O(nk)
+each. Candidates that are far from their bid can be settled for less: by a bound from some of the
+rows where k is large (see `screening`), or else in single precision if that is what they come in.
+
+`examine` looks at one candidate alone, so its result is the same to the bit in any block. Every
+acceptance rests on it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, missing
+from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.features import Feature, category_feature, number_feature
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.linalg.bands import Bands
+from stream_app.engine.linalg.orthogonal import (
+    REDUNDANT_SHARE,
+    new_directions,
+    outside,
+    standardised,
+)
+from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
+from stream_app.engine.verdicts import Code, smallest_gain
+
+Read: TypeAlias = Callable[[Matrix], Matrix]
+"""Gives `sums_of` some probes and the run that is being scored."""
+
+_CAREFUL_CELLS = 1 << 16
+_COPIED_CELLS = 1 << 21
+# Where the subtraction in (1) leaves less than this share, too few digits are left.
+_TRUSTED_SHARE = 1e-8
+_DOUBLE_RANGE = (1e-250, LARGEST_VALUE**2)
+# The same for sums in single precision, whose error the margin on the gain must also cover.
+_SINGLE_TRUSTED_SHARE = 0.02
+_SINGLE_RANGE = (1e-25, 1e35)
+_SINGLE_MARGIN = 1.5
+_MOST_SINGLE_ROWS = 100_000
+# A gain this many times the least that can pass is likely to be accepted.
+_CLEAR_MARGIN = 1.2
+# The guard may reject many such gains in a row, and each early end costs another read.
+_FEWEST_SCORED = 64
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The VIF test of a run of candidates."""
+
+    codes: NDArray[np.uint8]
+    """The `Code` for skipping each, or 0 if it can be tested."""
+    gains: Floats
+    """The share of the residual's sum of squares that each explains."""
+    degrees: Integers
+    p_values: Floats
+
+
+@dataclass(frozen=True)
+class Examination:
+    """The test of one candidate, and what it takes to admit it."""
+
+    basis: Basis
+    feature: Feature
+    terms: Floats
+    """`basis.extended(terms)` is the fit with this candidate in it."""
+    directions: Floats
+    gain: float
+
+    @property
+    def degrees(self) -> int:
+        return len(self.directions)
+
+    def p_value(self, test: str, stop_above: float = 1.0) -> float:
+        """Give the p-value. The guard stops at its first test that is above `stop_above`."""
+        textbook = float(self.basis.p_values(np.array([self.gain]), np.array([self.degrees]))[0])
+        if test == "paper" or textbook > stop_above:
+            return textbook
+        return max(textbook, self.basis.guard.p_value(self.directions, stop_above))
+
+    def looks_like_leak(self, leak_r2: float | None) -> bool:
+        """Tell whether it lifts R² to `leak_r2`, or, past that, explains as much of the rest."""
+        if leak_r2 is None:
+            return False
+        unexplained = self.basis.rss if self.basis.rss > 1 - leak_r2 else 1.0
+        return 1 - unexplained * (1 - self.gain) >= leak_r2
+
+
+def score(
+    basis: Basis,
+    candidates: Candidates,
+    start: int,
+    stop: int,
+    settings: SelectorSettings,
+    read: Read | None = None,
+    exact_below: float = 1.0,
+) -> Scores:
+    """Run the VIF test on the candidates from `start` to `stop`. The basis must have no fault.
+
+    A p-value that is surely above `exact_below` may be an estimate, which is above it too. The
+    scores may also end early if one is well below it, since an acceptance outdates the rest.
+    """
+    matrix = candidates.matrix(start, stop)
+    with np.errstate(all="ignore"):
+        gains = _screened_gains(basis, matrix, exact_below, read or partial(sums_of, matrix=matrix))
+    stop = start + len(gains)
+    codes, degrees = np.zeros(len(gains), dtype=np.uint8), np.ones(len(gains), dtype=np.int64)
+    doubtful = np.flatnonzero(np.isnan(gains))
+    width = max(1, _CAREFUL_CELLS // basis.rows)
+    for first in range(0, len(doubtful), width):
+        chosen = doubtful[first : first + width]
+        vectors = np.ascontiguousarray(matrix.T[chosen], dtype=np.float64)
+        if (np.abs(vectors) > LARGEST_VALUE).any():
+            candidates.refuse_infinite(start, stop)
+        codes[chosen], gains[chosen], degrees[chosen] = _score_with_care(basis, vectors)
+    for index in candidates.categories.keys() & range(start, stop) if candidates.categories else ():
+        found, at = examine(basis, candidates, index, settings), index - start
+        if isinstance(found, Code):
+            codes[at], gains[at], degrees[at] = found, 0, 1
+        else:
+            codes[at], gains[at], degrees[at] = 0, found.gain, found.degrees
+    return Scores(codes, gains, degrees, basis.p_values(gains, degrees))
+
+
+def examine(
+    basis: Basis, candidates: Candidates, index: int, settings: SelectorSettings
+) -> Examination | Code:
+    """Look at one candidate, or say why it cannot be tested. The basis must have no fault."""
+    name, column = candidates.names[index], candidates.column(index)
+    present = column[~missing(column)]
+    if len(present) < MIN_ROWS:
+        return Code.TOO_FEW_VALUES if len(present) else Code.ALL_MISSING
+    if index not in candidates.categories:
+        feature = number_feature(name, column)
+    elif (category := category_feature(name, column, settings.max_levels)) is not None:
+        feature = category
+    else:
+        return Code.RARE_LEVELS
+    terms = feature.terms(column)
+    tested = standardised(terms)
+    pool = len(feature.levels) - 1
+    small_pool = pool >= 0 and 0 < round(feature.fills[pool] * len(present)) < MIN_GROUP_ROWS
+    if small_pool:
+        tested[pool] = 0
+    if not tested.any():
+        return Code.RARE_LEVELS if small_pool else Code.CONSTANT
+    directions = new_directions(basis.vectors, tested)
+    if not len(directions):
+        return Code.REDUNDANT
+    if basis.freedom - len(directions) < MIN_GROUP_ROWS:
+        return Code.TOO_FEW_ROWS
+    gain = float(np.square(directions @ basis.unit_residual).sum())
+    return Examination(basis, feature, terms, directions, min(gain, 1.0))
+
+
+def _gains(sums: Matrix, trusted_share: float, limits: tuple[float, float]) -> Floats:
+    """Give each column's gain from its `sums_of` a basis's probes, or NaN where it is in doubt."""
+    sums = sums.astype(np.float64, copy=False)
+    unexplained = sums[-1] - _explained(sums[:-2])
+    trusted = unexplained > _least_trusted(sums[-1], trusted_share, limits)
+    return np.where(trusted, (sums[-2] / np.sqrt(unexplained)) ** 2, np.nan)  # (1)
+
+
+def _exact_gains(sums: Matrix) -> Floats:
+    return _gains(sums, _TRUSTED_SHARE, _DOUBLE_RANGE)
+
+
+def _explained(products: Floats) -> Floats:
+    squares: Floats = np.einsum("ij,ij->j", products, products)
+    return squares
+
+
+def _least_trusted(squares: Floats, share: float, limits: tuple[float, float]) -> Floats:
+    return np.where(squares < limits[1], np.maximum(share * squares, limits[0]), np.inf)
+
+
+def _screened_gains(basis: Basis, matrix: Matrix, level: float, read: Read) -> Floats:
+    """Give gains that are exact wherever the p-value may be within `level`."""
+    if level < 1 and basis.bands is not None:
+        sums = read(basis.unbanded_probes)
+        gains = _bounded_gains(basis.bands, matrix, sums, smallest_gain(level, basis.freedom))
+    elif level < 1 and matrix.dtype == np.float32 and basis.rows <= _MOST_SINGLE_ROWS:
+        gains = _gains(read(basis.single_probes), _SINGLE_TRUSTED_SHARE, _SINGLE_RANGE)
+        gains[gains * _SINGLE_MARGIN >= smallest_gain(level, basis.freedom)] = np.nan
+    else:
+        return _exact_gains(read(basis.probes))
+    unsettled = np.flatnonzero(np.isnan(gains))
+    if 2 * len(unsettled) > len(gains):
+        return _exact_gains(sums_of(basis.probes, matrix[:, : len(gains)]))
+    width = max(1, _COPIED_CELLS // basis.rows)
+    for first in range(0, len(unsettled), width):
+        chosen = unsettled[first : first + width]
+        gains[chosen] = _exact_gains(_few_sums(basis, columns_of(matrix, chosen)))
+    return gains
+
+
+def _few_sums(basis: Basis, columns: Matrix) -> Floats:
+    """Give `sums_of(basis.probes, columns)`, where the probes may well be the larger of the two."""
+    vectors = np.ascontiguousarray(columns.T, dtype=np.float64)
+    products = sums_of(vectors, basis.vectors.T)[:-1].T
+    return np.vstack((products, vectors @ basis.unit_residual, np.vecdot(vectors, vectors)))
+
+
+def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float) -> Floats:
+    """Estimate the gains that the bands prove to be under `least_gain`. The others are NaN."""
+    centred = np.maximum(sums[-1] - sums[0] ** 2, _TRUSTED_SHARE * sums[-1])
+    clear = np.flatnonzero(sums[-2] ** 2 > _CLEAR_MARGIN * least_gain * centred)
+    if len(clear):
+        end = max(clear[0] + 1, _FEWEST_SCORED)
+        matrix, sums = matrix[:, :end], sums[:, :end]
+    means, newest = sums[0] / np.sqrt(len(matrix)), _explained(sums[1:-2])
+    products, squares = sums[-2:]
+    needed = np.maximum(
+        products**2 / least_gain, _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE)
+    )
+    gains: Floats = products**2 / (
+        bands.unexplained(matrix, means, squares, needed + newest) - newest
+    )
+    return gains
+
+
+def _score_with_care(basis: Basis, vectors: Floats) -> tuple[Integers, Floats, Integers]:
+    """Score candidates that have missing values, extreme scales, or little that is new in them."""
+    absent = np.isnan(vectors)
+    present = basis.rows - absent.sum(axis=1)
+    parts = [vectors]
+    if absent.any():
+        shifted = np.where(absent, 0, vectors - np.fmin.reduce(vectors, axis=1, keepdims=True))
+        means = np.fmin.reduce(vectors, axis=1) + shifted.sum(axis=1) / np.maximum(present, 1)
+        marks = absent & (basis.rows - present >= MIN_GROUP_ROWS)[:, None]
+        parts = [np.where(absent, np.nan_to_num(means)[:, None], vectors), marks.astype(np.float64)]
+    gains, degrees = np.zeros(len(vectors)), np.zeros(len(vectors), dtype=np.int64)
+    varies = np.zeros(len(vectors), dtype=bool)
+    direction = np.zeros_like(vectors)
+    for part in map(standardised, parts):
+        varies |= part.any(axis=1)
+        rest = outside(basis.vectors, part)
+        rest -= np.vecdot(rest, direction)[:, None] * direction
+        shares = np.vecdot(rest, rest)
+        new = shares > REDUNDANT_SHARE
+        direction = rest / np.sqrt(np.where(new, shares, np.inf))[:, None]
+        gains += (direction @ basis.unit_residual) ** 2
+        degrees += new
+    faults = {
+        Code.ALL_MISSING: present == 0,
+        Code.TOO_FEW_VALUES: present < MIN_ROWS,
+        Code.CONSTANT: ~varies,
+        Code.REDUNDANT: degrees == 0,
+        Code.TOO_FEW_ROWS: basis.freedom - degrees < MIN_GROUP_ROWS,
+    }
+    codes = np.select(list(faults.values()), list(faults))
+    return codes, np.where(codes, 0, gains), np.maximum(degrees, 1)

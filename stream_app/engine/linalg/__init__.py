@@ -1,0 +1,1 @@
+"""Linear algebra on plain arrays. It knows nothing of features or tests."""

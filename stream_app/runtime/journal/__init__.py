@@ -1,0 +1,1 @@
+"""A journal partition: applying its records, publishing, auditing, and imports."""

@@ -1,0 +1,112 @@
+"""A model's export from storage, and its import through the journal."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from stream_app.engine.errors import InputError, quoted
+from stream_app.runtime.model.served import ServedModel
+from stream_app.runtime.ports import Log, Outgoing, Place, Store
+from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.memory_store import MemoryStore
+from stream_app.settings import Settings
+from stream_app.wire import limits, stored
+from stream_app.wire.journal import (
+    ALGORITHM_VERSION,
+    ExportPiece,
+    Imported,
+    Record,
+    partition_of,
+)
+from stream_app.wire.model_settings import ModelSettings
+from stream_app.wire.state import Aged, Export, Head, Listing, Remembered
+from stream_app.wire.stored import FormatError
+
+
+def export_model(store: Store, settings: Settings, model: str) -> bytes:
+    """Copy a model as of one commit. The bytes carry a checksum."""
+    names = [tables.model_table(kind, model) for kind in tables.CONTENT_TABLES]
+    heads, listings, states, *contents = store.read(
+        partition_of(model, settings.partitions),
+        [tables.HEAD, tables.LISTINGS, tables.STATES, *names],
+    )
+    if model not in states:
+        raise InputError(f"there is no model {quoted(model)}")
+    export = Export(model, states[model], dict(zip(tables.CONTENT_TABLES, contents, strict=True)))
+    with suppress(KeyError, FormatError):  # A model must be saved from damage around it too.
+        head = stored.load(heads[tables.HEAD], Head, "the head")
+        listing = stored.load(listings[model], Listing, "the listing")
+        if listing.view is None:
+            raise InputError(f"the model {quoted(model)} was deleted")
+        if listing.halt is None:
+            offset = max(head.offset, listing.offset)
+            export = msgspec.structs.replace(export, journal_id=head.journal_id, offset=offset)
+    return zlib.compress(stored.dump(export), 1)
+
+
+def open_export(content: bytes) -> Export:
+    try:
+        return stored.load(zlib.decompress(content), Export, "the export")
+    except zlib.error:
+        raise FormatError("this is not an export, or it is cut short or damaged") from None
+
+
+def check_export(content: bytes, where: str) -> Export:
+    """Load a user's export on trial, since one that fails in the journal halts its model."""
+    try:
+        export = open_export(content)
+        trial = ServedModel(export.model, MemoryStore(), 0, [])
+        trial.start(ModelSettings(), "trial", None)
+        trial.restore(export, "trial")
+    except (FormatError, ValueError) as error:
+        raise InputError(f"{where}: {error}") from None
+    return export
+
+
+def append_import(
+    log: Log, settings: Settings, model: str, content: bytes, *, import_id: str, replace: bool
+) -> None:
+    """Put an export into the journal, so that a replay imports it at the same point."""
+    place = Place(settings.own_topics.journal, partition_of(model, settings.partitions))
+
+    def append(record: Record) -> int:
+        return log.append([Outgoing(place, model.encode(), stored.dump(record))])[0]
+
+    common = (model, ALGORITHM_VERSION, settings.partitions)
+    offsets = [append(Record(*common, entries=[ExportPiece(import_id, p)])) for p in _cut(content)]
+    order = Imported(import_id, offsets[0], replace)
+    append(Record(*common, settings=settings.for_new_model(model), entries=[order]))
+
+
+def append_reopen(log: Log, settings: Settings, partition: int) -> None:
+    record = Record("", ALGORITHM_VERSION, settings.partitions, reopens=True)
+    log.append([Outgoing(Place(settings.own_topics.journal, partition), b"", stored.dump(record))])
+
+
+def read_export(log: Log, place: Place, offset: int, model: str, order: Imported) -> Export:
+    """Gather the pieces that lie before the order, which is at `offset`."""
+    pieces = []
+    for message in log.read(place, max(order.first_offset, log.bounds(place)[0]), offset):
+        if message.key == model.encode():
+            record = stored.load(message.value or b"", Record, f"journal record {message.offset}")
+            pieces += [
+                e.content for e in record.entries if isinstance(e, ExportPiece) and e.id == order.id
+            ]
+    export = open_export(b"".join(pieces))
+    remembered = export.tables.get(tables.REMEMBERED, {})
+    remembered.update({key: _without_answers(value) for key, value in remembered.items()})
+    return export
+
+
+def _without_answers(value: bytes) -> bytes:
+    """Keep an id, but not its decisions, whose name and numbers may not be this model's."""
+    entry = stored.load(value, Aged[Remembered], "a remembered id of the export")
+    known = msgspec.structs.replace(entry.value, answers=None)
+    return stored.dump(Aged(entry.rank, entry.time, known))
+
+
+def _cut(content: bytes) -> Iterator[bytes]:
+    for start in range(0, len(content), limits.EVENT_BYTES):
+        yield content[start : start + limits.EVENT_BYTES]

@@ -1,0 +1,1 @@
+"""One served model, as a function of its journal records."""

@@ -1,0 +1,183 @@
+"""A model's output: numbered decisions, debounced retrain events, and answers to repeats."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+
+from stream_app.engine.data.features import Feature
+from stream_app.engine.expression import parse_expression
+from stream_app.engine.selector import Selector
+from stream_app.runtime.model.history import History
+from stream_app.runtime.storage.tables import AgeingTable, StoredTable
+from stream_app.wire import limits
+from stream_app.wire.events_out import Answer, Cause, Decision, Evaluation, Retrain, envelope
+from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
+
+RESEND = ""
+"""In place of an id in the outbox: the event was published before, and goes out again."""
+
+# Changes that never pause still give a retrain event after this many debounce periods.
+_LONGEST_WAIT = 12
+_DRIFT = "Drift: the prediction error has risen, and stayed high."
+
+
+class Announcer:
+    def __init__(
+        self,
+        model: str,
+        state: ModelState,
+        remembered: StoredTable,
+        history: History,
+        outbox: list[Output],
+    ) -> None:
+        self._model, self._state, self._history, self._outbox = model, state, history, outbox
+        self._remembered = AgeingTable(remembered, state.remembered, Remembered)
+
+    def decide(
+        self,
+        cause: Cause,
+        event_id: str | None,
+        answers: list[Answer],
+        wealth: float,
+        *,
+        note: str | None = None,
+        refused: bool = False,
+        merged_into: str | None = None,
+        evaluation: Evaluation | None = None,
+        remember: bool = True,
+    ) -> None:
+        outputs, counts = self._state.outputs, self._state.counts.candidates
+        outputs.decisions += 1
+        statuses = Counter[str](answer.status for answer in answers)
+        for status, count in statuses.items():
+            counts[status] = counts.get(status, 0) + count
+        decision = Decision(
+            model=self._model,
+            sequence=outputs.decisions,
+            cause=cause,
+            candidate_id=event_id,
+            candidates=answers,
+            wealth=wealth,
+            note=note,
+            refused=refused,
+            merged_into=merged_into,
+            evaluation=evaluation,
+        )
+        self._history.note_decision(decision, statuses)
+        output = self._publish("decisions", decision)
+        if remember and event_id is not None:
+            self._keep_answer(f"{cause}:{event_id}", output, merged_into)
+
+    def recall(self, cause: Cause, event_id: str) -> Remembered | None:
+        """Look up an event's id among those seen within the horizon."""
+        state = self._state
+        self._remembered.expire(state.clock - state.service.remember_seconds, limits.REMEMBERED_IDS)
+        key = f"{cause}:{event_id}"
+        found = self._remembered.get([key]).get(key)
+        return None if found is None else found.value
+
+    def remember(self, cause: Cause, event_id: str, digest: int) -> None:
+        key = f"{cause}:{event_id}"
+        earlier = self._remembered.get([key]).get(key)
+        known = Remembered() if earlier is None else earlier.value
+        value = msgspec.structs.replace(known, digests=[*known.digests, digest])
+        self._remembered.put(key, value, earlier, self._state.clock)
+
+    def resend(self, known: Remembered) -> bool:
+        """Publish an event's decisions again, byte for byte, if they were kept."""
+        for answer in known.answers or ():
+            self._outbox.append(Output("decisions", self._model, RESEND, zlib.decompress(answer)))
+        return known.answers is not None
+
+    def tell_changes(self, selector: Selector) -> None:
+        """Publish each change of a feature's status, and each drift."""
+        upkeep, wealth = selector.upkeep, selector.wealth
+        for each in upkeep.take_changes():
+            answer = Answer(each.name, each.status, each.code, each.reason, 0.0, wealth, each.rows)
+            self.decide("review", None, [answer], wealth)
+        for _ in range(upkeep.take_drifts()):
+            self._state.counts.drifts += 1
+            self.decide("drift", None, [], wealth, note=_DRIFT)
+            self._state.outputs.drifted = True
+            self._raise_version()
+
+    def follow_features(self, selector: Selector) -> None:
+        """Raise the version when the features change, and send a retrain event once they rest."""
+        outputs, service = self._state.outputs, self._state.service
+        features = selector.confirmed if service.retrain_on == "confirmed" else selector.selected
+        if features != outputs.features:
+            outputs.features = features
+            self._raise_version()
+        due = self.due
+        if due is None or self._state.clock < due:
+            return
+        added = [name for name in features if name not in outputs.announced]
+        removed = [name for name in outputs.announced if name not in features]
+        drift, outputs.drifted, outputs.first_change = outputs.drifted, False, None
+        changes = ((len(added), service.retrain_on), (len(removed), "removed"))
+        counted = ", ".join(f"{count} {how}" for count, how in changes if count)
+        reasons = [f"Features changed: {counted}."] * bool(counted) + [_DRIFT] * drift
+        if reasons:
+            outputs.retrains += 1
+            outputs.announced = list(features)
+            retrain = Retrain(
+                model=self._model,
+                sequence=outputs.retrains,
+                version=outputs.version,
+                features=features,
+                added=added,
+                removed=removed,
+                reason=" ".join(reasons),
+                drift=drift,
+                expressions=_formulas(features, selector.features),
+                categorical=[f.name for f in selector.features if f.levels and f.name in features],
+            )
+            self._publish("retrain", retrain)
+
+    @property
+    def due(self) -> float | None:
+        outputs, quiet = self._state.outputs, self._state.service.retrain_seconds
+        if outputs.first_change is None:
+            return None
+        return min(outputs.last_change + quiet, outputs.first_change + _LONGEST_WAIT * quiet)
+
+    def _raise_version(self) -> None:
+        outputs, now = self._state.outputs, self._state.clock
+        outputs.version += 1
+        outputs.last_change = now
+        outputs.first_change = now if outputs.first_change is None else outputs.first_change
+
+    def _publish(self, kind: OutputKind, data: Decision | Retrain) -> Output:
+        event_id = f"{kind}/{self._state.outputs.birth}/{data.sequence}"
+        event = envelope(data, event_id, self._state.clock, self._model)  # type: ignore[type-var]
+        output = Output(kind, self._model, event_id, msgspec.json.encode(event))
+        self._outbox.append(output)
+        return output
+
+    def _keep_answer(self, key: str, output: Output, merged_into: str | None) -> None:
+        earlier = self._remembered.get([key]).get(key)
+        if earlier is None:
+            return
+        answers = earlier.value.answers
+        # Compressing what could never fit would only cost time.
+        if answers is not None and len(output.value) <= 16 * limits.REMEMBERED_ANSWER_BYTES:
+            answers = [*answers, zlib.compress(output.value, 1)]
+            answers = answers if sum(map(len, answers)) <= limits.REMEMBERED_ANSWER_BYTES else None
+        else:
+            answers = None
+        value = Remembered(
+            earlier.value.digests, answers, self._state.outputs.decisions, merged_into
+        )
+        self._remembered.put(key, value, earlier, self._state.clock)
+
+
+def _formulas(names: Sequence[str], selected: Sequence[Feature]) -> dict[str, str]:
+    """Give the expressions of these features, and of the selected ones that they read."""
+    needed, formulas = set(names), {}
+    for feature in reversed(selected):
+        if feature.name in needed and feature.expression is not None:
+            formulas[feature.name] = feature.expression
+            needed.update(parse_expression(feature.expression).fields)
+    return dict(reversed(formulas.items()))

@@ -1,0 +1,152 @@
+"""The rows that a model sets aside, and its answers to questions about them.
+
+A keyed hash of a row's id decides where the row goes, so its updates follow it, and a backfill need
+not wait for it. A row that is already on one side stays there when the share changes.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from stream_app.engine import holdout
+from stream_app.engine.columns import Column, Mask, missing
+from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.window import Window
+from stream_app.engine.errors import InputError
+from stream_app.engine.selector import Selector
+from stream_app.runtime.model.disclosure import disclosed
+from stream_app.runtime.storage.row_chunks import RowChunks
+from stream_app.runtime.storage.tables import StoredTable
+from stream_app.wire.events_out import Evaluation, ResidualBin
+from stream_app.wire.journal import Order
+from stream_app.wire.state import ModelState
+from stream_app.wire.views import HoldoutView
+
+
+class Holdout:
+    def __init__(self, table: StoredTable, state: ModelState) -> None:
+        self._model_state, self._state = state, state.holdout
+        self._chunks = RowChunks(table)
+        capacity = self._capacity(state.selector.settings.window)
+        self.window = self._chunks.load(capacity, self._state.end, frozenset())
+
+    def take_seed(self, offered: str) -> None:
+        """Keep the first seed that a record offers."""
+        if offered and not self._state.seed:
+            self._state.seed = hashlib.sha256(offered.encode()).digest()
+
+    def set_aside(self, rows: Rows, training: Window) -> Rows:
+        """Keep the rows that are held out, and give the others."""
+        if not self.window.capacity:
+            return rows
+        ids = rows.ids or [None] * len(rows)
+        named = np.array([row_id is not None for row_id in ids], dtype=bool)
+        held = np.zeros(len(rows), dtype=bool)
+        held[named] = self.holds([row_id for row_id in ids if row_id is not None], training)
+        unnamed = np.flatnonzero(~named & ~np.isnan(rows.y))
+        first, self._state.unnamed = self._state.unnamed, self._state.unnamed + len(unnamed)
+        held[unnamed] = self._drawn("unnamed", range(first, self._state.unnamed))
+        self.window.write(rows.take(np.flatnonzero(held)))
+        return rows.take(np.flatnonzero(~held))
+
+    def holds(self, ids: Sequence[str], training: Window) -> Mask:
+        """Mark the ids whose rows are held out, or will be when they come."""
+        if not self.window.capacity:
+            return np.zeros(len(ids), dtype=bool)
+        held = self.window.positions(ids) >= 0
+        undecided = np.flatnonzero(~held & (training.positions(ids) < 0))
+        held[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
+        return held
+
+    def backfill(self, name: str, ids: Sequence[str], values: Column) -> None:
+        """Store those of a feature's values that belong to held-out rows."""
+        positions = self.window.positions(ids)
+        if (here := (positions >= 0) & ~missing(values)).any():
+            self.window.set_values(name, positions[here], values[here])
+
+    def resize(self, training_capacity: int) -> None:
+        """Follow a change of the share or of the window. It never adds to the budget."""
+        old, capacity = self.window, self._capacity(training_capacity)
+        if capacity == old.capacity:
+            return
+        self._chunks.clear()
+        self.window = Window(capacity)
+        self.window.write(old.export(np.arange(max(old.first, old.end - capacity), old.end)))
+        ledger = self._state.ledger
+        credit = ledger.balance(old.end, old.capacity)
+        self._state.ledger = replace(ledger, credit=credit, counted=self.window.end)
+
+    def evaluate(self, order: Order, selector: Selector) -> Evaluation:
+        """Answer a query, or raise InputError and charge nothing."""
+        self._check_budget(holdout.PLOT_COST if order.plot else 1)
+        query = holdout.to_query(
+            selector.window,
+            self.window,
+            selector.features,
+            order.features or selector.selected,
+            selector.settings,
+        )
+        state, service = self._state, self._model_state.service
+        reply, state.ledger = holdout.ask(
+            query, order.metric, state.seed, state.ledger, self.window, plot=order.plot
+        )
+        value, error = disclosed(reply.value, reply.error, service)
+        return Evaluation(
+            metric=order.metric,
+            value=value,
+            error=error,
+            overfit=reply.overfit,
+            charged=reply.charged,
+            budget=self._budget,
+            rows=len(self.window),
+            residuals=[
+                ResidualBin(*(disclosed(number, error, service)[0] for number in numbers))
+                for *numbers, error in reply.bins
+            ],
+        )
+
+    def view(self) -> HoldoutView | None:
+        if not self.window.capacity:
+            return None
+        return HoldoutView(len(self.window), self._budget, self._state.ledger.queries)
+
+    def save(self) -> None:
+        self._state.end = self.window.end
+        self._chunks.save(self.window)
+
+    @property
+    def _share(self) -> float:
+        return self._model_state.service.holdout
+
+    @property
+    def _budget(self) -> int:
+        return math.floor(self._state.ledger.balance(self.window.end, self.window.capacity))
+
+    def _capacity(self, training_capacity: int) -> int:
+        """Give the size at which the held-out rows span the same time as the window."""
+        return round(training_capacity * self._share / (1 - self._share))
+
+    def _drawn(self, purpose: str, keys: Sequence[object]) -> Mask:
+        return holdout.uniforms(self._state.seed, purpose, keys) < self._share
+
+    def _check_budget(self, cost: int) -> None:
+        window = self.window
+        if not self._share:
+            raise InputError(
+                "The model holds no rows out. Set `holdout` to a share, such as 0.2, and send rows."
+            )
+        short = self._state.ledger.rows_short(cost, window.end, window.capacity)
+        if short is None:
+            raise InputError(
+                f"This needs {holdout.rows_needed(cost):,} held-out rows, and the model keeps "
+                f"only {window.capacity:,}. Raise `holdout`, or use a larger window."
+            )
+        if short:
+            raise InputError(
+                f"The holdout's budget is {self._budget:,}, and this needs {cost}. That takes "
+                f"{short:,} more held-out rows, so send about {math.ceil(short / self._share):,} "
+                "more rows."
+            )

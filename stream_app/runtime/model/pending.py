@@ -1,0 +1,263 @@
+"""A candidate event's way to its verdict: repeats, parts, top-ups, the wait and expiry.
+
+Each candidate is tested at most once. An event is first put among the pending ones, and leaves
+them when all its candidates are tested or have expired, often within the same step.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+from crc32c import crc32c
+
+from stream_app.engine.data.rows import Rows
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.selector import Selector
+from stream_app.runtime.model.announcer import Announcer
+from stream_app.runtime.model.holdout import Holdout
+from stream_app.runtime.model.proposal import CarriedProposal, Proposal, Shortfall, to_proposal
+from stream_app.runtime.storage.tables import StoredTable
+from stream_app.wire import limits, stored
+from stream_app.wire.events_out import Answer, AnswerStatus
+from stream_app.wire.journal import Proposed
+from stream_app.wire.state import ModelState, PendingEntry, Remembered
+
+
+class PendingCandidates:
+    def __init__(
+        self,
+        selector: Selector,
+        state: ModelState,
+        table: StoredTable,
+        announcer: Announcer,
+        holdout: Holdout,
+    ) -> None:
+        self._selector, self._state, self._table = selector, state, table
+        self._announcer, self._holdout = announcer, holdout
+        self._pieces: dict[str, Proposed] = {}
+        self._unsaved: set[str] = set()
+        self._proposals: dict[str, Proposal] = {}
+
+    def receive(self, event: Proposed) -> None:
+        digest = _digest(event)
+        known = self._announcer.recall("candidate", event.id)
+        if known is not None and digest in known.digests:
+            self._answer_repeat(event, known)
+            return
+        entry = next((each for each in self._state.pending if each.id == event.id), None)
+        if (known is not None or entry is not None) and not self._continues(entry, event):
+            reason = f"The id {quoted(event.id)} belongs to another candidate; send a new one."
+            self._skip(event.id, event.names, "id_in_use", reason, remember=False)
+            return
+        size = _size(event)
+        stored_size = sum(each.size for each in self._state.pending)
+        if (entry is not None or event.parts > 1) and stored_size + size > limits.PENDING_BYTES:
+            self._skip(event.id, event.names, "too_many_pending", _FULL, remember=False)
+            return
+        self._announcer.remember("candidate", event.id, digest)
+        entry = self._add(entry, event, f"{event.id}/{digest}", size)
+        if not entry.parts_missing and not self._merge_into_earlier(entry):
+            self._review(entry, announce=True)
+
+    def rows_arrived(self, rows: Rows) -> None:
+        for entry in list(self._state.pending):
+            if not entry.parts_missing and self._proposal(entry).concerns(rows):
+                entry.last_row = self._state.clock
+                self._review(entry)
+
+    def review_all(self) -> None:
+        """Look again at every pending event, after the settings or the pause have changed."""
+        for entry in list(self._state.pending):
+            if not entry.parts_missing:
+                self._review(entry)
+
+    def review_due(self) -> None:
+        for entry in [each for each in self._state.pending if self._due(each) <= self._state.clock]:
+            if entry.parts_missing:
+                reason = f"It expired with {len(entry.parts_missing)} of its parts missing."
+                self._skip(entry.id, entry.names, "expired", reason)
+                self._remove(entry)
+            else:
+                self._review(entry)
+
+    def drop_all(self, reason: str) -> None:
+        for entry in list(self._state.pending):
+            self._skip(entry.id, entry.names, "dropped", reason)
+            self._remove(entry)
+
+    def save(self) -> None:
+        for key in self._unsaved:
+            self._table.put(key, stored.dump(self._pieces[key]))
+        self._unsaved.clear()
+
+    @property
+    def due(self) -> float | None:
+        return min(map(self._due, self._state.pending), default=None)
+
+    def _due(self, entry: PendingEntry) -> float:
+        service = self._state.service
+        expiry = entry.since + service.pending_seconds
+        return min(expiry, entry.last_row + service.backfill_seconds) if entry.settling else expiry
+
+    def _review(self, entry: PendingEntry, *, announce: bool = False) -> None:
+        """Test what is ready, expire what is overdue, and with `announce` say what waits."""
+        state, selector = self._state, self._selector
+        proposal = self._proposal(entry)
+        if state.paused:
+            short = dict.fromkeys(entry.names, Shortfall(0, "The model is paused."))
+        else:
+            needed = min(state.service.min_rows, selector.window.capacity)
+            short = proposal.shortfalls(entry.names, selector, needed)
+        entry.settling = any(each.enough for each in short.values())
+        if entry.settling and self._due(entry) <= state.clock:
+            short = {}
+        ready = [name for name in entry.names if name not in short]
+        answers = self._test(proposal, ready) if ready else []
+        # A backfill may have been added to since it was proposed, in view of later rows.
+        selector.upkeep.enrol(entry.since if isinstance(proposal, CarriedProposal) else state.clock)
+        if short and entry.since + state.service.pending_seconds <= state.clock:
+            answers += self._untested(short, "skipped", "expired", "It expired. ")
+            short = {}
+        elif short and announce and self._is_overfull():
+            answers += self._untested(short, "skipped", "too_many_pending", f"{_FULL} ")
+            short = {}
+        elif short and announce:
+            answers += self._untested(short, "pending", "waiting_for_rows", "")
+        if answers:
+            self._announcer.decide("candidate", entry.id, answers, selector.wealth)
+        entry.names = list(short)
+        if not short:
+            self._remove(entry)
+
+    def _test(self, proposal: Proposal, names: list[str]) -> list[Answer]:
+        try:
+            return proposal.test(names, self._selector, self._state.service)
+        except InputError as error:
+            refused = dict.fromkeys(names, Shortfall(0, str(error)))
+            return self._untested(refused, "skipped", error.code, "")
+
+    def _add(
+        self, entry: PendingEntry | None, event: Proposed, key: str, size: int
+    ) -> PendingEntry:
+        now = self._state.clock
+        if entry is None:
+            entry = PendingEntry(event.id, event.names, [], 0, list(range(event.parts)), now, now)
+            self._state.pending.append(entry)
+        entry.parts_missing = [part for part in entry.parts_missing if part != event.part]
+        self._pieces[key] = event
+        self._unsaved.add(key)
+        self._extend(entry, [key], size)
+        return entry
+
+    def _extend(self, entry: PendingEntry, pieces: list[str], size: int) -> None:
+        entry.pieces += pieces
+        entry.size += size
+        entry.last_row = self._state.clock
+        self._proposals.pop(entry.id, None)
+
+    def _merge_into_earlier(self, entry: PendingEntry) -> bool:
+        """Let a backfill top up a pending one of the same names, so that they are one test."""
+        event = self._events(entry)[0]
+        others = (e for e in self._state.pending if e is not entry and not e.parts_missing)
+        earlier = next((each for each in others if self._continues(each, event)), None)
+        if earlier is None or self._is_overfull():
+            return False
+        self._extend(earlier, entry.pieces, entry.size)
+        entry.pieces = []
+        self._remove(entry)
+        reason = f"Its values were added to {quoted(earlier.id)}, which gets the verdict."
+        self._skip(entry.id, entry.names, "merged", reason, merged_into=earlier.id)
+        self._review(earlier, announce=True)
+        return True
+
+    def _continues(self, entry: PendingEntry | None, event: Proposed) -> bool:
+        if entry is None or event.ids is None or entry.names != event.names:
+            return False
+        first = self._events(entry)[0]
+        return first.ids is not None and first.source == event.source
+
+    def _remove(self, entry: PendingEntry) -> None:
+        self._state.pending.remove(entry)
+        self._proposals.pop(entry.id, None)
+        for key in entry.pieces:
+            self._pieces.pop(key, None)
+            if key in self._unsaved:
+                self._unsaved.remove(key)
+            else:
+                self._table.delete(key)
+
+    def _proposal(self, entry: PendingEntry) -> Proposal:
+        if entry.id not in self._proposals:
+            self._proposals[entry.id] = to_proposal(self._events(entry), self._holdout)
+        return self._proposals[entry.id]
+
+    def _events(self, entry: PendingEntry) -> list[Proposed]:
+        for key, value in self._table.get(
+            [k for k in entry.pieces if k not in self._pieces]
+        ).items():
+            self._pieces[key] = stored.load(
+                value, Proposed, f"pending candidate {quoted(entry.id)}"
+            )
+        return [self._pieces[key] for key in entry.pieces]
+
+    def _is_overfull(self) -> bool:
+        pending = self._state.pending
+        size = sum(each.size for each in pending)
+        return len(pending) > limits.PENDING_EVENTS or size > limits.PENDING_BYTES
+
+    def _answer_repeat(self, event: Proposed, known: Remembered) -> None:
+        if event.part < event.parts - 1:
+            return
+        self._state.counts.repeats += 1
+        if not self._announcer.resend(known):
+            reason = f"This event was answered in decision {known.sequence}, which stands."
+            self._skip(event.id, event.names, "repeat", reason, remember=False)
+        elif known.merged_into and (
+            other := self._announcer.recall("candidate", known.merged_into)
+        ):
+            self._announcer.resend(other)
+
+    def _skip(
+        self,
+        event_id: str,
+        names: Sequence[str],
+        code: str,
+        reason: str,
+        *,
+        remember: bool = True,
+        merged_into: str | None = None,
+    ) -> None:
+        answers = self._untested(dict.fromkeys(names, Shortfall(0, reason)), "skipped", code, "")
+        wealth = self._selector.wealth
+        self._announcer.decide(
+            "candidate", event_id, answers, wealth, merged_into=merged_into, remember=remember
+        )
+
+    def _untested(
+        self, short: dict[str, Shortfall], status: AnswerStatus, code: str, lead: str
+    ) -> list[Answer]:
+        wealth = self._selector.wealth
+        return [
+            Answer(name, status, code, lead + why.reason, 0.0, wealth, why.rows)
+            for name, why in short.items()
+        ]
+
+
+_FULL = (
+    f"The model already holds its limit of {limits.PENDING_EVENTS:,} pending events or "
+    f"{limits.PENDING_BYTES // limits.MIB} MiB of their values; propose it again, with a new id."
+)
+
+
+def _digest(event: Proposed) -> int:
+    """Sum up an event's content, to tell a repeat from another use of its id."""
+    values = event.values
+    rest = msgspec.structs.replace(event, offset=0, values=None)
+    digest = crc32c(msgspec.msgpack.encode((rest, values and values.text)))
+    return digest if values is None else crc32c(values.numbers, digest)
+
+
+def _size(event: Proposed) -> int:
+    text = sum(map(len, event.names)) + sum(map(len, event.ids or ()))
+    if event.values is None:
+        return text
+    return text + len(event.values.numbers) + len(msgspec.msgpack.encode(event.values.text))

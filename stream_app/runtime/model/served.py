@@ -1,0 +1,357 @@
+"""One model in the service: a deterministic function of its journal records.
+
+It reads no clock and no setting of the worker. Time is the running maximum of its records' append
+times. Its changes stay in memory until `take_writes` hands them to a commit.
+"""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from stream_app.engine.data.rows import Rows
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.investing.wealth import open_accounts
+from stream_app.engine.selector import Selector
+from stream_app.runtime.dead_letters import late_letter
+from stream_app.runtime.model.announcer import Announcer
+from stream_app.runtime.model.disclosure import to_answers
+from stream_app.runtime.model.history import History
+from stream_app.runtime.model.holdout import Holdout
+from stream_app.runtime.model.late_labels import LateLabels
+from stream_app.runtime.model.pending import PendingCandidates
+from stream_app.runtime.model.view import summarise
+from stream_app.runtime.ports import Store, TableWrite
+from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.row_chunks import RowChunks
+from stream_app.runtime.storage.tables import StoredTable
+from stream_app.wire import limits, stored
+from stream_app.wire.events_out import Answer, Evaluation
+from stream_app.wire.journal import (
+    Imported,
+    Observed,
+    Order,
+    Origin,
+    Proposed,
+    Record,
+    source_offsets,
+)
+from stream_app.wire.model_settings import ModelSettings
+from stream_app.wire.packing import unpack_rows
+from stream_app.wire.state import Export, ModelState, Output, Outputs
+from stream_app.wire.stored import FormatError
+from stream_app.wire.views import ModelView
+
+
+class _Outcome(NamedTuple):
+    """The answer to an order."""
+
+    note: str
+    answers: Sequence[Answer] = ()
+    evaluation: Evaluation | None = None
+
+
+class ServedModel:
+    def __init__(self, name: str, store: Store, partition: int, outbox: list[Output]) -> None:
+        """Call `load` or `start` next."""
+        self.name = name
+        self._store, self._partition, self._outbox = store, partition, outbox
+        self._states = StoredTable(store, partition, tables.STATES)
+        self._tables = {
+            kind: StoredTable(store, partition, tables.model_table(kind, name))
+            for kind in tables.CONTENT_TABLES
+        }
+
+    def stored_state(self) -> ModelState:
+        value = self._states.get([self.name]).get(self.name)
+        if value is None:
+            raise FormatError("the model's stored state is missing")
+        return stored.load(value, ModelState, "the model's stored state")
+
+    def load(self) -> None:
+        state = self.stored_state()
+        for kind, extent in (
+            (tables.WAITING, state.waiting),
+            (tables.REMEMBERED, state.remembered),
+        ):
+            found = self._store.size(self._partition, self._tables[kind].name)
+            if found != extent.count:
+                raise FormatError(f"the table `{kind}` has {found} entries, not {extent.count}")
+        self._install(state)
+
+    def start(self, settings: ModelSettings, birth: str, earlier: ModelState | None) -> None:
+        """Begin with no rows and no features, in place of whatever had this name."""
+        selector = Selector.from_settings(settings.selector).snapshot()
+        state = ModelState(Outputs(birth), settings.service, selector)
+        if earlier is not None and earlier.deleted:
+            # It remembers only the order to delete, whose repeat must not delete this model too.
+            state.remembered = earlier.remembered
+        for kind, table in self._tables.items():
+            if kind != tables.REMEMBERED or not state.remembered.count:
+                table.clear()
+        self._install(_succeeding(state, earlier))
+
+    def apply(
+        self, record: Record, time: float, birth: str, read_export: Callable[[Imported], Export]
+    ) -> None:
+        """Apply a record. `birth` names a new life of the model, should the record begin one."""
+        self.state.clock = max(self.state.clock, time)
+        origin = record.origin
+        for index, entry in enumerate(record.entries):
+            life = f"{birth}.{index}"
+            if isinstance(entry, Imported):
+                self._import(entry, read_export, life)
+            elif origin is not None and isinstance(entry, Observed | Proposed | Order):
+                self._receive(entry, origin, record, life)
+            self._keep_time()
+        if not record.entries:
+            self._keep_time()
+        self._history.note_figures(self.selector)
+
+    @property
+    def due(self) -> float | None:
+        """When the model next needs a record, if only a tick."""
+        times = (self._candidates.due, self._labels.due, self._announcer.due)
+        return min((time for time in times if time is not None), default=None)
+
+    def view(self) -> ModelView | None:
+        if self.state.deleted:
+            return None
+        holdout = self._holdout.view()
+        return summarise(self.name, self._partition, self.state, self.selector, holdout)
+
+    def take_writes(self) -> list[TableWrite]:
+        state, window = self.state, self.selector.window
+        state.selector = self.selector.snapshot()
+        state.window_end, state.categorical = window.end, sorted(window.categorical)
+        self._chunks.save(window)
+        self._holdout.save()
+        self._candidates.save()
+        self._states.put(self.name, stored.dump(state))
+        return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
+
+    def _install(self, state: ModelState) -> None:
+        self.state = state
+        self._chunks = RowChunks(self._tables[tables.ROWS])
+        capacity = state.selector.settings.window
+        window = self._chunks.load(capacity, state.window_end, frozenset(state.categorical))
+        self._holdout = Holdout(self._tables[tables.HELD_OUT], state)
+        self._labels = LateLabels(self._tables[tables.WAITING], state)
+        self._history = History(self._tables[tables.HISTORY], state)
+        remembered = self._tables[tables.REMEMBERED]
+        self._announcer = Announcer(self.name, state, remembered, self._history, self._outbox)
+        self.selector = Selector.restore(state.selector, window)
+        self._candidates = self._new_candidates()
+
+    def _use(self, selector: Selector) -> None:
+        """Go on with another selector."""
+        self._candidates.save()
+        self.selector = selector
+        self._candidates = self._new_candidates()
+
+    def _new_candidates(self) -> PendingCandidates:
+        pending = self._tables[tables.PENDING]
+        return PendingCandidates(self.selector, self.state, pending, self._announcer, self._holdout)
+
+    def _receive(
+        self, entry: Observed | Proposed | Order, origin: Origin, record: Record, life: str
+    ) -> None:
+        """Apply an entry, less the events that an earlier record held."""
+        seen = self.state.seen.get(origin.key, -1)
+        offsets = source_offsets(entry)
+        if offsets[-1] <= seen:
+            return
+        self.state.seen[origin.key] = int(offsets[-1])
+        if isinstance(entry, Order) and self._is_repeat(entry):
+            return
+        if self.state.deleted and record.settings is not None:
+            self.start(record.settings, life, self.state)
+        self._holdout.take_seed(record.seed)
+        if isinstance(entry, Observed):
+            fresh = np.flatnonzero(offsets > seen)
+            rows = unpack_rows(entry.rows)
+            rows = rows if len(fresh) == len(rows) else rows.take(fresh)
+            self._observe(rows, origin, int(offsets[fresh[0]]))
+        elif isinstance(entry, Proposed):
+            self._candidates.receive(entry)
+        else:
+            self._obey(entry, life)
+
+    def _observe(self, rows: Rows, origin: Origin, offset: int) -> None:
+        counts, before = self.state.counts, self.selector.unlabelled
+        counts.observations += len(rows)
+        # Rows that wait for a label keep only their cells.
+        self.selector.window.categorical |= rows.categorical
+        rows = self._labels.join(rows, self.selector.window, self._holdout.window)
+        rows = self._within_column_limit(rows, origin, offset)
+        rows = self._holdout.set_aside(rows, self.selector.window)
+        if len(rows):
+            self.selector.observe_rows(rows)
+            counts.unlabelled += self.selector.unlabelled - before
+            self._announcer.tell_changes(self.selector)
+            self._candidates.rows_arrived(rows)
+
+    def _within_column_limit(self, rows: Rows, origin: Origin, offset: int) -> Rows:
+        known = {*self.selector.window.names, *self._holdout.window.names}
+        new = [name for name in rows.features if name not in known]
+        extra = new[max(0, limits.COLUMNS - len(known)) :]
+        if not extra:
+            return rows
+        cause = (
+            f"The window holds its limit of {limits.COLUMNS:,} fields. Rows from this offset on "
+            f"were kept without {len(extra):,} new ones, such as {quoted(extra[0])}."
+        )
+        now = self.state.clock
+        self._outbox.append(late_letter(self.name, origin, offset, "too_many_fields", cause, now))
+        dropped = set(extra)
+        kept = {name: column for name, column in rows.features.items() if name not in dropped}
+        return replace(rows, features=kept, categorical=rows.categorical - dropped)
+
+    def _keep_time(self) -> None:
+        self._candidates.review_due()
+        self._labels.expire()
+        selector, announcer = self.selector, self._announcer
+        announcer.tell_changes(selector)
+        for _, verdicts in () if self.state.paused else selector.review():
+            answers = to_answers(verdicts, self.state.service)
+            announcer.decide("revisit", None, answers, selector.wealth)
+        selector.upkeep.enrol(self.state.clock)
+        announcer.follow_features(selector)
+
+    def _is_repeat(self, order: Order) -> bool:
+        known = self._announcer.recall("control", order.id)
+        if known is None:
+            return False
+        if _digest(order) in known.digests:
+            self.state.counts.repeats += 1
+            self._announcer.resend(known)
+        else:
+            note = f"The id {quoted(order.id)} belongs to another order; send a new one."
+            wealth = self.selector.wealth
+            self._announcer.decide(
+                "control", order.id, [], wealth, note=note, refused=True, remember=False
+            )
+        return True
+
+    def _obey(self, order: Order, life: str) -> None:
+        try:
+            (note, answers, evaluation), refused = self._carry_out(order, life), False
+        except InputError as error:
+            (note, answers, evaluation), refused = _Outcome(str(error)), True
+        self._announcer.remember("control", order.id, _digest(order))
+        wealth = self.selector.wealth
+        self._announcer.decide(
+            "control",
+            order.id,
+            [*answers],
+            wealth,
+            note=note,
+            refused=refused,
+            evaluation=evaluation,
+        )
+        self._candidates.review_all()
+
+    def _carry_out(self, order: Order, life: str) -> _Outcome:
+        settings = ModelSettings(self.selector.settings, self.state.service)
+        match order.action:
+            case "configure":
+                self._configure(settings.updated(order.settings))
+                return _Outcome(f"Settings changed: {', '.join(order.settings) or 'none'}.")
+            case "release":
+                answers = to_answers(self.selector.release(order.name or ""), settings.service)
+                return _Outcome("It was tested again, as no leak.", answers)
+            case "evaluate":
+                evaluation = self._holdout.evaluate(order, self.selector)
+                return _Outcome("The holdout answered.", evaluation=evaluation)
+            case "pause":
+                self.state.paused = True
+                return _Outcome("Paused: rows still enter, and candidates are pending.")
+            case "resume":
+                self.state.paused = False
+                return _Outcome("Running.")
+            case "reset":
+                before = self.selector.wealth
+                self._reset_wealth()
+                return _Outcome(
+                    f"Wealth was reset from {before:.3g} to {self.selector.wealth:.3g}. "
+                    "The bound on false discoveries starts anew, and covers later tests only."
+                )
+            case "delete":
+                self._candidates.drop_all("The model was deleted.")
+                self.start(settings, life, self.state)
+                self.state.deleted = True
+                return _Outcome(
+                    "Deleted. A later event for this name creates a new model, with new wealth."
+                )
+
+    def _reset_wealth(self) -> None:
+        accounts = tuple(open_accounts(self.selector.settings).items())
+        renewed = replace(self.selector.snapshot(), accounts=accounts)
+        self._use(Selector.restore(renewed, self.selector.window))
+
+    def _configure(self, settings: ModelSettings) -> None:
+        old = self.selector
+        if (
+            settings.selector.window == old.settings.window
+            or old.tested
+            or old.selected
+            or old.held
+        ):
+            old.reconfigure(settings.selector)
+        else:
+            # Nothing is tested yet, so a window of another size can start from the same rows.
+            rows = old.window.export(np.arange(old.window.first, old.window.end))
+            self._chunks.clear()
+            self._use(Selector.from_settings(settings.selector))
+            self.selector.observe_rows(replace(rows, categorical=old.window.categorical))
+        self.state.service = settings.service
+        self._holdout.resize(settings.selector.window)
+
+    def _import(
+        self, entry: Imported, read_export: Callable[[Imported], Export], life: str
+    ) -> None:
+        in_use = self.selector.rows or self.selector.tested or self.state.waiting.count
+        if in_use and not entry.replace:
+            note = "The model exists. Importing would replace it and its wealth: ask for that."
+            self._announcer.decide(
+                "import", entry.id, [], self.selector.wealth, note=note, refused=True
+            )
+            return
+        export = read_export(entry)
+        self._candidates.drop_all("The model was replaced by an import.")
+        self.restore(export, life)
+        note = (
+            f"Imported, with {self.selector.rows:,} rows and {self.selector.tested:,} tests. "
+            "Wealth is as it was at the export."
+        )
+        self._announcer.decide("import", entry.id, [], self.selector.wealth, note=note)
+
+    def restore(self, export: Export, birth: str) -> None:
+        """Take the state of an export in place of this one."""
+        state = stored.load(export.state, ModelState, "the exported state")
+        for kind, table in self._tables.items():
+            ageing = kind in (tables.WAITING, tables.REMEMBERED)
+            tables.fill(table, export.tables.get(kind, {}), ageing=ageing)
+        state.outputs.birth = birth
+        self._install(_succeeding(state, self.state))
+
+
+def _succeeding(state: ModelState, earlier: ModelState | None) -> ModelState:
+    """Carry over what must never run backwards for a model's name: numbers, offsets and time."""
+    if earlier is not None:
+        new, old = state.outputs, earlier.outputs
+        new.decisions, new.retrains = old.decisions, old.retrains
+        new.version = max(new.version, old.version)
+        new.features, new.announced = old.features, old.announced
+        new.first_change, new.last_change = old.first_change, old.last_change
+        state.clock = max(state.clock, earlier.clock)
+        for key, offset in earlier.seen.items():
+            state.seen[key] = max(offset, state.seen.get(key, -1))
+    return state
+
+
+def _digest(order: Order) -> int:
+    return zlib.crc32(msgspec.msgpack.encode(msgspec.structs.replace(order, offset=0)))

@@ -1,0 +1,94 @@
+"""A model's public view."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from stream_app.engine.columns import missing
+from stream_app.engine.data.window import Window
+from stream_app.engine.selector import Selector
+from stream_app.runtime.model.disclosure import disclosed, disclosed_error
+from stream_app.wire.model_settings import ModelSettings, ServiceSettings
+from stream_app.wire.state import ModelState
+from stream_app.wire.views import (
+    AccountView,
+    EstimateView,
+    FeatureView,
+    HoldoutView,
+    ModelView,
+    PendingView,
+)
+
+_PENDING_SHOWN = 50
+_NAMES_SHOWN = 5
+
+
+def summarise(
+    name: str, partition: int, state: ModelState, selector: Selector, holdout: HoldoutView | None
+) -> ModelView:
+    wait = state.service.pending_seconds
+    counts, drift = state.counts, selector.upkeep.drift
+    usual = None if drift.predictor is None else drift.baseline.mean
+    return ModelView(
+        model=name,
+        state="paused" if state.paused else "running",
+        partition=partition,
+        updated=state.clock,
+        version=state.outputs.version,
+        rows=selector.rows,
+        tested=selector.tested,
+        accepted=selector.accepted,
+        wealth=selector.wealth,
+        next_bid=selector.next_bid,
+        starved=selector.starved,
+        discovery_rate=selector.accepted / max(1, selector.tested),
+        selected=list(_features(selector, state.service)),
+        confirmed=selector.confirmed,
+        prediction_error=disclosed_error(drift.error, state.service),
+        usual_error=disclosed_error(usual, state.service),
+        drifting=drift.settles_at is not None,
+        retrains=state.outputs.retrains,
+        holdout=holdout,
+        held=selector.held,
+        pending=[
+            PendingView(each.id, each.names[:_NAMES_SHOWN], len(each.names), each.since + wait)
+            for each in state.pending[:_PENDING_SHOWN]
+        ],
+        pending_candidates=sum(len(each.names) for each in state.pending),
+        accounts=[AccountView(key, *account) for key, account in selector.accounts.items()],
+        waiting=state.waiting.count,
+        featureless=_count_featureless(selector.window),
+        counts=msgspec.structs.replace(counts, candidates=dict(counts.candidates)),
+        settings=ModelSettings(selector.settings, state.service).flat(),
+    )
+
+
+def _features(selector: Selector, service: ServiceSettings) -> Iterator[FeatureView]:
+    # Rounded estimates need not follow every row, which spares each commit a fit.
+    current = selector.coefficients if service.disclosure == "full" else {}
+    coverage = selector.coverage
+    for feature in selector.features:
+        standing = selector.upkeep.standings[feature.name]
+        values, errors = standing.estimates.values, standing.estimates.errors
+        estimates = [
+            EstimateView(term, *disclosed(current.get(term, value), error, service))
+            for term, value, error in zip(feature.term_names, values, errors, strict=True)
+        ]
+        yield FeatureView(
+            feature.name,
+            coverage[feature.name],
+            standing.state,
+            standing.fresh_rows,
+            estimates,
+            feature.expression,
+        )
+
+
+def _count_featureless(window: Window) -> int:
+    bare = np.arange(len(window))
+    for name in window.names:
+        if not bare.size:
+            break
+        bare = bare[missing(window.column(name)[bare])]
+    return len(bare)

@@ -1,0 +1,1 @@
+"""A model's tables, over the store's port."""
