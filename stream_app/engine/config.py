@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
+from stream_app.engine.algorithms import ALGORITHMS, NEWEST_ALGORITHM, Switches
 from stream_app.engine.errors import InputError, quoted
 
 RULES = ("steady", "vif", "streamwise")
@@ -53,17 +54,20 @@ class SelectorSettings:
     max_features: int = 200
     max_levels: int = 100
     """How many of a category's most frequent levels are kept. The rest are pooled."""
+    algorithm: int = NEWEST_ALGORITHM
+    """The version of the algorithm. 1 gives release 1's verdicts."""
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("max_features", 1), ("max_levels", 2)):
             self._set(name, _whole_number(name, getattr(self, name), least))
+        self._set("algorithm", _whole_number("algorithm", self.algorithm, 1))
         for name in ("initial_wealth", "payout", "max_bid", "revisit_share"):
             self._set(name, _fraction(name, getattr(self, name)))
         if self.leak_r2 is not None:
             self._set("leak_r2", _fraction("leak_r2", self.leak_r2))
-        for name, choices in (("rule", RULES), ("test", TESTS)):
+        for name, choices in (("rule", RULES), ("test", TESTS), ("algorithm", ALGORITHMS)):
             if getattr(self, name) not in choices:
-                raise _bad(name, f"one of {', '.join(choices)}", getattr(self, name))
+                raise _bad(name, f"one of {', '.join(map(str, choices))}", getattr(self, name))
         for name in ("revisit", "interactions"):
             if not isinstance(getattr(self, name), bool):
                 raise _bad(name, "true or false", getattr(self, name))
@@ -79,6 +83,10 @@ class SelectorSettings:
     @property
     def proposes_itself(self) -> bool:
         return self.revisit or self.interactions
+
+    @property
+    def switches(self) -> Switches:
+        return ALGORITHMS[self.algorithm]
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)

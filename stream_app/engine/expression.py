@@ -59,6 +59,14 @@ class Expression:
     fields: tuple[str, ...]
     _root: _Node = field(repr=False, compare=False)
 
+    @property
+    def factors(self) -> frozenset[str]:
+        """The names that it multiplies, if it is a product of two or a square. Else none."""
+        match self._root:
+            case _Call(op, (_FieldName(), _FieldName())) if op is _OPERATORS[ast.Mult]:
+                return frozenset(self.fields)
+        return frozenset()
+
     def evaluate(self, columns: Mapping[str, Column]) -> Floats:
         """Compute one value a row. A field that `columns` lacks is missing in every row."""
         rows = len(next(iter(columns.values()), ()))

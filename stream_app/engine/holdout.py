@@ -29,7 +29,8 @@ from stream_app.engine.config import MAX_TERMS, MIN_GROUP_ROWS, MIN_ROWS, Select
 from stream_app.engine.data.features import Feature, category_feature, number_feature
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.fitting.design import Design, Regression
+from stream_app.engine.fitting.design import Design
+from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
 
 Metric: TypeAlias = Literal["r2", "accuracy"]
@@ -110,27 +111,13 @@ class Reply:
 class Query:
     """A set of features, fitted to the training rows, and its predictions on both sets of rows."""
 
-    def __init__(
-        self, training: FittedWindow, held_out: FittedWindow, names: Sequence[str]
-    ) -> None:
-        """Both models have the same features, among which are those named."""
-        fitted, tried = (
-            Design.read(
-                model, [model.features[name] for name in names], np.arange(len(model.window))
-            ).values
-            for model in (training, held_out)
-        )
-        fit = Regression(fitted)
-        self._targets = fitted[-1], tried[-1]
-        with np.errstate(all="ignore"):
-            self._predictions = [
-                np.nan_to_num(fit.coefficients @ values[:-1] + fit.intercept).clip(
-                    -LARGEST_VALUE, LARGEST_VALUE
-                )
-                for values in (fitted, tried)
-            ]
-        self._deviations = fitted[-1] - fitted[-1].mean()
-        if not np.ptp(fitted[-1]) > 1 / LARGEST_VALUE:
+    def __init__(self, training: Design, held_out: Design) -> None:
+        fit, y = Fit(training).normal, training.values[-1]
+        self._targets = y, held_out.values[-1]
+        made = (d.predictions(fit.coefficients, fit.intercept) for d in (training, held_out))
+        self._predictions = [np.nan_to_num(p).clip(-LARGEST_VALUE, LARGEST_VALUE) for p in made]
+        self._deviations = y - y.mean()
+        if not np.ptp(y) > 1 / LARGEST_VALUE:
             raise InputError("The target is constant, so there is nothing to predict.")
         usual = float(np.quantile(np.abs(self._deviations), _BOUNDING_QUANTILE, method="higher"))
         self._bound = max(usual, 2 * float(self._deviations.std()))
@@ -217,14 +204,11 @@ def to_query(
             f"These features have {terms:,} coefficients. A fit can have {MAX_TERMS:,}, and needs "
             f"{MIN_ROWS} rows more than it has coefficients; the window holds {len(window):,}."
         )
-    training, tried = (
-        FittedWindow(window, features.values()),
-        FittedWindow(held_out, features.values()),
-    )
+    sides = [FittedWindow(w, settings.switches, features.values()) for w in (window, held_out)]
     for name in names:
-        if not tried.coverage(name):
+        if not sides[1].carried(name).any():
             raise InputError(f"No held-out row has a value for {quoted(name)}.")
-    return Query(training, tried, names)
+    return Query(*(side.design(names, np.arange(len(side.window))) for side in sides))
 
 
 def _field_feature(name: str, window: Window, settings: SelectorSettings) -> Feature:

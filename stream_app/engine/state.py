@@ -2,36 +2,12 @@
 
 from dataclasses import dataclass, field
 
-import numpy as np
-
-from stream_app.engine.columns import Column, Integers, missing
 from stream_app.engine.config import SelectorSettings
-from stream_app.engine.data.features import Feature, within_runs
+from stream_app.engine.data.features import Feature
+from stream_app.engine.investing.proposals import Held
 from stream_app.engine.investing.revisiting import RevisitState
 from stream_app.engine.investing.wealth import Account
 from stream_app.engine.upkeep.keeper import UpkeepState
-
-
-@dataclass(frozen=True)
-class Held:
-    """A suspected leak, with all that is needed to test it again on release."""
-
-    name: str
-    source: str | None
-    categorical: bool
-    uncovered: tuple[int, ...]
-    """As in `Feature`."""
-    expression: str | None = None
-
-    def covered(self, column: Column, first: int) -> Integers:
-        """Find the positions that are evidence on it, in a window that begins at row `first`.
-
-        Later rows may not carry it.
-        """
-        present, positions = ~missing(column), np.arange(len(column))
-        gaps = within_runs(self.uncovered, positions + first)
-        gaps |= positions > positions[present].max(initial=-1)
-        return positions[present | ~gaps]
 
 
 @dataclass(frozen=True)
@@ -45,3 +21,5 @@ class SelectorState:
     unlabelled: int
     upkeep: UpkeepState
     revisiting: RevisitState = field(default_factory=RevisitState)
+    backfilled: tuple[str, ...] = ()
+    """The fields whose values all came with a proposal, and none with a row."""

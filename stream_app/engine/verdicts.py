@@ -43,6 +43,7 @@ class Code(IntEnum):
     EXACT_FIT = auto()
     MODEL_FULL = auto()
     NO_BUDGET = auto()
+    NAME_IN_USE = auto()
 
 
 _TESTED = {
@@ -88,6 +89,10 @@ _REASONS = {
     ),
     Code.NO_BUDGET: (
         "All of the model's wealth belongs to named sources. Propose it from one of them."
+    ),
+    Code.NAME_IN_USE: (
+        "Rows carry a field of this name, with other values, which stand. Propose these values "
+        "under another name, or propose the field itself with no values."
     ),
 }
 
@@ -168,6 +173,11 @@ class Verdicts:
     def reason(self) -> Sequence[str]:
         """Sentences to act on. None reveals a rejected candidate's sign, statistic or p-value."""
         return LazySequence(len(self), self._reason)
+
+    def put(self, indices: NDArray[np.int64], source: "Verdicts") -> None:
+        """Write the first of the source's verdicts, less their notes, at the given indices."""
+        for name in ("bid", "p_value", "wealth", "rows", "codes", "degrees", "freedom"):
+            getattr(self, name)[indices] = getattr(source, name)[: len(indices)]
 
     def __len__(self) -> int:
         return len(self.names)

@@ -6,12 +6,13 @@ from statsmodels.datasets import longley
 
 from stream_app import Selector
 from stream_app.engine import compiled
+from stream_app.engine.algorithms import Switches
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.rows import to_rows
 from stream_app.engine.data.window import Window
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.fitting.sliding import SlidingFit
 from stream_app.engine.linalg.moments import moments_of
+from stream_app.engine.linalg.sliding import SlidingSolver
 
 
 @pytest.fixture(autouse=True, params=["as installed", "NumPy alone"])
@@ -32,7 +33,7 @@ def fit_of(selector):
 
 
 def model_of(names, window):
-    return FittedWindow(Window(window), [Feature(name, (0.0,)) for name in names])
+    return FittedWindow(Window(window), Switches(), [Feature(name, (0.0,)) for name in names])
 
 
 def test_200_000_badly_scaled_rows_with_outliers_that_have_left():
@@ -95,9 +96,9 @@ def test_a_part_of_the_window_and_of_the_features_has_its_own_moments():
     X[rng.random(X.shape) < 1e-3] = np.nan
     model = model_of(["x0", "x1", "x2"], window=3000)
     model.write(to_rows(rng.normal(size=4000), X))
-    features, part = [model.features["x2"], model.features["x0"]], slice(100, 2700)
-    rows, means, gram = model.moments(features, part)
-    values = model.terms_and_target(features, part)
+    design = model.design(["x2", "x0"], np.arange(100, 2700), to_fit=True)
+    rows, means, gram = design.known_moments
+    values = design.values
     np.testing.assert_allclose(means, values.mean(axis=1), rtol=1e-12)
     np.testing.assert_allclose(gram / rows, np.cov(values, bias=True), rtol=1e-10)
 
@@ -128,7 +129,7 @@ def test_new_rows_cost_the_same_reading_in_any_window(summed):
         return values[:, start:stop]
 
     for window in (5_000, 100_000):
-        fit = SlidingFit(reader, (lambda *rows: moments_of(reader(*rows))) if summed else None)
+        fit = SlidingSolver(reader, (lambda *rows: moments_of(reader(*rows))) if summed else None)
         fit.solve(0, window)
         for first in range(1000, 20_000, 1000):
             read.clear()

@@ -18,6 +18,7 @@ from stream_app import Selector
 from stream_app.engine.config import RULES
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.autoregression import fit_autoregression
+from stream_app.engine.inference.guard import Guard
 from stream_app.engine.inference.saddlepoint import normal_score
 from stream_app.engine.linalg.orthogonal import standardised
 
@@ -54,7 +55,8 @@ def test_random_walks_stay_null_after_others_have_entered():
     for rng in generators(0, 15):
         walks = random_walks(rng, 1000, 24).T
         basis = Basis.of_target(walks[0]).extended(walks[1:4])
-        p_values += [basis.guard.p_value(basis.directions(x[None]), 0.01) for x in walks[4:]]
+        guard = Guard(basis)
+        p_values += [guard.p_value(basis.directions(x[None]), 0.01) for x in walks[4:]]
     assert np.mean(np.array(p_values) <= 0.01) <= 0.02
 
 

@@ -17,6 +17,7 @@ from scipy import special
 from stream_app.engine.batch.search import Search, Suspect
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS
+from stream_app.engine.inference.guard import p_value
 from stream_app.engine.linalg.orthogonal import (
     REDUNDANT_SHARE,
     new_directions,
@@ -82,8 +83,8 @@ def suppressor_pairs(search: Search) -> list[SuppressorPair]:
         if len(pairs) == _PAIRS_NAMED or any(set(names) & set(pair.names) for pair in pairs):
             continue
         directions = new_directions(basis.vectors, vectors[[a, b]])
-        if search.settings.test == "paper" or basis.guard.p_value(directions, level) <= level:
-            gain = min(float(together[a, b]), 1.0)
+        gain = min(float(together[a, b]), 1.0)
+        if p_value(basis, directions, gain, search.settings.test, level) <= level:
             pairs.append(SuppressorPair(names, gain, float(separately[a, b]) / gain))
     return pairs
 

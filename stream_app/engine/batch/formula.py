@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.batch.pool import Product
 from stream_app.engine.batch.search import Search
 from stream_app.engine.columns import Column, Floats, first_word, to_column
 from stream_app.engine.data.features import Feature
+from stream_app.engine.data.products import Product
 from stream_app.engine.data.rows import common_length, to_table
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.fitting.sliding import SlidingFit, Solution
+from stream_app.engine.fitting.design import Design
+from stream_app.engine.fitting.fit import Fit
+from stream_app.engine.linalg.sliding import Solution
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,14 @@ class Formula:
 
     @classmethod
     def fit(cls, search: Search, y: Floats) -> "Formula":
-        values = np.concatenate([*(search.terms(*e) for e in search.selected.items()), y[None]])
-        solution = SlidingFit(lambda start, stop: values[:, start:stop]).solve(0, len(y))
+        features = tuple(search.selected.values())
+        solution = Fit(Design.of(features, map(search.pool.column, search.selected), y)).solution()
         products, positions = {}, {}
         for index, feature in search.selected.items():
             if (product := search.pool.product(index)) is None:
                 positions[feature.name] = index
             else:
                 products[feature.name] = product
-        features = tuple(search.selected.values())
         return cls(features, products, positions, len(search.pool.columns), solution)
 
     def equation(self) -> tuple[dict[str, float], float]:
@@ -52,7 +53,7 @@ class Formula:
 
     def predict(self, table: Any) -> Floats:
         columns, rows = self._read(table)
-        terms = [np.empty((0, rows))]
+        read = []
         for feature in self.features:
             product = self.products.get(feature.name)
             column = product.values(columns.__getitem__) if product else columns[feature.name]
@@ -61,8 +62,9 @@ class Formula:
                     f"{quoted(feature.name)} was selected as a number, but holds {quoted(word)}",
                     "wrong_type",
                 )
-            terms.append(feature.terms(column))
-        return self.solution.intercept + self.solution.coefficients @ np.concatenate(terms)
+            read.append(column)
+        design = Design.of(self.features, read, np.zeros(rows))
+        return design.predictions(self.solution.coefficients, self.solution.intercept)
 
     def _read(self, table: Any) -> tuple[dict[str, Column], int]:
         if isinstance(table, np.ndarray) and table.ndim == 2:

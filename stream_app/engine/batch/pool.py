@@ -1,49 +1,21 @@
 """The candidates of one table: its columns, and then the products of accepted columns."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, as_levels, as_numbers
+from stream_app.engine.columns import Column, Integers
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
+from stream_app.engine.data.products import Product, is_discrete, products_of
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.scoring import Examination, Scores, examine, score
 from stream_app.engine.verdicts import Code, LazySequence
 
 _BLOCK_COLUMNS = 4096
 _BLOCK_CELLS = 1 << 22
-
-
-@dataclass(frozen=True)
-class Product:
-    """Two accepted columns, multiplied about their means, or crossed if one is a category."""
-
-    left: Feature
-    right: Feature
-
-    @property
-    def name(self) -> str:
-        return f"{self.left.name} * {self.right.name}"
-
-    @property
-    def is_category(self) -> bool:
-        return bool(self.left.levels or self.right.levels)
-
-    def values(self, column_of: Callable[[str], Column]) -> Column:
-        left, right = column_of(self.left.name), column_of(self.right.name)
-        if self.is_category:
-            pairs = zip(as_levels(left), as_levels(right), strict=True)
-            cells = [None if a is None or b is None else f"{a} & {b}" for a, b in pairs]
-            return np.array(cells, dtype=object)
-        # A missing factor counts as its mean, as it does on its own.
-        centred = (as_numbers(left) - self.left.fills[0]) * (
-            as_numbers(right) - self.right.fills[0]
-        )
-        return np.nan_to_num(centred)
 
 
 class Pool:
@@ -76,19 +48,10 @@ class Pool:
         return index in self.columns.categories if product is None else product.is_category
 
     def add_products(self, index: int, feature: Feature) -> None:
-        """Add a newly accepted column's products with itself and with those accepted before it.
-
-        A category is crossed only with categories and flags. Only other numbers are squared.
-        """
+        """Add a newly accepted column's products with itself and with those accepted before it."""
         column = self.column(index)
-        discrete = bool(feature.levels) or is_flag(column)
-        products = [
-            Product(other, feature)
-            for other, _, other_discrete in self._factors.values()
-            if (discrete and other_discrete) or not (feature.levels or other.levels)
-        ]
-        if not discrete:
-            products.append(Product(feature, feature))
+        discrete = is_discrete(feature, column)
+        products = products_of(feature, discrete, ((f, d) for f, _, d in self._factors.values()))
         self.products += [product for product in products if product.name not in self._names]
         self._factors[feature.name] = (feature, column, discrete)
 
@@ -142,9 +105,3 @@ class Pool:
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(self.columns.names)
-
-
-def is_flag(column: Column) -> bool:
-    """Tell whether a number has at most two values, so that its square adds nothing."""
-    numbers = as_numbers(column)
-    return len(np.unique(numbers[~np.isnan(numbers)])) <= 2

@@ -12,6 +12,7 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.scoring import Examination, Scores
+from stream_app.engine.investing.admission import admission, why_closed
 from stream_app.engine.verdicts import Code, LazySequence, Verdicts
 
 # A suspected leak that explains this much of the rest is no accident of where R² stood.
@@ -61,10 +62,7 @@ class Search:
     def scan(self) -> tuple[Integers, Scores] | None:
         """Score the open candidates against the fit, or give None if none can be tested."""
         indices = self.open
-        fault = self.basis.fault
-        if len(self.selected) >= self.settings.max_features:
-            fault = Code.MODEL_FULL
-        if fault is not None:
+        if fault := why_closed(self.basis, len(self.selected), self.settings):
             if not self.selected:
                 self.pool.columns.refuse_infinite(0, len(self.pool.columns))
             self.record(indices, fault)
@@ -94,22 +92,19 @@ class Search:
 
     def settle(self, index: int, found: Examination, bid: float, p_value: float) -> bool:
         """Close a candidate that passed its test, and tell whether it was accepted."""
-        features = (*self.selected.values(), found.feature)
-        if (
-            len(features) > self.settings.max_features
-            or sum(len(feature.fills) for feature in features) > MAX_TERMS
-        ):
-            self._closed[index] = True
-            self.record(index, Code.MODEL_FULL)
-            return False
         decisive = found.gain >= _DECISIVE_GAIN
         # Beside what is left of a leak, R² is high, and an ordinary feature may tip it over.
-        if found.looks_like_leak(self.settings.leak_r2) and (decisive or not self._leak_found):
+        excused = self._leak_found and not decisive
+        code = admission(found, self.selected.values(), self.settings, excused)
+        if code is Code.MODEL_FULL:
+            self._closed[index] = True
+            self.record(index, code)
+            return False
+        self.record(index, code, bid, p_value)
+        if code is Code.SUSPECTED_LEAK:
             self._leak_found |= decisive
-            self.record(index, Code.SUSPECTED_LEAK, bid, p_value)
             self.hold(index, found.feature)
             return False
-        self.record(index, Code.SIGNIFICANT, bid, p_value)
         self.admit(index, found.feature)
         self.basis = self.basis.extended(found.terms)
         return True
@@ -130,13 +125,6 @@ class Search:
     def report(self, doing: str) -> None:
         if self._progress is not None:
             self._progress(f"{doing}; {len(self.selected):,} selected so far")
-
-
-def copy_verdicts(source: Verdicts, into: Verdicts, indices: Integers) -> None:
-    """Write the first of the source's verdicts at the given indices."""
-    for name, values in vars(Verdicts([])).items():
-        if isinstance(values, np.ndarray):
-            getattr(into, name)[indices] = getattr(source, name)[: len(indices)]
 
 
 def scores_at(scores: Scores, kept: Mask) -> Scores:

@@ -10,7 +10,7 @@ from stream_app.engine.batch import diagnostics
 from stream_app.engine.batch.diagnostics import SuppressorPair
 from stream_app.engine.batch.formula import Formula
 from stream_app.engine.batch.passes import revisit
-from stream_app.engine.batch.search import Search, copy_verdicts
+from stream_app.engine.batch.search import Search
 from stream_app.engine.batch.stepwise import StepwiseVerdicts, stepwise
 from stream_app.engine.batch.stream import stream
 from stream_app.engine.columns import Floats
@@ -34,6 +34,7 @@ _SETTINGS = (
     "leak_r2",
     "max_features",
     "max_levels",
+    "algorithm",
 )
 _LEAKS_NAMED = 5
 
@@ -87,7 +88,7 @@ def select(
 
     Rows are taken to be in time order unless `times` gives another. `progress` is called with a
     line of text now and then. `settings` are a `Selector`'s: rule (which only "stream" uses), test,
-    initial_wealth, payout, max_bid, leak_r2, max_features and max_levels.
+    initial_wealth, payout, max_bid, leak_r2, max_features, max_levels and algorithm.
 
     >>> X = np.random.default_rng(0).normal(size=(500, 5))
     >>> select(X[:, 0] + X[:, 2] + 2 * X[:, 4], X[:, 1:], names=list("abcd")).selected
@@ -141,7 +142,7 @@ def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Se
     pool = search.pool
     names = [*pool.columns.names, *(product.name for product in pool.products)]
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
-    copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
+    verdicts.put(np.arange(len(names)), search.verdicts)
     verdicts.notes = category_notes(pool.columns)
     suppressors = diagnostics.suppressor_pairs(search)
     formula = Formula.fit(search, y)

@@ -27,6 +27,8 @@ class Feature:
     uncovered: tuple[int, ...] = ()
     """Starts and stops of the runs of row numbers in which having no value means nothing."""
     expression: str | None = None
+    factor_fills: tuple[tuple[str, float], ...] = ()
+    """For a product of selected numbers: what stands in for each factor, by name, in its term."""
 
     @property
     def is_field(self) -> bool:
@@ -41,8 +43,8 @@ class Feature:
             names.append(f"{self.name} is other")
         return [*names, f"{self.name} is missing"] if self.marks_missing else names
 
-    def terms(self, column: Column, numbers: Integers | None = None) -> Floats:
-        """Give one row for each term. `numbers` are the rows' numbers in the window."""
+    def terms(self, column: Column, first: int = 0) -> Floats:
+        """Give one row for each term. The column's rows are numbered from `first`."""
         terms = np.zeros((len(self.fills), len(column)))
         if self.levels:
             absent = missing(column)
@@ -59,8 +61,8 @@ class Feature:
         if absent.any():
             terms[:, absent] = np.array(self.fills)[:, None]
         if self.marks_missing:
-            if numbers is not None:
-                absent &= ~within_runs(self.uncovered, numbers)
+            if self.uncovered:
+                absent &= ~within_runs(self.uncovered, np.arange(len(column)) + first)
             terms[-1, absent] = 1
         return terms
 

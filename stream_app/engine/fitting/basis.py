@@ -5,11 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS
-from stream_app.engine.inference.guard import Guard
 from stream_app.engine.linalg.bands import Bands, banded_count
 from stream_app.engine.linalg.orthogonal import (
     ROUNDING,
@@ -147,18 +145,3 @@ class Basis:
         """The intercept, the vectors that are not in the bands, and the unit residual."""
         newest = self.vectors[banded_count(*self.vectors.shape) :]
         return np.vstack((self.vectors[0], newest, self.unit_residual))
-
-    @cached_property
-    def guard(self) -> Guard:
-        return Guard(self.vectors, self.unit_residual, self.time_order)
-
-    def p_values(self, gains: Floats, degrees: Integers) -> Floats:
-        """Give the VIF test's p-values for the shares of the residual that candidates explain.
-
-        With one degree of freedom, (n − 1 − k) · gain is the square of t = |x·r| / (‖x‖ρσ).
-        """
-        squares = gains * self.freedom
-        p_values: Floats = special.erfc(np.sqrt(squares / 2))
-        several = degrees > 1
-        p_values[several] = special.chdtrc(degrees[several], squares[several])
-        return p_values

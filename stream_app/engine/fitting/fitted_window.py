@@ -4,21 +4,24 @@ Every change to the window goes through here, so that what is derived from it is
 that is derived is a function of the window and the features alone, so none of it needs storing.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Floats, Integers, is_plain, missing
+from stream_app.engine.algorithms import Switches
+from stream_app.engine.columns import Column, Floats, Integers, Mask, as_numbers, missing
 from stream_app.engine.data.features import Feature
+from stream_app.engine.data.products import filled
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import Expression, parse_expression, written_out
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.fitting.sliding import SlidingFit, Solution
+from stream_app.engine.fitting.design import Design
 from stream_app.engine.linalg.moments import Moments, moments_in_place, moments_of
+from stream_app.engine.linalg.sliding import SlidingSolver, Solution
 
 # A fit of up to this many plain fields keeps moments, which the kernel takes from the window's
 # buffers. Other terms would have to be built for them, and a category's are often all zero.
@@ -33,8 +36,10 @@ class _KeptBasis:
 
 
 class FittedWindow:
-    def __init__(self, window: Window, features: Iterable[Feature] = ()) -> None:
-        self.window = window
+    def __init__(
+        self, window: Window, switches: Switches, features: Iterable[Feature] = ()
+    ) -> None:
+        self.window, self.switches = window, switches
         self.features: dict[str, Feature] = {}
         """By name, in order of entry."""
         # For each computed feature: its expression, and the earlier computed features it reads.
@@ -75,9 +80,10 @@ class FittedWindow:
         self._refit()
         for feature in features:
             text = feature.expression and written_out(feature.expression, formulas)
+            fills = tuple(each for each in feature.factor_fills if each[0] not in formulas)
             if feature.name not in names:
                 with suppress(InputError):
-                    self.admit(replace(feature, expression=text))
+                    self.admit(replace(feature, expression=text, factor_fills=fills))
                     continue
             removed.append(feature.name)
             if text is not None:
@@ -87,42 +93,52 @@ class FittedWindow:
     def values(self, name: str, part: slice = slice(None)) -> Column:
         """Give the values of a field, or of a selected expression."""
         if name in self._computed:
-            return self._evaluate(*self._computed[name], part)
+            return self._evaluate(*self._computed[name], part, {})
         return self.window.column(name)[part]
 
-    def terms_and_target(self, features: Collection[Feature], part: slice) -> Floats:
-        """Give a row for each of the features' terms, and a last one for the target."""
-        window, names = self.window, [feature.name for feature in features]
-        buffers = window.buffers(names) if self._fields.issuperset(names) else ()
-        if buffers and not any(buffer.dtype.hasobject for buffer in buffers):
-            shift = window.first - window.base
-            slots = slice(part.start + shift, part.stop + shift)
-            rows = [buffer[slots] for buffer in buffers]
-        else:
-            rows = [row for feature in features for row in self._unfilled_terms(feature, part)]
-            rows.append(window.y[part])
-        values = np.array(rows)
-        # Plain numbers are filled here all at once, which is far quicker than one at a time.
-        if not is_plain(values.ravel()) and (absent := np.isnan(values[:-1])).any():
-            fills = np.concatenate([feature.fills for feature in features])
-            np.copyto(values[:-1], fills[:, None], where=absent)
-        return values
-
-    def moments(self, features: Collection[Feature], part: slice) -> Moments | None:
-        """Give the moments of `terms_and_target` from the fit's, if it keeps any."""
-        first, names = self.window.first, [feature.name for feature in features]
-        moments = self._fit.moments(first, first + part.start, first + part.stop)
-        if moments is None or names == self.term_names:
-            return moments
-        return moments.of([*map(self.term_names.index, names), len(self.term_names)])
-
-    def evaluate(self, expression: Expression) -> Floats:
+    def evaluate(self, expression: Expression, fills: Iterable[tuple[str, float]] = ()) -> Floats:
         """Compute an expression of fields and selected features for every row."""
-        return self._evaluate(expression, frozenset(self._computed), slice(None))
+        return self._evaluate(expression, frozenset(self._computed), slice(None), dict(fills))
 
-    def coverage(self, name: str) -> float:
-        """Give the share of the rows that have a value for this feature."""
-        return float(np.mean(~missing(self.values(name)))) if len(self.window) else 0.0
+    def usable(self, name: str, part: slice = slice(None)) -> Column:
+        """Give a feature's values as the fit reads them: in a number, other text is missing."""
+        column = self.values(name, part)
+        return column if self.features[name].levels else as_numbers(column)
+
+    def carried(self, name: str, part: slice = slice(None)) -> Mask:
+        """Mark the rows that are evidence on a feature."""
+        return ~missing((self.usable if self.switches.text_is_missing else self.values)(name, part))
+
+    def carried_end(self, names: Iterable[str], start: int) -> int:
+        """Give the number after the last row, from number `start` on, that has any of the features.
+
+        The rows beyond it have a label, and may still be waiting for their features.
+        """
+        window = self.window
+        end = start = max(start, window.first)
+        for name in names:
+            if end == window.end or self.carried(name, slice(-1, None))[0]:
+                return window.end
+            present = np.flatnonzero(self.carried(name, slice(start - window.first, None)))
+            end = max(end, start + int(present.max(initial=-1)) + 1)
+        return end
+
+    def design(self, names: Collection[str], positions: Integers, to_fit: bool = False) -> Design:
+        """Read the rows at these distinct positions, in that order. There is at least one.
+
+        `to_fit` also takes their moments from the window's fit, so they are not summed again.
+        """
+        part = slice(int(positions.min()), int(positions.max()) + 1)
+        design = self._design([self.features[name] for name in names], part)
+        values, no_gaps = design.values, len(positions) == part.stop - part.start
+        if not no_gaps or (positions[1:] < positions[:-1]).any():
+            values = values[:, positions - part.start]
+        moments = self._kept_moments(list(names), part) if to_fit and no_gaps else None
+        return Design(values, design.features, moments)
+
+    def in_time_order(self, positions: Integers) -> Integers:
+        order = self._time_order(positions)
+        return positions if order is None else positions[order]
 
     def basis(self, positions: Integers | None = None) -> Basis:
         """Give the fit on the rows at these positions, in that order, or else on all of them."""
@@ -132,11 +148,11 @@ class FittedWindow:
             positions = np.arange(len(window))
         kept = self._bases.get(whole)
         if kept is None or not np.array_equal(kept.positions, positions):
-            target = Basis.of_target(window.y[positions], self.time_order(positions))
+            target = Basis.of_target(window.y[positions], self._time_order(positions))
             kept = self._bases[whole] = _KeptBasis(positions.copy(), target)
-        for feature in list(self.features.values())[kept.features :]:
-            terms = feature.terms(self.values(feature.name)[positions], positions + window.first)
-            kept.basis = kept.basis.extended(terms)
+        for name in list(self.features)[kept.features :] if len(positions) else ():
+            terms = self.design([name], positions).values[:-1]
+            kept.basis = kept.basis.extended(np.ascontiguousarray(terms))
             kept.features += 1
         return kept.basis
 
@@ -153,47 +169,56 @@ class FittedWindow:
         """Give the fit on the whole window, with one coefficient for each term."""
         if not len(self.window):
             return Solution(np.zeros(len(self.term_names)), 0.0, 0.0)
-        return self._fit.solve(self.window.first, self.window.end)
+        return self._solver.solve(self.window.first, self.window.end)
 
     def _refit(self) -> None:
         """Start the fit again, for the features as they now are."""
         features = self.features.values()
         self.term_names = [name for feature in features for name in feature.term_names]
-        self._fields = {feature.name for feature in features if feature.is_field}
-        summed = len(self._fields) == len(features) <= _MOST_SUMMED_FIELDS
-        self._fit = SlidingFit(self._read, self._moments if summed else None)
+        summed = len(features) <= _MOST_SUMMED_FIELDS and all(each.is_field for each in features)
+        self._solver = SlidingSolver(self._read, self._moments if summed else None)
 
     def _moments(self, start: int, stop: int) -> Moments:
         buffers, base = self.window.buffers(self.features), self.window.base
         found = moments_in_place(buffers, start - base, stop - base) if buffers else None
         return found or moments_of(self._read(start, stop))
 
-    def _unfilled_terms(self, feature: Feature, part: slice) -> Floats:
-        column = self.values(feature.name, part)
-        if feature.levels or feature.marks_missing or column.dtype.hasobject:
-            return feature.terms(column, np.arange(part.start, part.stop) + self.window.first)
-        return column[None]
+    def _kept_moments(self, names: list[str], part: slice) -> Moments | None:
+        first = self.window.first
+        moments = self._solver.moments(first, first + part.start, first + part.stop)
+        if moments is None or names == self.term_names:
+            return moments
+        return moments.of([*map(self.term_names.index, names), len(self.term_names)])
+
+    def _design(self, features: Sequence[Feature], part: slice) -> Design:
+        window = self.window
+        columns = (
+            self._evaluate(*self._computed[each.name], part, dict(each.factor_fills))
+            if each.expression
+            else window.column(each.name)[part]
+            for each in features
+        )
+        return Design.of(features, columns, window.y[part], window.first + part.start)
 
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:
-            self._fit.forget(numbers)
+            self._solver.forget(numbers)
             self._bases.clear()
 
     def _read(self, start: int, stop: int) -> Floats:
         first = self.window.first
-        return self.terms_and_target(self.features.values(), slice(start - first, stop - first))
+        return self._design([*self.features.values()], slice(start - first, stop - first)).values
 
-    def _evaluate(self, expression: Expression, computed: frozenset[str], part: slice) -> Floats:
-        return expression.evaluate(
-            {
-                name: self.values(name, part)
-                if name in computed
-                else self.window.column(name)[part]
-                for name in expression.fields
-            }
-        )
+    def _evaluate(
+        self, expression: Expression, computed: frozenset[str], part: slice, fills: dict[str, float]
+    ) -> Floats:
+        inputs = {
+            name: self.values(name, part) if name in computed else self.window.column(name)[part]
+            for name in expression.fields
+        }
+        return expression.evaluate(inputs | {n: filled(inputs[n], v) for n, v in fills.items()})
 
-    def time_order(self, positions: Integers) -> Integers | None:
+    def _time_order(self, positions: Integers) -> Integers | None:
         """Give the order that sorts these positions by time, or None if they are sorted."""
         order = self.window.time_order()
         ranks = positions if order is None else np.argsort(order)[positions]

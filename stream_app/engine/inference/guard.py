@@ -1,4 +1,4 @@
-"""The guard: p-values that stay valid where rows are dependent, unequally noisy or heavy-tailed.
+"""The guarded test, which stays valid where rows are dependent, unequally noisy or heavy-tailed.
 
 A candidate must pass the VIF test and two more, so it is wrongly accepted only if all three err.
 Both work on rows in time order, filtered by an autoregression fitted to the residual, and with the
@@ -16,15 +16,18 @@ past does, the filter is fitted again to what the candidate leaves.
 The cost is O(nk²) once for each fit, and O(nk + n log n) for each candidate that gets this far.
 """
 
-from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import ndimage, special
+from scipy import special
 
 from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.autoregression import Autoregression, fit_autoregression
+from stream_app.engine.inference.dependence import FilteredFit, wald_statistic
 from stream_app.engine.inference.saddlepoint import normal_score
 from stream_app.engine.linalg.orthogonal import (
+    column_squares,
     constant_vector,
     new_directions,
     outside,
@@ -32,29 +35,45 @@ from stream_app.engine.linalg.orthogonal import (
 )
 
 _DECISIVE_P_VALUE = 1e-7
-_SMOOTHED_FREQUENCIES = 17
 _TINY = 1e-30
 
+_guards: "WeakKeyDictionary[Basis, Guard]" = WeakKeyDictionary()
 
-@dataclass(frozen=True)
-class _FilteredFit:
-    autoregression: Autoregression
-    vectors: Floats
-    residual: Floats
-    leverage: Floats
 
-    @property
-    def freedom(self) -> int:
-        return len(self.residual) - len(self.vectors)
+def p_value(
+    basis: Basis, directions: Floats, gain: float, test: str = "guarded", stop_above: float = 1.0
+) -> float:
+    """Test orthonormal directions that explain the share `gain` of a fit's residual.
+
+    The guard stops at its first test that is above `stop_above`, so that is a lower bound.
+    """
+    textbook = float(vif_p_values(basis, np.array([gain]), np.array([len(directions)]))[0])
+    if test == "paper" or textbook > stop_above:
+        return textbook
+    if basis not in _guards:
+        _guards[basis] = Guard(basis)
+    return max(textbook, _guards[basis].p_value(directions, stop_above))
+
+
+def vif_p_values(basis: Basis, gains: Floats, degrees: Integers) -> Floats:
+    """Give the VIF test's p-values for the shares of the residual that candidates explain.
+
+    With one degree of freedom, (n − 1 − k) · gain is the square of t = |x·r| / (‖x‖ρσ).
+    """
+    squares = gains * basis.freedom
+    p_values: Floats = special.erfc(np.sqrt(squares / 2))
+    several = degrees > 1
+    p_values[several] = special.chdtrc(degrees[several], squares[several])
+    return p_values
 
 
 class Guard:
     """The further tests against one fit."""
 
-    def __init__(self, vectors: Floats, residual: Floats, time_order: Integers | None) -> None:
-        self._order = slice(None) if time_order is None else time_order
-        self._vectors = vectors[:, self._order]
-        self._residual = residual[self._order]
+    def __init__(self, basis: Basis) -> None:
+        self._order = slice(None) if basis.time_order is None else basis.time_order
+        self._vectors = basis.vectors[:, self._order]
+        self._residual = basis.unit_residual[self._order]
         self._usual_fit = self._filtered_fit(self._autoregression_of_errors())
 
     def p_value(self, directions: Floats, stop_above: float = 1.0) -> float:
@@ -71,7 +90,7 @@ class Guard:
         plain = float(special.chdtrc(len(z), scores @ scores / pooled))
         if plain > stop_above:
             return plain
-        wald = float(special.chdtrc(len(z), _wald_statistic(fit, z, errors, pooled)))
+        wald = float(special.chdtrc(len(z), wald_statistic(fit, z, errors, pooled)))
         if wald > stop_above or not scores.any():
             return wald
         # With several directions, the tail is corrected along the one that fits best.
@@ -90,7 +109,7 @@ class Guard:
         shift = np.linalg.lstsq(gram[:-1, :-1], gram[:-1, -1])[0]
         return fit_autoregression(self._residual - shift @ features)
 
-    def _filtered_fit_for(self, directions: Floats) -> _FilteredFit:
+    def _filtered_fit_for(self, directions: Floats) -> FilteredFit:
         usual = self._usual_fit.autoregression
         if not usual.does_nothing:
             refitted = fit_autoregression(outside(directions, self._residual))
@@ -99,53 +118,11 @@ class Guard:
                 return self._filtered_fit(refitted)
         return self._usual_fit
 
-    def _filtered_fit(self, autoregression: Autoregression) -> _FilteredFit:
+    def _filtered_fit(self, autoregression: Autoregression) -> FilteredFit:
         vectors, residual = self._vectors, self._residual
         if not autoregression.does_nothing:
             filtered = standardised(autoregression.filter(np.vstack((vectors[1:], residual))))
             intercept = constant_vector(filtered.shape[1])
             vectors = np.vstack((intercept, new_directions(intercept, filtered[:-1])))
             residual = outside(vectors, filtered[-1])
-        return _FilteredFit(autoregression, vectors, residual, _column_squares(vectors))
-
-
-def _wald_statistic(fit: _FilteredFit, z: Floats, errors: Floats, pooled: float) -> float:
-    """Give the robust Wald statistic, with each direction's t turned into a normal score."""
-    weighted = z * (errors / np.maximum(1 - fit.leverage - _column_squares(z), 1e-6))
-    variance = _floored(weighted @ weighted.T, pooled)  # HC3
-
-    waves = np.fft.rfft(z)[:, 1:] * np.sqrt(2 / len(errors))
-    noise = _smoothed(np.abs(np.fft.rfft(errors)[1:]) ** 2) + _TINY
-    noise /= noise.mean()
-    inflation = _floored(((waves * noise) @ waves.conj().T).real, 1.0, power=0.5)
-
-    variances, axes = np.linalg.eigh(inflation @ variance @ inflation)
-    t = np.abs(axes.T @ (z @ fit.residual)) / np.sqrt(np.maximum(variances, pooled))
-    # Satterthwaite's degrees of freedom, for a variance that rests on few rows or few frequencies.
-    rows = _effective_count((axes.T @ z) ** 2)
-    frequencies = _effective_count(_smoothed(np.abs(axes.T @ waves) ** 2) * noise)
-    degrees = np.minimum(2 * np.minimum(rows, frequencies), fit.freedom - len(z))
-    return float(np.square(special.ndtri(special.stdtr(degrees, -t))).sum())
-
-
-def _effective_count(weights: Floats) -> Floats:
-    """Give, for each row, how many equal weights would be as concentrated as its own."""
-    shares = (weights + _TINY) / (weights + _TINY).sum(axis=1, keepdims=True)
-    counts: Floats = 1 / np.vecdot(shares, shares)
-    return counts
-
-
-def _floored(symmetric: Floats, least: float, power: float = 1.0) -> Floats:
-    """Raise a matrix's eigenvalues to at least `least`, and then to a power."""
-    values, axes = np.linalg.eigh(symmetric)
-    floored: Floats = (axes * np.maximum(values, least) ** power) @ axes.T
-    return floored
-
-
-def _smoothed(spectra: Floats) -> Floats:
-    return np.abs(ndimage.uniform_filter1d(spectra, _SMOOTHED_FREQUENCIES, mode="reflect"))
-
-
-def _column_squares(vectors: Floats) -> Floats:
-    squares: Floats = np.einsum("ij,ij->j", vectors, vectors)
-    return squares
+        return FilteredFit(autoregression, vectors, residual, column_squares(vectors))

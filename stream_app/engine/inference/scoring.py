@@ -7,7 +7,7 @@ residual r, and the part of it that the selected features Q do not explain:
 
 which is its partial R². `score` gets all three for a block in one pass over memory, at O(nk)
 each. Candidates that are far from their bid can be settled for less: by a bound from some of the
-rows where k is large (see `screening`), or else in single precision if that is what they come in.
+rows where k is large (see `bands`), or else in single precision if that is what they come in.
 
 `examine` looks at one candidate alone, so its result is the same to the bit in any block. Every
 acceptance rests on it.
@@ -16,7 +16,7 @@ acceptance rests on it.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +26,11 @@ from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature, category_feature, number_feature
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.guard import p_value, vif_p_values
 from stream_app.engine.linalg.bands import Bands
 from stream_app.engine.linalg.orthogonal import (
     REDUNDANT_SHARE,
+    column_squares,
     new_directions,
     outside,
     standardised,
@@ -83,18 +85,7 @@ class Examination:
         return len(self.directions)
 
     def p_value(self, test: str, stop_above: float = 1.0) -> float:
-        """Give the p-value. The guard stops at its first test that is above `stop_above`."""
-        textbook = float(self.basis.p_values(np.array([self.gain]), np.array([self.degrees]))[0])
-        if test == "paper" or textbook > stop_above:
-            return textbook
-        return max(textbook, self.basis.guard.p_value(self.directions, stop_above))
-
-    def looks_like_leak(self, leak_r2: float | None) -> bool:
-        """Tell whether it lifts R² to `leak_r2`, or, past that, explains as much of the rest."""
-        if leak_r2 is None:
-            return False
-        unexplained = self.basis.rss if self.basis.rss > 1 - leak_r2 else 1.0
-        return 1 - unexplained * (1 - self.gain) >= leak_r2
+        return p_value(self.basis, self.directions, self.gain, test, stop_above)
 
 
 def score(
@@ -130,7 +121,7 @@ def score(
             codes[at], gains[at], degrees[at] = found, 0, 1
         else:
             codes[at], gains[at], degrees[at] = 0, found.gain, found.degrees
-    return Scores(codes, gains, degrees, basis.p_values(gains, degrees))
+    return Scores(codes, gains, degrees, vif_p_values(basis, gains, degrees))
 
 
 def examine(
@@ -139,8 +130,8 @@ def examine(
     """Look at one candidate, or say why it cannot be tested. The basis must have no fault."""
     name, column = candidates.names[index], candidates.column(index)
     present = column[~missing(column)]
-    if len(present) < MIN_ROWS:
-        return Code.TOO_FEW_VALUES if len(present) else Code.ALL_MISSING
+    if fault := _first_fault(basis, len(present)):
+        return fault
     if index not in candidates.categories:
         feature = number_feature(name, column)
     elif (category := category_feature(name, column, settings.max_levels)) is not None:
@@ -153,32 +144,38 @@ def examine(
     small_pool = pool >= 0 and 0 < round(feature.fills[pool] * len(present)) < MIN_GROUP_ROWS
     if small_pool:
         tested[pool] = 0
-    if not tested.any():
-        return Code.RARE_LEVELS if small_pool else Code.CONSTANT
     directions = new_directions(basis.vectors, tested)
-    if not len(directions):
-        return Code.REDUNDANT
-    if basis.freedom - len(directions) < MIN_GROUP_ROWS:
-        return Code.TOO_FEW_ROWS
+    if fault := _first_fault(basis, len(present), tested.any(), len(directions)):
+        return Code.RARE_LEVELS if small_pool and fault is Code.CONSTANT else fault
     gain = float(np.square(directions @ basis.unit_residual).sum())
     return Examination(basis, feature, terms, directions, min(gain, 1.0))
+
+
+def _faults(basis: Basis, present: Any, varies: Any = True, degrees: Any = 1) -> dict[Code, Any]:
+    """The rule for whether a candidate can be tested, for one or for an array of them."""
+    return {
+        Code.ALL_MISSING: present == 0,
+        Code.TOO_FEW_VALUES: present < MIN_ROWS,
+        Code.CONSTANT: varies == 0,
+        Code.REDUNDANT: degrees == 0,
+        Code.TOO_FEW_ROWS: basis.freedom - degrees < MIN_GROUP_ROWS,
+    }
+
+
+def _first_fault(basis: Basis, *facts: Any) -> Code | None:
+    return next((code for code, found in _faults(basis, *facts).items() if found), None)
 
 
 def _gains(sums: Matrix, trusted_share: float, limits: tuple[float, float]) -> Floats:
     """Give each column's gain from its `sums_of` a basis's probes, or NaN where it is in doubt."""
     sums = sums.astype(np.float64, copy=False)
-    unexplained = sums[-1] - _explained(sums[:-2])
+    unexplained = sums[-1] - column_squares(sums[:-2])
     trusted = unexplained > _least_trusted(sums[-1], trusted_share, limits)
     return np.where(trusted, (sums[-2] / np.sqrt(unexplained)) ** 2, np.nan)  # (1)
 
 
 def _exact_gains(sums: Matrix) -> Floats:
     return _gains(sums, _TRUSTED_SHARE, _DOUBLE_RANGE)
-
-
-def _explained(products: Floats) -> Floats:
-    squares: Floats = np.einsum("ij,ij->j", products, products)
-    return squares
 
 
 def _least_trusted(squares: Floats, share: float, limits: tuple[float, float]) -> Floats:
@@ -219,7 +216,7 @@ def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float
     if len(clear):
         end = max(clear[0] + 1, _FEWEST_SCORED)
         matrix, sums = matrix[:, :end], sums[:, :end]
-    means, newest = sums[0] / np.sqrt(len(matrix)), _explained(sums[1:-2])
+    means, newest = sums[0] / np.sqrt(len(matrix)), column_squares(sums[1:-2])
     products, squares = sums[-2:]
     needed = np.maximum(
         products**2 / least_gain, _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE)
@@ -252,12 +249,6 @@ def _score_with_care(basis: Basis, vectors: Floats) -> tuple[Integers, Floats, I
         direction = rest / np.sqrt(np.where(new, shares, np.inf))[:, None]
         gains += (direction @ basis.unit_residual) ** 2
         degrees += new
-    faults = {
-        Code.ALL_MISSING: present == 0,
-        Code.TOO_FEW_VALUES: present < MIN_ROWS,
-        Code.CONSTANT: ~varies,
-        Code.REDUNDANT: degrees == 0,
-        Code.TOO_FEW_ROWS: basis.freedom - degrees < MIN_GROUP_ROWS,
-    }
+    faults = _faults(basis, present, varies, degrees)
     codes = np.select(list(faults.values()), list(faults))
     return codes, np.where(codes, 0, gains), np.maximum(degrees, 1)

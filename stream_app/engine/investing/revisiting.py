@@ -12,17 +12,17 @@ Invariants:
 A published retest tells its readers that the candidate was a near miss, which a rejection does not.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain, count
+from typing import TypeAlias
 
 import numpy as np
 
-from stream_app.engine.batch.pool import is_flag
-from stream_app.engine.batch.search import copy_verdicts
-from stream_app.engine.columns import Integers, missing
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
+from stream_app.engine.data.products import is_discrete, products_of
 from stream_app.engine.expression import MAX_LENGTH, parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.verdicts import Code, Verdicts
@@ -34,8 +34,10 @@ _LEAST_FRESH_ROWS = 200
 # Past this many products, the remaining features wait for the next review.
 _PRODUCTS_A_REVIEW = 200
 
-Decide = Callable[[Candidates, Integers, str | None], Verdicts]
-"""Tests one candidate, on these positions and with this expression, from the model's account."""
+_Test: TypeAlias = Callable[[str, str | None, bool, int], Verdicts | None]
+"""`Proposals.test_own`, which pays from the model's own account."""
+_Held: TypeAlias = Mapping[str, str | None]
+"""Each held name, with its expression if it has one."""
 
 
 @dataclass(frozen=True)
@@ -100,33 +102,31 @@ class Revisiting:
         misses.sort(key=lambda miss: (not miss.carried, miss.p_value, miss.name))
         self._keep(misses[:MOST_NEAR_MISSES])
 
-    def review(
-        self, settings: SelectorSettings, held: Collection[str], decide: Decide
-    ) -> Verdicts | None:
+    def review(self, settings: SelectorSettings, held: _Held, test: _Test) -> Verdicts | None:
         """Make the tests that are due, if there are any."""
         done: list[Verdicts] = []
         if settings.revisit:
-            done += self._retest(held, decide)
+            done += self._retest(held, test)
         elif self.state.near_misses:
             self._keep([])
         if settings.interactions:
-            done += self._multiply(held, decide)
+            done += self._multiply(held, test, settings.switches.products_by_formula)
         if not done:
             return None
         verdicts = Verdicts([one.names[0] for one in done])
         for index, one in enumerate(done):
-            copy_verdicts(one, verdicts, np.array([index]))
+            verdicts.put(np.array([index]), one)
             verdicts.notes[index] = one.notes[0]
         return verdicts
 
-    def _retest(self, held: Collection[str], decide: Decide) -> Iterator[Verdicts]:
+    def _retest(self, held: _Held, test: _Test) -> Iterator[Verdicts]:
         window = self._fitted.window
         for miss in [miss for miss in self.state.near_misses if miss.due_at <= window.end]:
             self._keep([other for other in self.state.near_misses if other is not miss])
             if miss.name in held:
                 continue
             fresh = max(miss.fresh_from - window.first, 0)
-            verdicts = self._test(miss.name, miss.expression, miss.categorical, fresh, decide)
+            verdicts = test(miss.name, miss.expression, miss.categorical, fresh)
             if verdicts is not None:
                 self._count_retest(miss)
                 verdicts.notes[0] = "The model retested it by itself, on fresh rows only."
@@ -140,55 +140,47 @@ class Revisiting:
         ]
         self._keep([other for other in counted if other.retests < MOST_RETESTS])
 
-    def _multiply(self, held: Collection[str], decide: Decide) -> Iterator[Verdicts]:
+    def _multiply(self, held: _Held, test: _Test, by_formula: bool) -> Iterator[Verdicts]:
         features, tried = self._fitted.features, 0
         # A retired feature is forgotten, so that its products are tried again if it comes back.
         multiplied = tuple(name for name in self.state.multiplied if name in features)
         self.state = replace(self.state, multiplied=multiplied)
         if len(multiplied) == len(features):
             return
-        taken = {*features, *held, *self._fitted.window.names}
-        factors = [name for name, feature in features.items() if _is_factor(feature)]
         for name in [name for name in features if name not in multiplied]:
             if tried >= _PRODUCTS_A_REVIEW:
                 return
             self.state = replace(self.state, multiplied=(*self.state.multiplied, name))
-            if name not in factors:
-                continue
-            others = factors[: factors.index(name)]
-            for other in others if is_flag(self._fitted.values(name)) else [*others, name]:
-                product, expression = f"{other} * {name}", _product_expression(other, name)
-                if product in taken or len(expression) > MAX_LENGTH:
-                    continue
+            for label, expression in self._products(name, held, by_formula):
                 tried += 1
-                if (verdicts := self._test(product, expression, False, 0, decide)) is not None:
+                if (verdicts := test(label, expression, False, 0)) is not None:
                     verdicts.notes[0] = "The model tried this product of its features by itself."
                     yield verdicts
 
-    def _test(
-        self, name: str, expression: str | None, categorical: bool, oldest: int, decide: Decide
-    ) -> Verdicts | None:
-        """Test on the rows from the first at or after position `oldest` that has a value."""
+    def _products(self, name: str, held: _Held, by_formula: bool) -> Iterator[tuple[str, str]]:
+        """Give the name and the expression of each product that a selected feature brings."""
         fitted = self._fitted
-        if expression is None:
-            column = fitted.window.column(name)
-        else:
-            column = fitted.evaluate(parse_expression(expression))
-        present = ~missing(column[oldest:])
-        if not present.any():
-            return None
-        positions = np.arange(oldest + int(present.argmax()), len(column))
-        candidates = Candidates.of_columns([name], [column[positions]], [name] * categorical)
-        return decide(candidates, positions, expression)
+        entered = list(fitted.features.values())[: list(fitted.features).index(name)]
+        feature, others = fitted.features[name], [f for f in entered if _is_factor(f, by_formula)]
+        if not _is_factor(feature, by_formula):
+            return
+        formulas = {**held, **{each.name: each.expression for each in fitted.features.values()}}
+        known = {parse_expression(text).factors for text in formulas.values() if text}
+        taken = {*formulas, *fitted.window.names}
+        discrete = is_discrete(feature, fitted.values(name))
+        for product in products_of(feature, discrete, ((other, False) for other in others)):
+            exists = {product.left.name, name} in known if by_formula else product.name in taken
+            if not exists and len(product.expression) <= MAX_LENGTH:
+                labels = chain([product.name], (f"{product.name} ({n})" for n in count(2)))
+                yield next(label for label in labels if label not in taken), product.expression
 
     def _keep(self, misses: list[NearMiss]) -> None:
         self.state = replace(self.state, near_misses=tuple(misses))
 
 
-def _product_expression(left: str, right: str) -> str:
-    return " * ".join(f"`{name.replace('`', '``')}`" for name in (left, right))
-
-
-def _is_factor(feature: Feature) -> bool:
+def _is_factor(feature: Feature, by_formula: bool) -> bool:
     """Tell whether a feature is a number, and is not itself a product."""
-    return not feature.levels and (feature.expression is None or " * " not in feature.name)
+    if feature.expression is None:
+        return not feature.levels
+    multiplies = feature.factor_fills or parse_expression(feature.expression).factors
+    return not (feature.levels or (multiplies if by_formula else " * " in feature.name))

@@ -8,21 +8,23 @@ acceptance changes the fit, so the rest of its run is scored again. Runs therefo
 an acceptance, and grow.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_app.engine.columns import Floats
-from stream_app.engine.config import MAX_TERMS, SelectorSettings
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.errors import quoted
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.reader import Reader
 from stream_app.engine.inference.scoring import Examination, Read, examine, score
+from stream_app.engine.investing.admission import admission, why_closed
 from stream_app.engine.investing.wealth import Account, plan_bids
 from stream_app.engine.verdicts import Code, Verdicts
 
@@ -51,6 +53,10 @@ class Trial:
     held: set[str]
     """The trial's own copy."""
     allow_leak: bool = False
+    observed: Collection[str] = ()
+    """The fields that a candidate of the same name may not change."""
+    differs: Callable[[int], bool] = lambda index: False
+    """Tells whether a candidate would change that field."""
     kept: dict[int, Feature] = field(default_factory=dict)
     """The candidates that were accepted or held, by index."""
 
@@ -71,8 +77,8 @@ class Trial:
             longest = min(_LONGEST_RUN, max(_SHORTEST_RUN, _MOST_CELLS // rows))
         length = shortest = min(longest, _SHORTEST_RUN)
         while start < stop:
-            fault = self._fault()
-            if fault is not None:
+            closed = why_closed(self.basis, len(self.selected), self.settings)
+            if fault := closed if self.payer in self.accounts else Code.NO_BUDGET:
                 self._skip_all(start, stop, fault)
                 return
             run = self._run_from(start, min(stop, start + length))
@@ -89,17 +95,10 @@ class Trial:
         categories = self.candidates.categories
         return slice(start, min((i + 1 for i in categories if start <= i < stop), default=stop))
 
-    def _fault(self) -> Code | None:
-        if self.payer not in self.accounts:
-            return Code.NO_BUDGET
-        if len(self.selected) >= self.settings.max_features:
-            return Code.MODEL_FULL
-        return self.basis.fault
-
     def _skip_all(self, start: int, stop: int, fault: Code) -> None:
         self.candidates.refuse_infinite(start, stop)
         self.verdicts.codes[start:stop] = fault
-        self.verdicts.codes[start:stop][self._already_selected(start, stop)] = Code.ALREADY_SELECTED
+        self._mark_names(self.verdicts.codes[start:stop], start)
         self.verdicts.wealth[start:stop] = total_wealth(self.accounts)
 
     def _decide_run(self, start: int, stop: int, read: Read | None) -> int:
@@ -110,7 +109,7 @@ class Trial:
         scores = score(self.basis, self.candidates, start, stop, self.settings, read, level)
         codes, p_values = scores.codes, scores.p_values
         stop = start + len(codes)
-        codes[self._already_selected(start, stop)] = Code.ALREADY_SELECTED
+        self._mark_names(codes, start)
         tested = np.flatnonzero(codes == 0)
         near = p_values[tested] <= _NEAR_BID * plan.bids[: len(tested)]
 
@@ -148,27 +147,34 @@ class Trial:
 
     def _judge(self, index: int, bid: float) -> tuple[Code, float, Examination | None]:
         """Test one candidate alone. Its examination comes back if it is accepted or held."""
-        name = self.candidates.names[index]
-        if name in self.selected:
-            return Code.ALREADY_SELECTED, 1.0, None
-        found = examine(self.basis, self.candidates, index, self.settings)
+        found = self._name_fault(index) or examine(
+            self.basis, self.candidates, index, self.settings
+        )
         if isinstance(found, Code):
             return found, 1.0, None
         p_value = found.p_value(self.settings.test, stop_above=bid)
         # Written so that neither NaN, nor a p-value that underflows beside no wealth, can pass.
         if not (p_value <= bid and bid > 0):
             return Code.NOT_SIGNIFICANT, p_value, None
-        terms = sum(len(feature.fills) for feature in (*self.selected.values(), found.feature))
-        if terms > MAX_TERMS:
-            return Code.MODEL_FULL, 1.0, None
-        if self.allow_leak or not found.looks_like_leak(self.settings.leak_r2):
-            return Code.SIGNIFICANT, p_value, found
-        if len(self.held - {name}) >= self.settings.max_features:
-            return Code.MODEL_FULL, 1.0, None
-        return Code.SUSPECTED_LEAK, p_value, found
+        held = len(self.held - {self.candidates.names[index]})
+        code = admission(found, self.selected.values(), self.settings, self.allow_leak, held)
+        return (code, 1.0, None) if code is Code.MODEL_FULL else (code, p_value, found)
 
-    def _already_selected(self, start: int, stop: int) -> list[int]:
-        return _places_of(self.selected.keys(), self.candidates, start, stop)
+    def _name_fault(self, index: int) -> Code | None:
+        name = self.candidates.names[index]
+        if name in self.selected:
+            return Code.ALREADY_SELECTED
+        return Code.NAME_IN_USE if name in self.observed and self.differs(index) else None
+
+    def _mark_names(self, codes: NDArray[np.uint8], start: int) -> None:
+        """Give their codes to those of the candidates from `start` whose names are not free."""
+        # Generated names are not spelled out for this: `_judge` still keeps such a one out.
+        if isinstance(self.candidates.names, list):
+            taken = {*self.selected, *self.observed}
+            names = self.candidates.names[start : start + len(codes)]
+            for at, name in () if taken.isdisjoint(names) else enumerate(names):
+                if name in taken and (fault := self._name_fault(start + at)):
+                    codes[at] = fault
 
     def _total_with(self, own: Floats) -> Floats:
         """Add up the accounts as `total_wealth` does, for each of the payer's wealths."""
@@ -190,12 +196,3 @@ def category_notes(candidates: Candidates) -> dict[int, str]:
         for index, word in candidates.categories.items()
         if word is not None
     }
-
-
-def _places_of(names: Collection[str], candidates: Candidates, start: int, stop: int) -> list[int]:
-    # Generated names are not spelled out for this: `_judge` still keeps one from entering twice.
-    if not isinstance(candidates.names, list) or set(names).isdisjoint(
-        candidates.names[start:stop]
-    ):
-        return []
-    return [at for at, name in enumerate(candidates.names[start:stop]) if name in names]

@@ -20,6 +20,7 @@ import math
 import numpy as np
 
 from stream_app.engine.columns import Floats
+from stream_app.engine.linalg.orthogonal import column_squares
 from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
 
 _FEWEST_VECTORS = 24
@@ -83,7 +84,7 @@ class Bands:
             run = slice(first, first + width)
             tile = np.empty_like(part[:, run], dtype=probes.dtype)
             sums[:, run] = sums_of(probes, np.subtract(part[:, run], means[run], out=tile))
-        left = sums[-1] - np.einsum("ij,ij->j", sums[:-1], sums[:-1])
+        left = sums[-1] - column_squares(sums[:-1])
         low, high = _SINGLE_RANGE if probes.dtype == np.float32 else (0, np.inf)
         left[(sums[-1] < low) | ~(sums[-1] < high)] = 0
         error = np.where(left, _rounding_share(probes.shape, probes.dtype) * sums[-1], 0)

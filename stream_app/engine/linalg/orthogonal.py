@@ -47,3 +47,8 @@ def new_directions(basis: Floats, vectors: Floats) -> Floats:
         if np.all(shares[new] > 0.5):
             break
     return vectors
+
+
+def column_squares(vectors: Floats) -> Floats:
+    squares: Floats = np.einsum("ij,ij->j", vectors, vectors)
+    return squares

@@ -25,11 +25,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from stream_app.engine.columns import Floats, Integers, missing
+from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.data.features import Feature
-from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.fitting.design import Design, in_time_order
+from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.inference.guard import p_value
 
 FALSE_CONFIRMATION_RATE = 0.02
 FIRST_LOOK = 250
@@ -82,7 +82,7 @@ def begin(
 ) -> Probation:
     """Start the probation of a feature that was accepted on the window as it is now."""
     window = fitted.window
-    share = 1 if feature.marks_missing else fitted.coverage(feature.name)
+    share = 1 if feature.marks_missing else float(fitted.carried(feature.name).mean())
     rows = max(round(share * len(window)), _FEWEST_ACCEPTED_ROWS)
     wait = min(FIRST_LOOK, window.capacity)
     weights = weights / (np.abs(weights).max() or 1)
@@ -94,7 +94,7 @@ class Examiner:
 
     def __init__(self, fitted: FittedWindow) -> None:
         self._fitted = fitted
-        self._fresh_fit: _FreshFit | None = None
+        self._latest: tuple[Integers, Fit] | None = None  # the fit on those positions
 
     def continued(self, feature: Feature, probation: Probation) -> Probation:
         window = self._fitted.window
@@ -130,7 +130,7 @@ class Examiner:
         window = self._fitted.window
         part = slice(max(probation.stage_start - window.first, 0), len(window))
         fresh = np.arange(part.start, part.stop)
-        present = ~missing(self._fitted.values(feature.name, part))
+        present = self._fitted.carried(feature.name, part)
         if probation.proposed_at is not None:
             later = ~(window.sent[part] < probation.proposed_at)
             fresh, present = fresh[later], present[later]
@@ -140,35 +140,17 @@ class Examiner:
         return fresh, used
 
     def _score(self, feature: Feature, weights: tuple[float, ...], positions: Integers) -> float:
-        if self._fresh_fit is None or not np.array_equal(self._fresh_fit.positions, positions):
-            self._fresh_fit = _FreshFit(self._fitted, positions)
-        basis, terms = self._fresh_fit.before(feature.name)
+        if self._latest is None or not np.array_equal(self._latest[0], positions):
+            fitted = self._fitted
+            design = fitted.design(fitted.features, fitted.in_time_order(positions))
+            self._latest = positions, Fit(design.without_glitches())
+        fit = self._latest[1]
+        basis, terms = fit.basis_before(feature.name), fit.design.terms[feature.name]
         if basis.fault is not None:
             return 0.0
-        direction = basis.directions((np.array(weights) @ terms)[None])
+        direction = basis.directions((np.array(weights) @ fit.design.values[terms])[None])
         if not len(direction):
             return 0.0
         correlation = float(direction[0] @ basis.unit_residual)
-        textbook = float(basis.p_values(np.array([correlation**2]), np.array([1]))[0])
-        p_value = max(textbook, basis.guard.p_value(direction), _SMALLEST_P_VALUE)
-        return math.copysign(float(special.ndtri(p_value / 2)), correlation)
-
-
-class _FreshFit:
-    """A fit on fresh rows that grows by one feature after another."""
-
-    def __init__(self, fitted: FittedWindow, positions: Integers) -> None:
-        self.positions = positions
-        features = list(fitted.features.values())
-        self._design = Design.read(fitted, features, in_time_order(fitted, positions))
-        self._design = self._design.without_glitches()
-        self._basis = Basis.of_target(self._design.values[-1])
-        self._terms_in = 0
-
-    def before(self, name: str) -> tuple[Basis, Floats]:
-        """Give the fit of the features before this one, and its own terms."""
-        values, terms = self._design.values, self._design.terms[name]
-        if terms.start > self._terms_in:
-            self._basis = self._basis.extended(values[self._terms_in : terms.start])
-            self._terms_in = terms.start
-        return self._basis, values[terms]
+        tail = max(p_value(basis, direction, correlation**2), _SMALLEST_P_VALUE) / 2
+        return math.copysign(float(special.ndtri(tail)), correlation)

@@ -20,7 +20,8 @@ import numpy as np
 
 from stream_app.engine.columns import LARGEST_VALUE, Floats, is_plain
 from stream_app.engine.config import MIN_ROWS
-from stream_app.engine.fitting.design import Design, Regression, carried_end, ordinary
+from stream_app.engine.fitting.design import Design, ordinary
+from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
 
 _ALARM = 6.0
@@ -64,9 +65,7 @@ class Predictor:
     negligible: float
 
     def errors(self, design: Design) -> Floats:
-        with np.errstate(all="ignore"):
-            predictions = np.array(self.coefficients) @ design.values[:-1] + self.intercept
-            errors: Floats = design.values[-1] - predictions
+        errors: Floats = design.values[-1] - design.predictions(self.coefficients, self.intercept)
         if is_plain(errors):
             return errors
         return np.nan_to_num(errors, nan=LARGEST_VALUE).clip(-LARGEST_VALUE, LARGEST_VALUE)
@@ -91,11 +90,10 @@ def scored(fitted: FittedWindow, state: DriftState, batch: int, *, alert: bool) 
     if predictor is None:
         return state
     start = max(state.scored_end, window.first)
-    end = carried_end(fitted, predictor.names, start)
+    end = fitted.carried_end(predictor.names, start)
     if 2 * (end - start) < batch:
         return state
-    features = [fitted.features[name] for name in predictor.names]
-    errors = predictor.errors(Design.read(fitted, features, np.arange(start, end) - window.first))
+    errors = predictor.errors(fitted.design(predictor.names, np.arange(start, end) - window.first))
     error, variance = _level(errors[ordinary(errors[None])])
     baseline = state.baseline
     score = (error - baseline.mean) / max(baseline.deviation, predictor.negligible)
@@ -124,12 +122,11 @@ def kept_current(
         )
         if not settling and rows < 2 * predictor.rows:
             return state
-    end = carried_end(fitted, names, window.first)
+    end = fitted.carried_end(names, window.first)
     if end - window.first < MIN_ROWS:
         return replace(state, predictor=None, alarm=0.0)
-    features = [fitted.features[name] for name in names]
-    design = Design.read(fitted, features, np.arange(end - window.first)).without_glitches()
-    fit = Regression(design.values, design.moments)
+    design = fitted.design(names, np.arange(end - window.first)).without_glitches()
+    fit = Fit(design).normal
     predictor = Predictor(
         tuple(names),
         tuple(fit.coefficients.tolist()),

@@ -16,12 +16,12 @@ import numpy as np
 
 from stream_app.engine.columns import Integers
 from stream_app.engine.data.rows import Rows
-from stream_app.engine.fitting.design import Design, Regression, carried_end, in_time_order
+from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.inference.dependence import standard_errors
 from stream_app.engine.upkeep import confirmation, drift, retirement
 from stream_app.engine.upkeep.confirmation import Probation
 from stream_app.engine.upkeep.drift import DriftState
-from stream_app.engine.upkeep.estimates import Estimates, estimate
 from stream_app.engine.upkeep.retirement import Watch
 
 ChangeStatus: TypeAlias = Literal["uncarried", "confirmed", "retired"]
@@ -73,6 +73,14 @@ class Change:
     @property
     def reason(self) -> str:
         return _CHANGES[self.code][1].format(rows=self.rows)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One value and one standard error for each of a feature's terms."""
+
+    values: tuple[float, ...]
+    errors: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -158,12 +166,12 @@ class Keeper:
             return
         if not self.standings:
             self._batch_due = self._written + self._batch
-        fit, terms = self._fit_window()
-        for name, estimates in estimate(fit, terms).items():
+        fit = self._fit_window()
+        for name, estimates in _estimates(fit).items():
             if name in self.standings:
                 self._update(name, estimates=estimates)
                 continue
-            weights = fit.coefficients_on_entry(terms[name])
+            weights = fit.normal.coefficients_on_entry(fit.design.terms[name])
             probation = confirmation.begin(fitted, fitted.features[name], weights, proposed_at)
             due = self._written + probation.wait
             self.standings[name] = Standing(name, estimates, probation, due=due)
@@ -171,7 +179,7 @@ class Keeper:
             self._keep_predictor_current()
 
     def write(self, rows: Rows) -> Integers:
-        """Add or update rows as `Model.write` does, and do the work that falls due among them."""
+        """Add or update rows as `Window.write` does, and do the work that falls due among them."""
         self.enrol()
         numbers, start = [], 0
         while self.standings and (stop := start + self._next_due() - self._written) < len(rows):
@@ -240,7 +248,7 @@ class Keeper:
         if not watches or window.end - self._watched_end < self._span:
             return
         start = max(self._watched_end, window.first)
-        end = carried_end(self._fitted, watches, start)
+        end = self._fitted.carried_end(watches, start)
         if end - start >= self._span - self._batch // 2:
             positions = np.arange(start, end) - window.first
             watches, gone = retirement.watch(self._fitted, watches, positions)
@@ -252,7 +260,7 @@ class Keeper:
     def _retire_uncarried(self) -> None:
         window, gone = self._fitted.window, []
         for name, standing in list(self.standings.items()):
-            if carried_end(self._fitted, [name], window.first) > window.first:
+            if self._fitted.carried_end([name], window.first) > window.first:
                 if standing.bare_since is not None:
                     self._update(name, bare_since=None)
             elif standing.bare_since is None:
@@ -275,15 +283,14 @@ class Keeper:
 
     def _estimate(self) -> None:
         if self.standings:
-            for name, estimates in estimate(*self._fit_window()).items():
+            for name, estimates in _estimates(self._fit_window()).items():
                 self._update(name, estimates=estimates)
 
-    def _fit_window(self) -> tuple[Regression, dict[str, slice]]:
+    def _fit_window(self) -> Fit:
         fitted = self._fitted
-        positions = in_time_order(fitted, np.arange(len(fitted.window)))
-        design = Design.read(fitted, list(fitted.features.values()), positions, to_fit=True)
         self._estimated_end = fitted.window.end
-        return Regression(design.values, design.moments), design.terms
+        positions = fitted.in_time_order(np.arange(len(fitted.window)))
+        return Fit(fitted.design(fitted.features, positions, to_fit=True))
 
     def _keep_predictor_current(self) -> None:
         if self.standings:
@@ -298,3 +305,8 @@ class Keeper:
     def _report(self, name: str, code: str) -> None:
         self._changes.append(Change(name, code, self.standings[name].fresh_rows))
         del self._changes[:-_CHANGES_KEPT]
+
+
+def _estimates(fit: Fit) -> dict[str, Estimates]:
+    values, errors = tuple(fit.normal.coefficients.tolist()), tuple(standard_errors(fit).tolist())
+    return {name: Estimates(values[at], errors[at]) for name, at in fit.design.terms.items()}

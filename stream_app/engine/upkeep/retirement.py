@@ -21,10 +21,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from stream_app.engine.columns import Integers, is_plain, missing
+from stream_app.engine.columns import Integers, is_plain
 from stream_app.engine.config import MIN_ROWS
-from stream_app.engine.fitting.design import Design, Regression, in_time_order
+from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.inference.dependence import without_first_lag
 
 _RETIRING_DOUBT = 8.5
 _MOST_DOUBT_AT_ONCE = 8.0
@@ -52,11 +53,11 @@ def watch(
     if len(positions) < MIN_ROWS + sum(len(fitted.features[name].fills) for name in watches):
         return updated, retired
     part = slice(int(positions[0]), int(positions[-1]) + 1)
-    ordered = in_time_order(fitted, positions)
+    ordered = fitted.in_time_order(positions)
     contributions = _contributions(fitted, list(watches), ordered)
     for name, earlier in watches.items():
-        column = fitted.values(name, part)
-        present = len(positions) - (0 if is_plain(column) else np.count_nonzero(missing(column)))
+        plain = is_plain(fitted.values(name, part))
+        present = len(positions) if plain else np.count_nonzero(fitted.carried(name, part))
         if present < MIN_ROWS:
             continue
         updated[name] = _updated(earlier, *contributions[name], int(present) / len(positions))
@@ -71,13 +72,8 @@ def watch(
 def _contributions(
     fitted: FittedWindow, names: list[str], positions: Integers
 ) -> dict[str, tuple[float, int, float]]:
-    features = [fitted.features[name] for name in names]
-    design = Design.read(fitted, features, positions, to_fit=True).without_glitches()
-    values = design.values
-    fit = Regression(values, design.moments)
-    lagged = float(fit.residual[1:] @ fit.residual[:-1]) / (fit.variance * fit.freedom)
-    if abs(lagged) * math.sqrt(values.shape[1]) > 3:
-        fit = Regression(values[:, 1:] - lagged * values[:, :-1])
+    design = fitted.design(names, positions, to_fit=True).without_glitches()
+    fit = without_first_lag(Fit(design)).normal
     noise = math.log(fit.variance) + 2 * math.log(fit.target_length or 1)
     return {name: (*fit.contribution(terms), noise) for name, terms in design.terms.items()}
 

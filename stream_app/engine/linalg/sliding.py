@@ -45,7 +45,7 @@ class _Factor:
     r: Floats
 
 
-class SlidingFit:
+class SlidingSolver:
     """`read(start, stop)` gives the terms and then the target, as rows, for those row numbers.
 
     `moments` gives their moments, where those are worth trying first.

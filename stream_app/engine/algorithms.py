@@ -1,0 +1,27 @@
+"""The versions of the algorithm. A version is a few switches, and nothing else asks its number.
+
+A journal must replay to the verdicts that were published, so a released version never changes.
+Whatever would change a verdict gets a switch here, which is off in every released version.
+"""
+
+from typing import NamedTuple
+
+
+class Switches(NamedTuple):
+    keeps_observed: bool = False
+    """A backfill may fill the gaps of a field that rows carry, and never change its values."""
+    products_by_formula: bool = False
+    """Which products are tried depends on the features' formulas, and not on their names."""
+    fills_factors: bool = False
+    """In a product of selected numbers, a missing factor counts as it does on its own."""
+    text_is_missing: bool = False
+    """Where a selected number holds text that is no number, the row is no evidence on it."""
+
+
+ALGORITHMS = {
+    1: Switches(),
+    2: Switches(
+        keeps_observed=True, products_by_formula=True, fills_factors=True, text_is_missing=True
+    ),
+}
+NEWEST_ALGORITHM = max(ALGORITHMS)

@@ -1,0 +1,216 @@
+"""A model's proposals: which rows each is tested on, who pays, and what its verdicts change.
+
+Every test of a live model goes through `Proposals.decide`, and nothing else moves wealth or adds a
+feature.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from stream_app.engine.columns import Column, Integers, as_cells, as_numbers, missing
+from stream_app.engine.config import REVISIT_ACCOUNT, SelectorSettings
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.features import Feature, runs_of, within_runs
+from stream_app.engine.expression import parse_expression
+from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.investing.revisiting import Revisiting
+from stream_app.engine.investing.trial import Trial, category_notes
+from stream_app.engine.investing.wealth import Account, account_name
+from stream_app.engine.verdicts import Code, Verdicts
+
+# A value that has been through single precision is still the same value.
+_SAME_VALUE = 1e-6
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str | None = None
+    allow_leak: bool = False
+    expression: str | None = None
+    backfill: bool = False
+    """Whether the values come with the proposal, and so must be stored."""
+    own: bool = False
+    """Whether the model made it, and so pays for it."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """A suspected leak, with all that is needed to test it again on release."""
+
+    name: str
+    source: str | None
+    categorical: bool
+    uncovered: tuple[int, ...]
+    """As in `Feature`."""
+    expression: str | None = None
+
+    def covered(self, column: Column, first: int) -> Integers:
+        """Find the positions that are evidence on it, in a window that begins at row `first`.
+
+        Later rows may not carry it.
+        """
+        present, positions = ~missing(column), np.arange(len(column))
+        gaps = within_runs(self.uncovered, positions + first)
+        gaps |= positions > positions[present].max(initial=-1)
+        return positions[present | ~gaps]
+
+
+@dataclass
+class Proposals:
+    settings: SelectorSettings
+    fitted: FittedWindow
+    revisiting: Revisiting
+    accounts: dict[str, Account]
+    held: dict[str, Held] = field(default_factory=dict)
+    count: int = 0
+    """How many candidates there have been."""
+    backfilled: set[str] = field(default_factory=set)
+    """As in `SelectorState`. It is empty unless the algorithm keeps observed fields."""
+
+    @property
+    def observed(self) -> set[str]:
+        """The fields whose values a proposal may not change."""
+        keeps = self.settings.switches.keeps_observed
+        return set(self.fitted.window.names) - self.backfilled if keeps else set()
+
+    def note_carried(self, fields: Mapping[str, Column]) -> None:
+        """Note that rows have come with these fields."""
+        self.backfilled -= {
+            name for name in self.backfilled if name in fields and not missing(fields[name]).all()
+        }
+
+    def decide_carried(self, candidates: Candidates, request: Request) -> Verdicts:
+        """Decide columns that span the window, each on the rows since its first value."""
+        verdicts, rows = Verdicts(candidates.names), len(self.fitted.window)
+
+        def first_value(index: int) -> int:
+            return int(missing(candidates.column(index)).argmin()) if rows else 0
+
+        for oldest, group in groupby(range(len(candidates)), first_value):
+            indices = list(group)
+            part = candidates.on_rows(slice(oldest, None)) if oldest else candidates
+            covered = np.arange(oldest, rows) if oldest else None
+            self._decide(part, range(indices[0], indices[-1] + 1), covered, request, verdicts)
+        return verdicts
+
+    def decide(
+        self, candidates: Candidates, covered: Integers | None, request: Request
+    ) -> Verdicts:
+        """Decide columns that hold the rows at these positions, or else all of the rows."""
+        verdicts = Verdicts(candidates.names)
+        self._decide(candidates, range(len(candidates)), covered, request, verdicts)
+        return verdicts
+
+    def release(self, held: Held) -> Verdicts:
+        column = self._column(held.name, held.expression)
+        covered = held.covered(column, self.fitted.window.first)
+        one = Candidates.of_columns([held.name], [column[covered]], [held.name] * held.categorical)
+        return self.decide(one, covered, Request(held.source, True, held.expression))
+
+    def test_own(
+        self, name: str, expression: str | None, categorical: bool, oldest: int
+    ) -> Verdicts | None:
+        """Test on the rows from the first at or after position `oldest` that has a value."""
+        column = self._column(name, expression)
+        present = ~missing(column[oldest:])
+        if not present.any():
+            return None
+        covered = np.arange(oldest + int(present.argmax()), len(column))
+        one = Candidates.of_columns([name], [column[covered]], [name] * categorical)
+        return self.decide(one, covered, Request(expression=expression, own=True))
+
+    def _column(self, name: str, expression: str | None) -> Column:
+        if expression is None:
+            return self.fitted.window.column(name)
+        return self.fitted.evaluate(parse_expression(expression))
+
+    def _decide(
+        self,
+        candidates: Candidates,
+        indices: range,
+        covered: Integers | None,
+        request: Request,
+        verdicts: Verdicts,
+    ) -> None:
+        """Run a trial on the covered rows, and then apply its outcome."""
+        fitted, names, expression = self.fitted, candidates.names, request.expression
+        positions = np.arange(len(fitted.window)) if covered is None else covered
+        fills = self._factor_fills(expression) if expression and not candidates.categories else ()
+        if expression and fills:
+            product = fitted.evaluate(parse_expression(expression), fills)
+            candidates = Candidates.of_columns(names, [product[positions]])
+        basis, observed = fitted.basis(covered), self.observed if request.backfill else set()
+        trial = Trial(
+            self.settings,
+            basis,
+            candidates,
+            verdicts,
+            dict(self.accounts),
+            REVISIT_ACCOUNT if request.own else account_name(request.source, self.settings),
+            dict(fitted.features),
+            set(self.held),
+            request.allow_leak,
+            observed,
+            lambda at: _differs(fitted.window.column(names[at])[positions], candidates.column(at)),
+        )
+        trial.run(indices.start, indices.stop)
+
+        verdicts.notes |= category_notes(candidates)
+        self.accounts = trial.accounts
+        self.count += len(indices)
+        for index, feature in trial.kept.items():
+            if request.backfill:
+                self._store(feature.name, positions, candidates.column(index), observed)
+            feature = replace(feature, expression=expression, factor_fills=fills)
+            self._keep(feature, positions, request, verdicts.codes[index] == Code.SUSPECTED_LEAK)
+        # An observed field's values may differ from the tested ones in their last digits.
+        if observed.isdisjoint(feature.name for feature in trial.kept.values()):
+            fitted.keep_basis(basis, trial.basis)
+        self.revisiting.note(candidates, indices, verdicts, expression, self.settings)
+        if self.held:
+            self._end_holds(verdicts, indices)
+
+    def _factor_fills(self, expression: str) -> tuple[tuple[str, float], ...]:
+        """Give the fills of the factors, if it is a product of selected numbers."""
+        names, selected = sorted(parse_expression(expression).factors), self.fitted.features
+        numbers = all(name in selected and not selected[name].levels for name in names)
+        fills = numbers and self.settings.switches.fills_factors
+        return tuple((name, selected[name].fills[0]) for name in names) if fills else ()
+
+    def _store(self, name: str, positions: Integers, values: Column, observed: set[str]) -> None:
+        window = self.fitted.window
+        if name in observed:
+            gaps = missing(window.column(name)[positions])
+            positions, values = positions[gaps], values[gaps]
+        elif self.settings.switches.keeps_observed:
+            self.backfilled = self.backfilled.intersection(window.names) | {name}
+        self.fitted.set_values(name, positions, values)
+
+    def _keep(self, feature: Feature, positions: Integers, request: Request, leak: bool) -> None:
+        gaps = np.ones(len(self.fitted.window), dtype=bool)
+        gaps[positions] = False
+        name, uncovered = feature.name, runs_of(gaps, self.fitted.window.first)
+        if leak:
+            categorical = bool(feature.levels)
+            self.held[name] = Held(name, request.source, categorical, uncovered, feature.expression)
+        else:
+            self.fitted.admit(replace(feature, uncovered=uncovered * feature.marks_missing))
+
+    def _end_holds(self, verdicts: Verdicts, indices: range) -> None:
+        """A held name stays so until a later test settles it."""
+        settled = (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT, Code.REDUNDANT)
+        latest = {verdicts.names[i]: i for i in indices if verdicts.names[i] in self.held}
+        for name, index in latest.items():
+            if name in self.fitted.features or verdicts.codes[index] in settled:
+                del self.held[name]
+
+
+def _differs(observed: Column, given: Column) -> bool:
+    """Tell whether some row has an observed value, and is given another one or none."""
+    same = np.isclose(as_numbers(observed), as_numbers(given), rtol=_SAME_VALUE, atol=0)
+    if observed.dtype == object:
+        same |= observed == as_cells(given)
+    return not (same | missing(observed)).all()
