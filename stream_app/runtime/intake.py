@@ -20,6 +20,7 @@ from typing import TypeAlias
 import msgspec
 import numpy as np
 
+from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime.dead_letters import gap_letter, refusal
@@ -36,7 +37,6 @@ from stream_app.runtime.ports import (
 from stream_app.settings import Settings
 from stream_app.wire import limits, parse, sources, stored
 from stream_app.wire.journal import (
-    ALGORITHM_VERSION,
     Entry,
     Observed,
     Order,
@@ -149,7 +149,7 @@ class Intake:
         settings = self._for_new_model(model if model in self._settings.models else None)
         for entries in packer.finish():
             seed = self._new_seed()
-            record = Record(model, ALGORITHM_VERSION, count, origin, settings, entries, seed=seed)
+            record = Record(model, NEWEST_ALGORITHM, count, origin, settings, entries, seed=seed)
             yield Outgoing(place, model.encode(), stored.dump(record))
 
     def _letter(self, origin: Origin, value: bytes) -> Outgoing:

@@ -1,14 +1,26 @@
 """The CloudEvents that the service publishes. The schemas are generated from these types."""
 
 from datetime import UTC, datetime
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct, json
 
-AnswerStatus: TypeAlias = Literal[
-    "accepted", "rejected", "pending", "skipped", "held", "uncarried", "confirmed", "retired"
+from stream_app.engine.verdicts import Status
+
+
+def so_far(*words: str) -> Meta:
+    """List a field's words in the schemas. A reader takes any, since later releases add more."""
+    return Meta(extra_json_schema={"enum": sorted(words)})
+
+
+AnswerStatus: TypeAlias = Annotated[
+    str, so_far(*map(str, Status), "uncarried", "confirmed", "retired")
 ]
-Cause: TypeAlias = Literal["candidate", "control", "revisit", "import", "review", "drift"]
+Cause: TypeAlias = Annotated[
+    str, so_far("candidate", "control", "revisit", "import", "review", "drift")
+]
+PROSE = frozenset({"reason", "note"})
+"""The fields that are sentences for people. All others are facts, which a replay must repeat."""
 
 
 class Answer(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -128,3 +140,7 @@ def envelope(data: Data, event_id: str, time: float, subject: str | None) -> Clo
         subject=subject,
         data=data,
     )
+
+
+def read_event(value: bytes, kind: type[Data]) -> CloudEvent[Data]:
+    return json.decode(value, type=CloudEvent[kind])  # type: ignore[valid-type, no-any-return]

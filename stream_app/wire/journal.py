@@ -12,9 +12,6 @@ from stream_app.wire.events_in import Action
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import PackedMatrix, PackedRows, unpack_integers
 
-# Raised when a release would give other verdicts for the same records.
-ALGORITHM_VERSION = 1
-
 
 def partition_of(model: str, partitions: int) -> int:
     """Give a model's journal partition. Its output goes to the partition of the same number."""
@@ -91,6 +88,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     model: str
     algorithm: int
+    """The newest that its writer knew. A model's own is among its settings."""
     partitions: int
     origin: Origin | None = None
     settings: ModelSettings | None = None

@@ -1,8 +1,10 @@
 """What the HTTP API and the metrics say about a model."""
 
-from typing import Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Struct
+
+from stream_app.wire.events_out import so_far
 
 
 class EstimateView(Struct, frozen=True):
@@ -17,7 +19,7 @@ class FeatureView(Struct, frozen=True):
     name: str
     coverage: float
     """The share of the window's rows that carry the feature."""
-    state: Literal["provisional", "uncarried", "confirmed"] = "provisional"
+    state: Annotated[str, so_far("provisional", "uncarried", "confirmed")] = "provisional"
     """`uncarried` is provisional, with many fresh rows and no value in any of them."""
     fresh_rows: int = 0
     """The fresh rows that have carried it, up to its confirmation."""
@@ -70,7 +72,7 @@ class Counts(Struct):
 
 class ModelView(Struct, frozen=True, kw_only=True):
     model: str
-    state: Literal["running", "paused", "halted"]
+    state: Annotated[str, so_far("running", "paused", "halted")]
     problem: str | None = None
     partition: int
     updated: float = 0.0

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
+from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.errors import InputError
 from stream_app.runtime.journal import transfer
 from stream_app.runtime.journal.audit import audit_partition
 from stream_app.runtime.ports import Outage, Outgoing, Place
 from stream_app.runtime.storage import tables
 from stream_app.wire import limits, stored
-from stream_app.wire.journal import ALGORITHM_VERSION, Record, partition_of
+from stream_app.wire.journal import Record, partition_of
 from tests.faults import checker
 from tests.faults.schedules import Operated
 
@@ -71,7 +72,7 @@ def test_a_rebuild_that_differs_halts_and_what_was_published_stands(world):
 
 def test_an_order_that_meets_unreadable_state_does_not_replace_it(world):
     states = world.store.tables[PARTITION, tables.STATES]
-    states["m0"] = newer = b"\x02" + states["m0"][1:]
+    states["m0"] = newer = b"\x7f" + states["m0"][1:]
     restart(world)
     obey(world, "reset")
     assert "newer release" in world.halts()["m0"].reason
@@ -93,7 +94,7 @@ def test_a_table_that_vanishes_halts_its_model(world, kind):
 
 
 def test_a_record_of_a_newer_algorithm_halts_only_its_model(world):
-    journal, record = Place(world.topics.journal, PARTITION), Record("m0", ALGORITHM_VERSION + 1, 2)
+    journal, record = Place(world.topics.journal, PARTITION), Record("m0", NEWEST_ALGORITHM + 1, 2)
     world.log.append([Outgoing(journal, b"m0", stored.dump(record)), Outgoing(journal, None, b"?")])
     world.settle()
     assert world.halts().keys() == {"m0"}

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
+from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.runtime.ports import Fetched, Outgoing, Place
 from stream_app.wire import stored
-from stream_app.wire.journal import ALGORITHM_VERSION, Record
+from stream_app.wire.journal import Record
 
 
 def take(rig, name, *, waiting=0):
@@ -32,7 +33,7 @@ def test_the_next_record_is_decided_without_a_fetch(rig):
 
 
 def test_a_record_behind_another_writers_waits_for_the_fetch(rig):
-    tick = stored.dump(Record("m", ALGORITHM_VERSION, 1))
+    tick = stored.dump(Record("m", NEWEST_ALGORITHM, 1))
     (offset,) = rig.append([Outgoing(journal(rig), b"m", tick)])
     take(rig, "a", waiting=1)
     assert answered(rig) == []
@@ -83,7 +84,7 @@ def test_in_a_backlog_each_record_is_decided_during_the_next_write(rig, monkeypa
 @pytest.mark.parametrize(("room", "decided"), [(2**20, ["a", "noise"]), (0, ["a"])])
 def test_records_behind_a_gap_are_held_while_there_is_room(rig, monkeypatch, room, decided):
     monkeypatch.setattr("stream_app.runtime.node._OWN_BYTES", room)
-    tick = stored.dump(Record("m", ALGORITHM_VERSION, 1))
+    tick = stored.dump(Record("m", NEWEST_ALGORITHM, 1))
     (offset,) = rig.append([Outgoing(journal(rig), b"m", tick)])
     take(rig, "a", waiting=2)
     take(rig, "noise", waiting=1)

@@ -64,11 +64,11 @@ class Selection:
     submodularity: float | None
     """The selected features' gains alone, added up, over their gain together."""
     suppressors: list[SuppressorPair]
-    _formula: Formula = field(repr=False)
+    _predictor: Formula = field(repr=False)
 
     def predict(self, features: Any) -> Floats:
         """Predict from a table with the selected columns, or a matrix with all of the columns."""
-        return self._formula.predict(features)
+        return self._predictor.predict(features)
 
 
 def select(
@@ -161,7 +161,7 @@ def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Se
         intercept=intercept,
         submodularity=diagnostics.submodularity_ratio(search),
         suppressors=suppressors,
-        _formula=formula,
+        _predictor=formula,
     )
 
 

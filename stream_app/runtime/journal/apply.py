@@ -11,14 +11,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.runtime.dead_letters import late_letter
 from stream_app.runtime.journal.published import Birth, Contradiction, Published
 from stream_app.runtime.journal.transfer import read_export
+from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store, TableWrite
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import (
-    ALGORITHM_VERSION,
     Entry,
     Imported,
     Observed,
@@ -28,7 +29,7 @@ from stream_app.wire.journal import (
     source_offsets,
 )
 from stream_app.wire.model_settings import ModelSettings
-from stream_app.wire.state import Halt, Head, Listing, ModelState, Output
+from stream_app.wire.state import Halt, Head, Listing, ModelState
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import Counts, ModelView
 
@@ -66,7 +67,7 @@ class Applier:
         head: Head,
         listings: Mapping[str, Listing],
         models: dict[str, ServedModel],
-        outbox: list[Output],
+        outbox: Outbox,
         published: Published,
     ) -> None:
         self._start = self.head = head
@@ -179,10 +180,10 @@ class Applier:
 
     def _read(self, message: Message) -> Record:
         record = stored.load(message.value or b"", Record, f"journal record {message.offset}")
-        if record.algorithm != ALGORITHM_VERSION:
+        if record.algorithm > NEWEST_ALGORITHM:
             raise FormatError(
                 f"journal record {message.offset} needs version {record.algorithm} of the "
-                f"algorithm, and this release has version {ALGORITHM_VERSION}"
+                f"algorithm, and this release has up to version {NEWEST_ALGORITHM}"
             )
         if record.partitions != self.head.partitions:
             raise FormatError(
@@ -239,7 +240,7 @@ class Applier:
         if name in self._models:
             return self._models[name].state
         try:
-            return ServedModel(name, self._store, self._place.partition, []).stored_state()
+            return ServedModel(name, self._store, self._place.partition, Outbox()).stored_state()
         except FormatError:
             return None
 

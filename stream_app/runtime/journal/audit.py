@@ -15,6 +15,7 @@ from stream_app.runtime.journal.published import (
     read_events,
     to_event,
 )
+from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Log, Place, topic_id
 from stream_app.runtime.storage.memory_store import MemoryStore
@@ -32,6 +33,7 @@ class Replay:
 
     def __init__(self, log: Log, settings: Settings, partition: int) -> None:
         self._log, self._place = log, Place(settings.own_topics.journal, partition)
+        self._outputs = numbered_places(settings, partition)
         first, self._end = log.bounds(self._place)
         self.head = Head(topic_id(log, self._place.topic), settings.partitions, first)
         self.store = MemoryStore()
@@ -44,7 +46,7 @@ class Replay:
         if export.offset < self.head.offset:
             raise InputError("the journal no longer reaches back to the export; use a later one")
         state = stored.load(export.state, ModelState, "the exported state")
-        model = ServedModel(export.model, self.store, self._place.partition, [])
+        model = ServedModel(export.model, self.store, self._place.partition, Outbox())
         # As its own successor, it keeps its name for this life and its numbers.
         model.start(ModelSettings(), state.outputs.birth, state)
         model.restore(export, state.outputs.birth)
@@ -53,9 +55,9 @@ class Replay:
         self.listings[export.model] = Listing(None, export.offset, has_state=True)
 
     def run(self, model: str | None = None) -> Iterator[Output]:
-        """Apply the records of one model, or of all, and give their output."""
+        """Apply the records of one model, or of all, and give their output as it stands."""
         models: dict[str, ServedModel] = {}
-        outbox: list[Output] = []
+        outbox = Outbox(Published(self._log, self._outputs, {}).standing)
         nothing = Published(self._log, {}, {})
         while self.head.offset < self._end:
             messages = self._log.read(self._place, self.head.offset, self._end)
@@ -85,7 +87,7 @@ class Finding:
 
     model: str
     confirmed: int = 0
-    """Published events that the replay gave byte for byte."""
+    """Published events whose facts the replay gave again."""
     unchecked: int = 0
     """Published events that follow from records which the journal no longer holds."""
     refuted: list[str] = field(default_factory=list)

@@ -15,9 +15,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.runtime.dead_letters import reason_of
 from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, halted
 from stream_app.runtime.journal.published import Birth, Contradiction, Published, numbered_places
+from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import (
     Fenced,
@@ -33,7 +35,7 @@ from stream_app.runtime.ports import (
 from stream_app.runtime.storage import tables
 from stream_app.settings import Settings
 from stream_app.wire import stored
-from stream_app.wire.journal import ALGORITHM_VERSION, Record
+from stream_app.wire.journal import Record
 from stream_app.wire.state import Halt, Head, Listing, Output
 from stream_app.wire.stored import FormatError
 
@@ -51,7 +53,6 @@ class Partition:
         self.place = Place(topics.journal, number)
         self._log, self._store, self._meter = log, store, meter
         self._models: dict[str, ServedModel] = {}
-        self._outbox: list[Output] = []
         self._last_tick = 0.0
         # Kafka is asked first, so that a worker cut off from it cannot keep taking the lease.
         fresh = Head(topic_id(log, topics.journal), settings.partitions)
@@ -67,10 +68,10 @@ class Partition:
         self.listings, halts = self._read_listings(listings)
         first, self._replay_end = log.bounds(self.place)
         self._published = Published(log, numbered, head.published)
+        self._outbox = Outbox(self._published.standing)
 
-        outputs = [
-            stored.load(unsent[key], Output, "the outbox") for key in sorted(unsent, key=int)
-        ]
+        kept = (stored.load(unsent[key], Output, "the outbox") for key in sorted(unsent, key=int))
+        outputs = list(map(self._published.standing, kept))
         for output in outputs:
             try:
                 self._published.check(output)
@@ -83,6 +84,13 @@ class Partition:
         if loss := self._find_loss(fresh, first):
             self._lose_history(fresh, loss)
         else:
+            # What halted an older release may be only that it could not read a newer one's records.
+            older = (name for name, value in listings.items() if stored.is_older(value))
+            for name in set(older) - halts.keys():
+                listing = self.listings[name]
+                if listing.halt and listing.halt.resumable and listing.offset >= first:
+                    halts[name] = replace(listing, halt=None)
+                    head = replace(head, offset=min(head.offset, listing.offset))
             self._commit(head, halts, [], [])
 
     def process(self, messages: Sequence[Message], end: int) -> None:
@@ -121,7 +129,7 @@ class Partition:
         due = [name for name, each in self.listings.items() if each.due and each.due <= now]
         if due:
             self._last_tick = now
-            ticks = (Record(name, ALGORITHM_VERSION, self.head.partitions) for name in due)
+            ticks = (Record(name, NEWEST_ALGORITHM, self.head.partitions) for name in due)
             self._log.append(
                 [Outgoing(self.place, t.model.encode(), stored.dump(t)) for t in ticks]
             )

@@ -2,22 +2,33 @@
 
 That is little after a restart, and everything after Redis was wiped. Events are matched by model
 and sequence number, which must never have two contents, whichever life of the model they are from.
+
+A replay must give the same facts. Its sentences may differ, as may the last digits of its figures
+on another kind of CPU. The published event then takes the place of the replay's.
 """
 
 import hashlib
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
+from msgspec.structs import astuple
 
-from stream_app.runtime.ports import Log, Place
+from stream_app.runtime.ports import Log, Message, Place
 from stream_app.settings import Settings
+from stream_app.wire.events_out import PROSE, Decision, Retrain, read_event
 from stream_app.wire.state import Output, OutputKind
 
 _EVENT_ID = re.compile(r"(?:decisions|retrain)/(.+)-\d+-(\d+)(?:\.\d+)?/(\d+)")
+# The share by which a figure may differ. Money is only multiplied; a rejected candidate's p-value
+# may come from single precision.
+_TOLERANCES, _TOLERANCE = {"bid": 1e-11, "wealth": 1e-11, "p_value": 1e-3}, 1e-6
 
 
 class Contradiction(Exception):
@@ -44,12 +55,14 @@ class Number(NamedTuple):
     sequence: int
 
 
-class Brief(NamedTuple):
+@dataclass(frozen=True)
+class Brief:
     """A decision or a retrain event, in brief."""
 
     number: Number
     birth: Birth
     digest: bytes
+    offset: int = field(default=-1, compare=False)
 
 
 _Lives: TypeAlias = dict[tuple[OutputKind, str], dict[Birth, range]]
@@ -71,20 +84,21 @@ def numbered_places(settings: Settings, partition: int) -> dict[OutputKind, Plac
     }
 
 
-def to_event(output: Output) -> Brief | None:
+def to_event(output: Output, offset: int = -1) -> Brief | None:
     """Give None for what has no number of its own: a dead letter or a resend."""
     found = None if output.kind == "dead_letters" else _EVENT_ID.fullmatch(output.id)
     if found is None:
         return None
     number = Number(output.kind, output.model, int(found[3]))
-    return Brief(number, Birth(found[1], int(found[2])), hashlib.sha256(output.value).digest()[:16])
+    digest = hashlib.sha256(output.value).digest()[:16]
+    return Brief(number, Birth(found[1], int(found[2])), digest, offset)
 
 
 def read_events(log: Log, kind: OutputKind, place: Place, start: int, end: int) -> Iterator[Brief]:
     for message in log.read(place, start, end):
         value, model = message.value or b"", (message.key or b"").decode(errors="replace")
         try:
-            event = to_event(Output(kind, model, _identify(value).id, value))
+            event = to_event(Output(kind, model, _identify(value).id, value), message.offset)
         except (msgspec.DecodeError, UnicodeDecodeError):
             continue  # Somebody else's message.
         if event is not None:
@@ -96,7 +110,8 @@ class Published:
         self, log: Log, places: Mapping[OutputKind, Place], since: Mapping[OutputKind, int]
     ) -> None:
         self._log, self._places = log, places
-        self._digests: dict[Number, bytes] = {}
+        self._events: dict[Number, Brief] = {}
+        self._readers: dict[OutputKind, tuple[float, Iterator[Message]]] = {}
         self.journals: set[str] = set()
         """The journals from which the events since `since` follow."""
         self.ends: dict[OutputKind, int] = {}
@@ -106,17 +121,26 @@ class Published:
             known = since.get(kind, 0)
             start = known if first <= known <= end else first
             for event in read_events(log, kind, place, start, end):
-                self._digests.setdefault(event.number, event.digest)
+                self._events.setdefault(event.number, event)
                 self.journals.add(event.birth.journal)
             self.ends[kind] = end
 
     def __contains__(self, output: Output) -> bool:
-        event = to_event(output) if self._digests else None
-        return event is not None and self._digests.get(event.number) == event.digest
+        event = to_event(output) if self._events else None
+        return event is not None and self._events.get(event.number) == event
+
+    def standing(self, output: Output) -> Output:
+        """Give the event that was published under this one's number, if it has the same facts."""
+        if published := self._other_than(output):
+            value = self._value_at(output.kind, published.offset)
+            kind: Any = Decision if output.kind == "decisions" else Retrain
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                if _same_facts(read_event(output.value, kind), read_event(value, kind)):
+                    return msgspec.structs.replace(output, value=value)
+        return output
 
     def check(self, output: Output) -> None:
-        event = to_event(output) if self._digests else None
-        if event is not None and self._digests.get(event.number, event.digest) != event.digest:
+        if event := self._other_than(output):
             raise Contradiction(
                 f"a replay of the journal differs from number {event.number.sequence} of the "
                 f"model's published {output.kind} events, which stands"
@@ -128,7 +152,8 @@ class Published:
             _note(self._lives, event)
 
     def forget(self) -> None:
-        self._digests.clear()
+        self._events.clear()
+        self._readers.clear()
 
     def models(self) -> set[str]:
         """Name every model that the output topics still know."""
@@ -142,6 +167,20 @@ class Published:
             return min(firsts) - 1
         return max([stored, *(numbers[-1] for numbers in lives.values())])
 
+    def _other_than(self, output: Output) -> Brief | None:
+        """Find another event that was published under this one's number."""
+        event = to_event(output) if self._events else None
+        published = event and self._events.get(event.number)
+        return None if published == event else published
+
+    def _value_at(self, kind: OutputKind, offset: int) -> bytes:
+        """A replay asks in the order of the topic, so one reader serves it."""
+        position, reader = self._readers.get(kind, (math.inf, iter(())))
+        if offset < position:
+            reader = self._log.read(self._places[kind], offset, self.ends[kind])
+        self._readers[kind] = offset + 1, reader
+        return next((each.value or b"" for each in reader if each.offset >= offset), b"")
+
     @cached_property
     def _lives(self) -> _Lives:
         """Each life's numbers. This reads the whole topics, which only a recovery needs."""
@@ -150,6 +189,18 @@ class Published:
             for event in read_events(self._log, kind, place, *self._log.bounds(place)):
                 _note(lives, event)
         return lives
+
+
+def _same_facts(one: Any, other: Any, name: str = "") -> bool:
+    if one == other or name in PROSE:
+        return True
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=_TOLERANCES.get(name, _TOLERANCE))
+    if isinstance(one, list) and len(one) == len(other):
+        return all(map(_same_facts, one, other))
+    if isinstance(one, msgspec.Struct) and other is not None:
+        return all(map(_same_facts, astuple(one), astuple(other), one.__struct_fields__))
+    return False
 
 
 def _note(lives: _Lives, event: Brief) -> None:

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 import msgspec
 
+from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.errors import InputError, quoted
+from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Log, Outgoing, Place, Store
 from stream_app.runtime.storage import tables
@@ -14,7 +16,6 @@ from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.settings import Settings
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import (
-    ALGORITHM_VERSION,
     ExportPiece,
     Imported,
     Record,
@@ -57,7 +58,7 @@ def check_export(content: bytes, where: str) -> Export:
     """Load a user's export on trial, since one that fails in the journal halts its model."""
     try:
         export = open_export(content)
-        trial = ServedModel(export.model, MemoryStore(), 0, [])
+        trial = ServedModel(export.model, MemoryStore(), 0, Outbox())
         trial.start(ModelSettings(), "trial", None)
         trial.restore(export, "trial")
     except (FormatError, ValueError) as error:
@@ -74,14 +75,14 @@ def append_import(
     def append(record: Record) -> int:
         return log.append([Outgoing(place, model.encode(), stored.dump(record))])[0]
 
-    common = (model, ALGORITHM_VERSION, settings.partitions)
+    common = (model, NEWEST_ALGORITHM, settings.partitions)
     offsets = [append(Record(*common, entries=[ExportPiece(import_id, p)])) for p in _cut(content)]
     order = Imported(import_id, offsets[0], replace)
     append(Record(*common, settings=settings.for_new_model(model), entries=[order]))
 
 
 def append_reopen(log: Log, settings: Settings, partition: int) -> None:
-    record = Record("", ALGORITHM_VERSION, settings.partitions, reopens=True)
+    record = Record("", NEWEST_ALGORITHM, settings.partitions, reopens=True)
     log.append([Outgoing(Place(settings.own_topics.journal, partition), b"", stored.dump(record))])
 
 

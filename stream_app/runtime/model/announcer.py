@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -12,7 +12,16 @@ from stream_app.engine.selector import Selector
 from stream_app.runtime.model.history import History
 from stream_app.runtime.storage.tables import AgeingTable, StoredTable
 from stream_app.wire import limits
-from stream_app.wire.events_out import Answer, Cause, Decision, Evaluation, Retrain, envelope
+from stream_app.wire.events_out import (
+    Answer,
+    Cause,
+    Data,
+    Decision,
+    Evaluation,
+    Retrain,
+    envelope,
+    read_event,
+)
 from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
 
 RESEND = ""
@@ -23,6 +32,13 @@ _LONGEST_WAIT = 12
 _DRIFT = "Drift: the prediction error has risen, and stayed high."
 
 
+class Outbox(list[Output]):
+    """Events that await a commit. `standing` gives one as it was published, if it has been."""
+
+    def __init__(self, standing: Callable[[Output], Output] = lambda output: output) -> None:
+        self.standing = standing
+
+
 class Announcer:
     def __init__(
         self,
@@ -30,7 +46,7 @@ class Announcer:
         state: ModelState,
         remembered: StoredTable,
         history: History,
-        outbox: list[Output],
+        outbox: Outbox,
     ) -> None:
         self._model, self._state, self._history, self._outbox = model, state, history, outbox
         self._remembered = AgeingTable(remembered, state.remembered, Remembered)
@@ -65,8 +81,8 @@ class Announcer:
             merged_into=merged_into,
             evaluation=evaluation,
         )
+        output, decision = self._publish("decisions", decision)
         self._history.note_decision(decision, statuses)
-        output = self._publish("decisions", decision)
         if remember and event_id is not None:
             self._keep_answer(f"{cause}:{event_id}", output, merged_into)
 
@@ -149,12 +165,13 @@ class Announcer:
         outputs.last_change = now
         outputs.first_change = now if outputs.first_change is None else outputs.first_change
 
-    def _publish(self, kind: OutputKind, data: Decision | Retrain) -> Output:
-        event_id = f"{kind}/{self._state.outputs.birth}/{data.sequence}"
-        event = envelope(data, event_id, self._state.clock, self._model)  # type: ignore[type-var]
-        output = Output(kind, self._model, event_id, msgspec.json.encode(event))
-        self._outbox.append(output)
-        return output
+    def _publish(self, kind: OutputKind, data: Data) -> tuple[Output, Data]:
+        """Give the event that stands. In a replay it has the published words, not today's."""
+        event_id = f"{kind}/{self._state.outputs.birth}/{data.sequence}"  # type: ignore[attr-defined]
+        event = envelope(data, event_id, self._state.clock, self._model)
+        own = Output(kind, self._model, event_id, msgspec.json.encode(event))
+        self._outbox.append(output := self._outbox.standing(own))
+        return output, data if output is own else read_event(output.value, type(data)).data
 
     def _keep_answer(self, key: str, output: Output, merged_into: str | None) -> None:
         earlier = self._remembered.get([key]).get(key)

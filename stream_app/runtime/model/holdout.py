@@ -61,10 +61,13 @@ class Holdout:
         held[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
         return held
 
-    def backfill(self, name: str, ids: Sequence[str], values: Column) -> None:
+    def backfill(self, name: str, ids: Sequence[str], values: Column, only_gaps: bool) -> None:
         """Store those of a feature's values that belong to held-out rows."""
         positions = self.window.positions(ids)
-        if (here := (positions >= 0) & ~missing(values)).any():
+        here = (positions >= 0) & ~missing(values)
+        if only_gaps:
+            here[here] = missing(self.window.column(name)[positions[here]])
+        if here.any():
             self.window.set_values(name, positions[here], values[here])
 
     def resize(self, training_capacity: int) -> None:

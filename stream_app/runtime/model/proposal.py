@@ -114,6 +114,7 @@ class BackfillProposal:
 
         kept = {*selector.selected, *selector.held}
         new = [j for j, name in enumerate(names) if name not in kept]
+        observed = selector.observed - kept
         answers = {
             j: _top_up(selector, name, positions, values[j])
             for j, name in enumerate(names)
@@ -127,7 +128,8 @@ class BackfillProposal:
         kept = {*selector.selected, *selector.held}
         for j, name in enumerate(names):
             if name in kept and answers[j].code != "computed":
-                self._holdout.backfill(name, ids, columns.to_column(self._values[j, given], name))
+                column = columns.to_column(self._values[j, given], name)
+                self._holdout.backfill(name, ids, column, only_gaps=name in observed)
                 if absent:
                     reason = f"{answers[j].reason} {absent:,} {_ABSENT}"
                     answers[j] = msgspec.structs.replace(answers[j], reason=reason)

@@ -17,7 +17,7 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.investing.wealth import open_accounts
 from stream_app.engine.selector import Selector
 from stream_app.runtime.dead_letters import late_letter
-from stream_app.runtime.model.announcer import Announcer
+from stream_app.runtime.model.announcer import Announcer, Outbox
 from stream_app.runtime.model.disclosure import to_answers
 from stream_app.runtime.model.history import History
 from stream_app.runtime.model.holdout import Holdout
@@ -41,7 +41,7 @@ from stream_app.wire.journal import (
 )
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import unpack_rows
-from stream_app.wire.state import Export, ModelState, Output, Outputs
+from stream_app.wire.state import Export, ModelState, Outputs
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
 
@@ -55,7 +55,7 @@ class _Outcome(NamedTuple):
 
 
 class ServedModel:
-    def __init__(self, name: str, store: Store, partition: int, outbox: list[Output]) -> None:
+    def __init__(self, name: str, store: Store, partition: int, outbox: Outbox) -> None:
         """Call `load` or `start` next."""
         self.name = name
         self._store, self._partition, self._outbox = store, partition, outbox
@@ -332,6 +332,8 @@ class ServedModel:
     def restore(self, export: Export, birth: str) -> None:
         """Take the state of an export in place of this one."""
         state = stored.load(export.state, ModelState, "the exported state")
+        for kind in export.tables.keys() - self._tables.keys():
+            raise FormatError(f"the export has a table {quoted(kind)}, from a newer release")
         for kind, table in self._tables.items():
             ageing = kind in (tables.WAITING, tables.REMEMBERED)
             tables.fill(table, export.tables.get(kind, {}), ageing=ageing)
