@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = textwrap.fill(f"The settings, with their defaults: {', '.join(defaults)}", 78)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     changes: dict[str, Any] = {}
     for change in args.changes:
         name, equals, text = change.partition("=")
@@ -45,7 +45,6 @@ def run(args: argparse.Namespace) -> int:
     with Client(settings=settings_of(args)) as client:
         decision = client.configure(args.model, timeout=args.timeout, **changes)
     say(f"{args.model}: {decision.note}")
-    return 0
 
 
 def _value(text: str) -> Any:

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from stream_app.client import Client
     from stream_app.demo.data_package import find_data
     from stream_app.demo.flights import CREDIT, load_flights
@@ -75,7 +75,6 @@ def run(args: argparse.Namespace) -> int:
 
         if not args.exit:
             stay_until_interrupted(announce, service.check)
-    return 0
 
 
 def _say_chapter(chapter: "Chapter", flights: "Flights") -> None:

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     with Client(settings=settings_of(args)) as client:
         found = client.evaluate(
             args.model,
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         )
     if args.json:
         say_json(msgspec.to_builtins(found))
-        return 0
+        return
     say(f"{found.metric} {found.value:g} ± {found.error:g}, on {found.rows:,} held-out rows")
     if found.overfit:
         say("The training rows seem to disagree, so this is the held-out rows' value, with noise.")
@@ -57,7 +57,6 @@ def run(args: argparse.Namespace) -> int:
     if found.residuals:
         say()
         _say_plot(found)
-    return 0
 
 
 def _say_plot(found: Evaluation) -> None:

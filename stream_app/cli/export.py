@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings = settings_of(args)
     if not args.file.parent.is_dir() or (args.file.exists() and not args.file.is_file()):
         raise InputError(f"{args.file} must be a plain file in a folder that exists")
@@ -35,7 +35,6 @@ def run(args: argparse.Namespace) -> int:
     if view is not None and view.state == "halted":
         warn(f"the model is halted, so the export may lack its latest tests: {view.problem}")
     say(f"{args.model}: wrote {len(content):,} bytes to {args.file}")
-    return 0
 
 
 def _replace_file(path: Path, content: bytes) -> None:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings, content, import_id = settings_of(args), args.file.read_bytes(), uuid.uuid4().hex
     exported = check_export(content, str(args.file)).model
     model = exported if args.model is None else args.model
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
                 if decision.refused:
                     raise Refused(f"{decision.note} (--replace)")
                 say(f"{model}: {decision.note}")
-                return 0
+                return
             if time.monotonic() > deadline:
                 break
     raise NoAnswer(

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_reading_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if (args.file is None) == (args.topic is None):
         raise InputError("name a FILE or a --topic, and not both")
     if args.labels is not None and None in (args.id, args.target):
@@ -51,12 +51,11 @@ def run(args: argparse.Namespace) -> int:
         sources, joins = survey_topics(args, settings_of(args))
     if args.json:
         say_json(msgspec.to_builtins({"sources": sources, "joins": joins}))
-        return 0
+        return
     for source in sources:
         _say_source(source, "row" if args.topic is None else "message")
     for join in joins:
         _say_join(join)
-    return 0
 
 
 def _say_source(source: Source, unit: str) -> None:

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     from stream_app.adapters.kafka_admin import create_topics
     from stream_app.local import LocalStack
     from stream_app.local.lifetime import stay_until_interrupted, treat_termination_as_interrupt
@@ -35,7 +35,6 @@ def run(args: argparse.Namespace) -> int:
             (say_json if args.json else say_exports)(stack.environment)
 
         stay_until_interrupted(announce, stack.check)
-    return 0
 
 
 def say_exports(environment: dict[str, str]) -> None:

@@ -1,7 +1,8 @@
 """Choose a command, run it, and turn expected failures into one line and an exit code.
 
-Each command is the module of that name, with `add_arguments(parser)` and `run(args) -> int`. Only
-the chosen one is imported, so `--help` loads neither NumPy nor Kafka.
+Each command is the module of that name, but for the four that share `orders`. A module has
+`add_arguments(parser)` and `run(args)`, which may return an exit code other than 0. Only the chosen
+one is imported, so `--help` loads neither NumPy nor Kafka.
 """
 
 import argparse
@@ -39,6 +40,7 @@ COMMANDS = {
     "audit": "replay the journal, and confirm or refute the published decisions",
     "reopen": "let a partition that lost its history create models again",
 }
+_ORDERS = ("pause", "resume", "reset", "delete")
 # Failures that are no bug. They are named by module, since importing them all would be slow.
 _EXPECTED = {
     "builtins": "OSError",
@@ -80,7 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def command_module(name: str) -> ModuleType:
-    return import_module(f"stream_app.cli.{name}")
+    return import_module(f"stream_app.cli.{'orders' if name in _ORDERS else name}")
 
 
 def _run(argv: list[str]) -> int:
@@ -97,9 +99,10 @@ def _run(argv: list[str]) -> int:
         )
         if argv[:1] == [name]:
             module = command_module(name)
-            command.description = module.__doc__
+            command.description = module.DESCRIPTIONS[name] if name in _ORDERS else module.__doc__
             module.add_arguments(command)
-            return int(module.run(command.parse_intermixed_args(argv[1:])))
+            command.set_defaults(command=name)
+            return module.run(command.parse_intermixed_args(argv[1:])) or 0
     parser.parse_args(argv)
     parser.print_help(sys.stderr)
     return _BAD_USAGE

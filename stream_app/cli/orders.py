@@ -1,4 +1,4 @@
-"""What pause, resume, reset and delete share: each sends the control event of its name."""
+"""Pause, resume, reset and delete: each command sends the control event of its name."""
 
 import argparse
 
@@ -7,7 +7,22 @@ from stream_app.cli.service import add_config, add_timeout, settings_of
 from stream_app.cli.terminal import say
 from stream_app.client import Client
 from stream_app.engine.errors import InputError, quoted
-from stream_app.wire.events_in import Action
+
+DESCRIPTIONS = {
+    "pause": "Stop a model's tests. Its rows still enter, and candidates are pending until it "
+    "resumes.",
+    "resume": "Let a paused model test again, or let a halted one retry the record at which it "
+    "halted.",
+    "reset": """Give a model its initial wealth again, and publish that.
+
+The bound on false discoveries then covers later tests only. A running model keeps its rows and
+features. A halted one starts anew, with none and with the workers' default settings.
+""",
+    "delete": """Delete a model: its rows, features, wealth and pending candidates.
+
+A later event for the same name creates a new model, with new wealth.
+""",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def send_order(args: argparse.Namespace, action: Action) -> int:
-    settings = settings_of(args)
+def run(args: argparse.Namespace) -> None:
+    settings, action = settings_of(args), args.command
     # An order to a mistyped name would create that model, and leave the real one as it is.
     if not args.unchecked:
         view = fetch_model(settings, args.model)
@@ -31,4 +46,3 @@ def send_order(args: argparse.Namespace, action: Action) -> int:
     with Client(settings=settings) as client:
         decision = client.control(args.model, action, timeout=args.timeout)
     say(f"{args.model}: {decision.note}")
-    return 0

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     queries = args.queries + PLOT_COST * args.plots
     if min(args.queries, args.plots) < 0 or not 1 <= queries <= _MOST_QUERIES:
         raise InputError(f"queries and plots must be counts, of 1 to {_MOST_QUERIES:,} in all")
@@ -40,10 +40,9 @@ def run(args: argparse.Namespace) -> int:
     shared, fresh = rows_needed(queries, one), queries * one
     if args.json:
         say_json({"queries": queries, "rows_of_one": one, "shared": shared, "fresh": fresh})
-        return 0
+        return
     say(f"Queries: {queries:,}, each within {args.tolerance:g}. One alone needs {one:,} rows.")
     say_table(
         ["holdout", "rows"],
         [["shared, as `evaluate` does", f"{shared:,}"], ["fresh for each query", f"{fresh:,}"]],
     )
-    return 0

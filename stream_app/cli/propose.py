@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_reading_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     _check(args)
     settings = settings_of(args)
     candidates = _carried(args) if args.file is None else _backfills(args)
@@ -51,7 +51,6 @@ def run(args: argparse.Namespace) -> int:
     say_answers(answers, as_json=args.json)
     if any(answer.status == "pending" for answer in answers):
         warn("a pending candidate is tested once its rows are there; see `stream-app watch`")
-    return 0
 
 
 def _check(args: argparse.Namespace) -> None:

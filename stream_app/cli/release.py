@@ -14,8 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     with Client(settings=settings_of(args)) as client:
         answer = client.release(args.model, args.name, timeout=args.timeout)
     say_answers([answer], as_json=args.json)
-    return 0

@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings, number = settings_of(args), args.partition
     if not 0 <= number < settings.partitions:
         raise InputError(f"the partitions are 0 to {settings.partitions - 1}")
@@ -49,7 +49,6 @@ def run(args: argparse.Namespace) -> int:
     say(f"Journal partition {number} creates models again.")
     if halted := [v.model for v in views if v.partition == number and v.state == "halted"]:
         warn(f"still halted, until imported, reset or deleted: {listing(halted)}")
-    return 0
 
 
 def _is_stopped(store: Store, number: int) -> bool:

@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_reading_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if args.rule is not None and args.method != "stream":
         raise InputError("--rule goes with --method stream; the other methods bid in their own way")
     if args.report is not None:
@@ -89,7 +89,6 @@ def run(args: argparse.Namespace) -> int:
         args.report.write_bytes(page.encode())
         if not args.json:
             say(f"Report: {args.report}")
-    return 0
 
 
 def _check_report_path(report: Path, source: Path) -> None:

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_reading_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     if args.target is None and args.id is None:
         raise InputError("name the labels with --target, or pass --id so that they can come later")
     settings = settings_of(args)
@@ -66,7 +66,6 @@ def run(args: argparse.Namespace) -> int:
         say(f"With no label: {counted(int(unlabelled.sum()), 'row')}, {fate}.")
     if rows.ids is None:
         say("Without --id, sending again adds the rows again, and no backfill can name them.")
-    return 0
 
 
 def _read(args: argparse.Namespace) -> Rows:

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings = settings_of(args)
     shown = fetch_models(settings) if args.model is None else fetch_model(settings, args.model)
     if args.json:
@@ -28,7 +28,6 @@ def run(args: argparse.Namespace) -> int:
         _say_models(shown)
     else:
         say("There are no models yet. `stream-app send` creates one.")
-    return 0
 
 
 def _say_models(models: list[ModelView]) -> None:

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings = settings_of(args)
     kinds = list(dict.fromkeys(args.only or _KINDS))
     arrivals: Queue[_Event | Exception] = Queue(_QUEUED_EVENTS)
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             event = arrivals.get(timeout=args.timeout)
         except Empty:
-            return 0
+            return
         if isinstance(event, Exception):
             raise event
         if args.json:

@@ -4,15 +4,12 @@ import argparse
 
 from stream_app.cli.service import add_config, settings_of
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config(parser)
+add_arguments = add_config
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings = settings_of(args)
     # Faust is slow to import, and neither --help nor a mistake in the settings needs it.
     from stream_app.worker.main import run_worker
 
     run_worker(settings)
-    return 0
