@@ -6,7 +6,6 @@ model is older than the journal's start. Audit such a model with --since and an 
 
 import argparse
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -50,18 +49,17 @@ def run(args: argparse.Namespace) -> int:
             findings += audit_partition(log, settings, number, model, since)
     findings.sort(key=lambda finding: finding.model)
     if args.json:
-        say_json([asdict(finding) for finding in findings])
-    else:
+        say_json(findings)
+    elif findings:
         _say_findings(findings)
+    else:
+        say("Nothing has been published.")
     if any(finding.refuted for finding in findings):
         return _REFUTED
     return _INCOMPLETE if since is None and any(each.unchecked for each in findings) else 0
 
 
 def _say_findings(findings: list[Finding]) -> None:
-    if not findings:
-        say("Nothing has been published.")
-        return
     say_table(
         ["model", "confirmed", "refuted", "before the replay's start"],
         (

@@ -11,8 +11,6 @@ plot costs 50.
 import argparse
 from typing import get_args
 
-import msgspec
-
 from stream_app.cli.service import add_model, add_timeout, settings_of
 from stream_app.cli.terminal import say, say_json, say_table
 from stream_app.client import Client, Evaluation
@@ -48,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
             timeout=args.timeout,
         )
     if args.json:
-        say_json(msgspec.to_builtins(found))
+        say_json(found)
         return
     say(f"{found.metric} {found.value:g} ± {found.error:g}, on {found.rows:,} held-out rows")
     if found.overfit:

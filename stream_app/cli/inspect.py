@@ -10,8 +10,6 @@ sent, and no wealth is spent.
 
 import argparse
 
-import msgspec
-
 from stream_app.cli import reading
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.survey import Join, Source, survey_files
@@ -50,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
 
         sources, joins = survey_topics(args, settings_of(args))
     if args.json:
-        say_json(msgspec.to_builtins({"sources": sources, "joins": joins}))
+        say_json({"sources": sources, "joins": joins})
         return
     for source in sources:
         _say_source(source, "row" if args.topic is None else "message")

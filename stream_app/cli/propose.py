@@ -15,8 +15,7 @@ import argparse
 from typing import Any
 
 from stream_app.cli import reading
-from stream_app.cli.answers import say_answers
-from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.service import add_model, add_timeout, say_answers, settings_of
 from stream_app.cli.terminal import progress, warn
 from stream_app.client import Answer, Client
 from stream_app.engine.errors import InputError

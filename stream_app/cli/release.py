@@ -2,8 +2,7 @@
 
 import argparse
 
-from stream_app.cli.answers import say_answers
-from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.service import add_model, add_timeout, say_answers, settings_of
 from stream_app.client import Client
 
 

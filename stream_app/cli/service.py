@@ -1,9 +1,12 @@
 """What the commands that run or reach the service share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
+from stream_app.cli.terminal import figure, say_json, say_table
 from stream_app.settings import Settings, load_settings
+from stream_app.wire.events_out import Answer
 
 _LONGEST_SECONDS = 1e9
 
@@ -47,3 +50,12 @@ def seconds(text: str) -> float:
     if not 0 < span <= _LONGEST_SECONDS:
         raise argparse.ArgumentTypeError(f"must be above 0, and at most {_LONGEST_SECONDS:g}")
     return span
+
+
+def say_answers(answers: Sequence[Answer], *, as_json: bool) -> None:
+    """Print the service's verdicts as a table, or as a JSON list."""
+    if as_json:
+        say_json(answers)
+    else:
+        rows = ([a.name, a.status, figure(a.bid), figure(a.wealth), a.reason] for a in answers)
+        say_table(["candidate", "verdict", "bid", "wealth", "reason"], rows)

@@ -3,8 +3,6 @@
 import argparse
 from datetime import UTC, datetime
 
-import msgspec
-
 from stream_app.cli.api import fetch_model, fetch_models
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table
@@ -21,7 +19,7 @@ def run(args: argparse.Namespace) -> None:
     settings = settings_of(args)
     shown = fetch_models(settings) if args.model is None else fetch_model(settings, args.model)
     if args.json:
-        say_json(msgspec.to_builtins(shown if args.model is not None else {"models": shown}))
+        say_json(shown if args.model is not None else {"models": shown})
     elif isinstance(shown, ModelView):
         _say_model(shown)
     elif shown:

@@ -31,7 +31,10 @@ def warn(line: str) -> None:
 
 def say_json(value: object) -> None:
     """Print a value as one line of JSON, which has only null for a number that overflowed."""
-    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)), flush=True)
+    from msgspec import to_builtins
+
+    text = json.dumps(value, default=to_builtins)
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None)), flush=True)
 
 
 def say_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
