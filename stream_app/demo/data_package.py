@@ -25,8 +25,8 @@ def _fetch(entry: Path) -> None:
     name, log = f"Fetching {_PACKAGE} with pip", fetch_log(entry)
     python, scratch = Path(sys.executable), entry / "venv"
     if find_spec("pip") is None:  # as in the environments that uv and pipx make
-        Child(name, [python, "-m", "venv", scratch], log).finish()
+        Child(name, [python, "-m", "venv", scratch], log).run()
         python = scratch / "bin" / "python"
     install = ["install", "--no-deps", f"--target={entry}", f"{_PACKAGE}=={_VERSION}"]
-    Child(name, [python, "-m", "pip", *install], log).finish()
+    Child(name, [python, "-m", "pip", *install], log).run()
     shutil.rmtree(scratch, ignore_errors=True)

@@ -64,6 +64,7 @@ def running_service(progress: Progress) -> Iterator[Service]:
             "The worker", command, stack.directory / "worker.log", inherited | environment
         )
         service = Service(stack, worker, settings, environment)
+        worker.start()
         try:
             worker.wait_until(service.is_ready)
             yield service

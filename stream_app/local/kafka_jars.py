@@ -35,7 +35,7 @@ def find_kafka_jars(java: Path, progress: Progress) -> Path:
             _COPY_DEPENDENCIES,
         ]
         environment = {**os.environ, "JAVA_HOME": str(java.resolve().parents[1])}
-        Child(f"Fetching {what} with Maven", command, fetch_log(jars), environment).finish()
+        Child(f"Fetching {what} with Maven", command, fetch_log(jars), environment).run()
         shutil.rmtree(scratch)
 
     return cached(f"kafka-{KAFKA_VERSION}", what, fill, progress)
@@ -50,5 +50,5 @@ def _trust_options(java: Path, store: Path, log: Path) -> list[str]:
     if bundle is None or not java.is_relative_to(cache_directory()):
         return []
     converter = Path(__file__).with_name("TrustStore.java")
-    Child(f"Reading the certificates in {bundle}", [java, converter, bundle, store], log).finish()
+    Child(f"Reading the certificates in {bundle}", [java, converter, bundle, store], log).run()
     return [f"-Djavax.net.ssl.trustStore={store}"]

@@ -13,11 +13,10 @@ def treat_termination_as_interrupt() -> None:
         signal.signal(number, signal.default_int_handler)
 
 
-def stay_until_interrupted(announce: Callable[[], None], *checks: Callable[[], None]) -> None:
-    """Announce readiness, then return on Ctrl-C, or raise what a check raises."""
+def stay_until_interrupted(announce: Callable[[], None], check: Callable[[], None]) -> None:
+    """Announce readiness, then return on Ctrl-C, or raise what `check` raises."""
     with suppress(KeyboardInterrupt):
         announce()  # in here, since whoever reads it may interrupt at once
         while True:
-            for check in checks:
-                check()
+            check()
             time.sleep(0.25)

@@ -20,39 +20,43 @@ _POLL_SECONDS = 0.05
 
 
 class Child:
-    """A running program whose output is appended to `log`."""
+    """A program whose output is appended to `log`. Once it has ended, it can be started again."""
 
     def __init__(
         self, name: str, command: Command, log: Path, environment: Mapping[str, str] | None = None
     ) -> None:
-        self._name = name
-        self._log = log
-        with log.open("ab") as output:
-            self._log_start = output.tell()
-            self._process = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "stream-app", *command],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                env=environment,
-                start_new_session=True,
-            )
+        self.log = log
+        self._name, self._command, self._environment = name, command, environment
+        self._process: subprocess.Popen[bytes] | None = None
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self._started().pid
 
     @property
     def running(self) -> bool:
-        return self._process.poll() is None
+        return self._process is not None and self._process.poll() is None
+
+    def start(self) -> None:
+        self.kill()
+        with self.log.open("ab") as output:
+            self._log_start = output.tell()
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _TETHER, "stream-app", *self._command],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                env=self._environment,
+                start_new_session=True,
+            )
 
     def has_logged(self, text: str) -> bool:
-        with self._log.open("rb") as log:
+        with self.log.open("rb") as log:
             log.seek(self._log_start)
             return text.encode() in log.read()
 
     def check(self) -> None:
-        """Raise if the program has ended."""
+        """Raise LocalError unless the program is running."""
         if not self.running:
             raise self._failure()
 
@@ -61,13 +65,14 @@ class Child:
         while not ready():
             self.check()
             if time.monotonic() > deadline:
-                raise LocalError(f"{self._name} was not ready after {timeout:g} s; see {self._log}")
+                raise LocalError(f"{self._name} was not ready after {timeout:g} s; see {self.log}")
             time.sleep(_POLL_SECONDS)
 
-    def finish(self) -> None:
-        """Wait for the program to end, and raise unless it succeeded."""
+    def run(self) -> None:
+        """Run the program to its end, and raise unless it succeeded."""
         try:
-            if self._process.wait() != 0:
+            self.start()
+            if self._started().wait() != 0:
                 raise self._failure()
         finally:
             self.kill()
@@ -75,20 +80,27 @@ class Child:
     def stop(self, grace: float = 20) -> None:
         """Ask the program to end, and kill it if it has not after `grace` seconds."""
         try:
-            self._process.terminate()
-            self._process.wait(grace)
+            if self._process:
+                self._process.terminate()
+                self._process.wait(grace)
         except subprocess.TimeoutExpired:
             pass
         finally:
             self.kill()
 
     def kill(self) -> None:
-        self._process.kill()
-        if self._process.stdin:
+        """End at once, as `kill -9` does."""
+        if self._process and self._process.stdin:
+            self._process.kill()
             self._process.stdin.close()
-        self._process.wait()
+            self._process.wait()
+
+    def _started(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            raise LocalError(f"{self._name} has not been started")
+        return self._process
 
     def _failure(self) -> LocalError:
-        code = self._process.returncode
+        code = self._started().returncode
         ending = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-        return LocalError(f"{self._name} {ending}; see {self._log}")
+        return LocalError(f"{self._name} {ending}; see {self.log}")

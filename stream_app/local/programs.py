@@ -52,6 +52,6 @@ def _java_environment(progress: Progress) -> Path:
 def _environment(name: str, what: str, specs: list[str], progress: Progress) -> Path:
     def fill(prefix: Path) -> None:
         command = [sys.executable, "-m", "stream_app.local.conda", str(prefix), *specs]
-        Child(f"Fetching {what} from conda-forge", command, fetch_log(prefix)).finish()
+        Child(f"Fetching {what} from conda-forge", command, fetch_log(prefix)).run()
 
     return cached(name, what, fill, progress)

@@ -5,7 +5,6 @@ import uuid
 from base64 import urlsafe_b64encode
 from pathlib import Path
 
-from stream_app.local.errors import LocalError
 from stream_app.local.ports import HOST
 from stream_app.local.process import Child, Command
 
@@ -26,55 +25,24 @@ SINGLE_NODE_SETTINGS: dict[str, object] = {
 }
 
 
-class Server:
+class Server(Child):
     """A server that can be stopped or killed, and started again on the same port and data."""
 
     def __init__(self, name: str, command: Command, log: Path, ready_line: str) -> None:
-        self.log = log
-        self._name = name
-        self._command = command
+        super().__init__(name, command, log)
         self._ready_line = ready_line
-        self._child: Child | None = None
-
-    @property
-    def running(self) -> bool:
-        return self._child is not None and self._child.running
-
-    @property
-    def pid(self) -> int:
-        return self._started().pid
 
     def start(self) -> None:
         """Return once the server takes requests."""
         if self.running:
             return
-        self.kill()
-        child = self._child = Child(self._name, self._command, self.log)
+        super().start()
         try:
             # Its own log, unlike an open port, cannot be some other server's answer.
-            child.wait_until(lambda: child.has_logged(self._ready_line))
+            self.wait_until(lambda: self.has_logged(self._ready_line))
         except BaseException:
             self.kill()
             raise
-
-    def check(self) -> None:
-        """Raise LocalError unless the server is running."""
-        self._started().check()
-
-    def stop(self) -> None:
-        """Shut down in good order."""
-        if self._child:
-            self._child.stop()
-
-    def kill(self) -> None:
-        """End at once, as `kill -9` does."""
-        if self._child:
-            self._child.kill()
-
-    def _started(self) -> Child:
-        if self._child is None:
-            raise LocalError(f"{self._name} has not been started")
-        return self._child
 
 
 def redis_server(program: Path, directory: Path, port: int) -> Server:
@@ -114,7 +82,7 @@ def kafka_server(java: Path, jars: Path, directory: Path, port: int, controller:
     if not (data / "meta.properties").exists():
         cluster_id = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         tool: Command = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
-        Child("Formatting Kafka's storage", [*jvm, *tool, "-c", properties], log).finish()
+        Child("Formatting Kafka's storage", [*jvm, *tool, "-c", properties], log).run()
     return Server("Kafka", [*jvm, "kafka.Kafka", properties], log, "Kafka Server started")
 
 

@@ -6,8 +6,7 @@ import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 from stream_app.local.cache import cache_directory, try_lock
 from stream_app.local.errors import LocalError
@@ -71,13 +70,8 @@ class LocalStack:
             self._cleanup = cleanup.pop_all()
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._cleanup.__exit__(kind, error, traceback)
+    def __exit__(self, *failure: Any) -> None:
+        self._cleanup.__exit__(*failure)
 
     def _claim_directory(self, cleanup: ExitStack) -> None:
         self.directory = self._kept or _new_run_directory()
