@@ -8,7 +8,7 @@ flights confirm or retire the accepted features, and that triggers retraining.
 import argparse
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from stream_app.cli.local import say_exports
 from stream_app.cli.terminal import figure, say
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stream_app.client import Answer
     from stream_app.demo.flights import Flights
     from stream_app.demo.story import Chapter
+    from stream_app.wire.views import ModelView
 
 _FEWEST_FLIGHTS = 2_000
 _NEW_YORK = timezone(timedelta(hours=-5))  # standard time, near enough for a date
@@ -40,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from stream_app.cli.api import fetch_model
     from stream_app.client import Client
     from stream_app.demo.data_package import find_data
     from stream_app.demo.flights import CREDIT, load_flights
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
 
     treat_termination_as_interrupt()
     flights = load_flights(find_data(to_stderr), args.flights)
-    with running_service(to_stderr) as service:
+    with running_service() as service:
         say(f"Predicting arrival delay for {len(flights):,} flights that left New York in 2013.")
         say(CREDIT)
         say("Each test bids some alpha wealth. A rejection loses the bid; a discovery earns more.")
@@ -64,9 +66,9 @@ def run(args: argparse.Namespace) -> None:
                 _say_news(news.latest())
                 _say_chapter(chapter, flights)
                 answers += chapter.answers
-            _say_news(news.last(service.read_model(MODEL)))
+            _say_news(news.last(fetch_model(service.settings, MODEL)))
         noise = [answer for answer in answers if answer.name.startswith(NOISE_PREFIX)]
-        _say_summary(service.read_model(MODEL), noise)
+        _say_summary(fetch_model(service.settings, MODEL), noise)
 
         def announce() -> None:
             say()
@@ -95,13 +97,13 @@ def _say_news(lines: list[str]) -> None:
         say(f"  {line}")
 
 
-def _say_summary(model: dict[str, Any], noise: "list[Answer]") -> None:
+def _say_summary(model: "ModelView", noise: "list[Answer]") -> None:
     say()
-    say(f"Tested {model['tested']} candidates and accepted {model['accepted']}.")
-    say(f"Selected: {', '.join(feature['name'] for feature in model['selected'])}")
-    say(f"Confirmed: {', '.join(model['confirmed'])}")
+    say(f"Tested {model.tested} candidates and accepted {model.accepted}.")
+    say(f"Selected: {', '.join(feature.name for feature in model.selected)}")
+    say(f"Confirmed: {', '.join(model.confirmed)}")
     say(f"Noise accepted: {sum(answer.status == 'accepted' for answer in noise)} of {len(noise)}")
-    say(f"Wealth left: {figure(model['wealth'])}")
+    say(f"Wealth left: {figure(model.wealth)}")
 
 
 def _at_least(least: int) -> Callable[[str], int]:

@@ -1,9 +1,9 @@
 """What the model does by itself between the demo's proposals."""
 
 import time
-from typing import Any
 
 from stream_app.client import Client
+from stream_app.wire.views import ModelView
 
 # A change that is undone before its trigger is sent gives none, so the wait must end by itself.
 _SPARE_SECONDS = 10
@@ -29,10 +29,10 @@ class News:
             lines.append(f"retrain trigger {retrain.sequence}: {retrain.reason} Use: {features}")
         return lines
 
-    def last(self, model: dict[str, Any]) -> list[str]:
+    def last(self, model: ModelView) -> list[str]:
         """Wait for the trigger of the model's present version."""
-        deadline = time.monotonic() + model["settings"]["retrain_seconds"] + _SPARE_SECONDS
+        deadline = time.monotonic() + model.settings["retrain_seconds"] + _SPARE_SECONDS
         lines = self.latest()
-        while self._version < model["version"] and time.monotonic() < deadline:
+        while self._version < model.version and time.monotonic() < deadline:
             lines += self.latest()
         return lines

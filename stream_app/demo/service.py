@@ -1,18 +1,16 @@
-"""Kafka, Redis and a worker as child processes, and what the worker's HTTP interface says."""
+"""Kafka, Redis and a worker as child processes."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
 from stream_app.local import LocalStack
 from stream_app.local.ports import HOST, free_ports
 from stream_app.local.process import Child
-from stream_app.local.progress import Progress
+from stream_app.local.progress import to_stderr
 from stream_app.settings import Settings, load_settings
 
 _DIRECT = build_opener(ProxyHandler({}))  # a proxy set in the environment cannot reach loopback
@@ -43,21 +41,17 @@ class Service:
             return False
         return True
 
-    def read_model(self, model: str) -> Any:
-        with _DIRECT.open(f"{self.address}/api/models/{model}", timeout=30) as response:
-            return json.load(response)
-
 
 @contextmanager
-def running_service(progress: Progress) -> Iterator[Service]:
+def running_service() -> Iterator[Service]:
     """Of the user's settings only the HTTP port applies: the rest describe some other cluster."""
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith("STREAM_APP_")
     }
-    with LocalStack(progress=progress) as stack:
+    with LocalStack() as stack:
         environment = {**stack.environment, _PORT: os.environ.get(_PORT) or str(free_ports(1)[0])}
         settings = load_settings(environ=environment)
-        progress("Starting a worker")
+        to_stderr("Starting a worker")
         # -P: a folder named stream_app in the current directory must not stand in for this one.
         command = [sys.executable, "-P", "-m", "stream_app", "worker"]
         worker = Child(

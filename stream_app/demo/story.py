@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,50 +14,6 @@ MODEL = "arrival_delay"
 NOISE_PREFIX = "noise_"
 _WINDOW = 10_000  # the service's default
 _BLOCK = 1_000
-
-
-@dataclass(frozen=True)
-class _Fields:
-    """Columns that every row already carries."""
-
-    names: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class _Weather:
-    """Columns that the service has not seen, backfilled by row id."""
-
-    names: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class _Noise:
-    """Backfills of random numbers: to accept one is a false discovery."""
-
-    numbers: range
-
-
-@dataclass(frozen=True)
-class _Computed:
-    name: str
-    text: str
-
-
-_Step = _Fields | _Weather | _Noise | _Computed
-_PROPOSALS: tuple[_Step, ...] = (
-    _Fields(("dep_delay",)),
-    _Fields(("distance", "year")),
-    _Noise(range(1, 11)),
-    _Fields(("carrier",)),
-    _Weather(("visibility", "precipitation")),
-    _Fields(("origin", "hour")),
-    _Noise(range(11, 21)),
-    _Weather(("wind_speed", "humidity")),
-    _Computed("late_and_far", "dep_delay * log(distance)"),
-    _Fields(("dest",)),
-    _Weather(("temperature", "pressure")),
-    _Noise(range(21, 31)),
-)
 
 
 @dataclass(frozen=True)
@@ -85,16 +42,30 @@ class Story:
         self._sent = 0
 
     def __iter__(self) -> Iterator[Chapter]:
+        proposals = (
+            partial(self._fields, "dep_delay"),
+            partial(self._fields, "distance", "year"),
+            partial(self._noise, range(1, 11)),
+            partial(self._fields, "carrier"),
+            partial(self._weather, "visibility", "precipitation"),
+            partial(self._fields, "origin", "hour"),
+            partial(self._noise, range(11, 21)),
+            partial(self._weather, "wind_speed", "humidity"),
+            partial(self._expression, "late_and_far", "dep_delay * log(distance)"),
+            partial(self._fields, "dest"),
+            partial(self._weather, "temperature", "pressure"),
+            partial(self._noise, range(21, 31)),
+        )
         count = len(self._flights)
-        stops = np.linspace(min(_WINDOW, count // 2), count, len(_PROPOSALS), dtype=int)
+        stops = np.linspace(min(_WINDOW, count // 2), count, len(proposals), dtype=int)
         started = time.monotonic()
-        for stop, proposal in zip(stops.tolist(), _PROPOSALS, strict=True):
+        for stop, propose in zip(stops.tolist(), proposals, strict=True):
             while self._sent < stop:
                 due = started + self._seconds * self._sent / count
                 time.sleep(max(0.0, due - time.monotonic()))
                 self._check()
                 self._send(min(self._sent + _BLOCK, stop))
-            yield Chapter(self._sent, *self._propose(proposal))
+            yield Chapter(self._sent, *propose())
 
     def _send(self, stop: int) -> None:
         rows = slice(self._sent, stop)
@@ -107,24 +78,26 @@ class Story:
         )
         self._sent = stop
 
-    def _propose(self, proposal: _Step) -> tuple[str, list[Answer]]:
-        match proposal:
-            case _Fields(names):
-                return "flight fields", [self._client.propose(MODEL, name) for name in names]
-            case _Computed(name, text):
-                return f"the expression {text}", [
-                    self._client.propose(MODEL, name, expression=text)
-                ]
-            case _Weather(names):
-                columns = {name: self._flights.weather[name] for name in names}
-                return "weather, backfilled", self._backfill(columns)
-            case _Noise(numbers):
-                count = len(self._flights)
-                columns = {
-                    f"{NOISE_PREFIX}{number:02}": np.random.default_rng(number).normal(size=count)
-                    for number in numbers
-                }
-                return "pure noise, backfilled", self._backfill(columns)
+    def _fields(self, *names: str) -> tuple[str, list[Answer]]:
+        """Propose columns that every row already carries."""
+        return "flight fields", [self._client.propose(MODEL, name) for name in names]
+
+    def _expression(self, name: str, text: str) -> tuple[str, list[Answer]]:
+        return f"the expression {text}", [self._client.propose(MODEL, name, expression=text)]
+
+    def _weather(self, *names: str) -> tuple[str, list[Answer]]:
+        """Propose columns that the service has not seen, backfilled by row id."""
+        columns = {name: self._flights.weather[name] for name in names}
+        return "weather, backfilled", self._backfill(columns)
+
+    def _noise(self, numbers: range) -> tuple[str, list[Answer]]:
+        """Propose backfills of random numbers: to accept one is a false discovery."""
+        count = len(self._flights)
+        columns = {
+            f"{NOISE_PREFIX}{number:02}": np.random.default_rng(number).normal(size=count)
+            for number in numbers
+        }
+        return "pure noise, backfilled", self._backfill(columns)
 
     def _backfill(self, columns: Columns) -> list[Answer]:
         rows = slice(max(0, self._sent - _WINDOW), self._sent)
