@@ -24,20 +24,24 @@ class Denied(Outage):
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    options = {
+    return _access_options(settings) | {
         "bootstrap_servers": settings.broker_list,
         "client_id": "stream-app",
-        "security_protocol": settings.security_protocol,
-        "ssl_context": ssl_context(settings),
-        "request_timeout_ms": TIMEOUT_SECONDS * 1000,
         "bootstrap_timeout_ms": 5000,
         "reconnect_backoff_max_ms": 1000,
     }
-    if settings.sasl_username:
-        options["sasl_mechanism"] = settings.sasl_mechanism
-        options["sasl_plain_username"] = settings.sasl_username
-        options["sasl_plain_password"] = settings.sasl_password
-    return options
+
+
+def _access_options(settings: Settings) -> dict[str, Any]:
+    """Give the options of one connection, which kafka-python and aiokafka name alike."""
+    return {
+        "request_timeout_ms": TIMEOUT_SECONDS * 1000,
+        "security_protocol": settings.security_protocol,
+        "ssl_context": ssl_context(settings),
+        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_plain_username": settings.sasl_username,
+        "sasl_plain_password": settings.sasl_password,
+    }
 
 
 def consumer_options(settings: Settings) -> dict[str, Any]:
@@ -116,16 +120,7 @@ async def _try_login(settings: Settings) -> str | None:
 
     host, port, _ = get_ip_port_afi(settings.broker_list[0])
     try:
-        connection = await create_conn(
-            host,
-            port,
-            request_timeout_ms=TIMEOUT_SECONDS * 1000,
-            security_protocol=settings.security_protocol,
-            ssl_context=ssl_context(settings),
-            sasl_mechanism=settings.sasl_mechanism,
-            sasl_plain_username=settings.sasl_username,
-            sasl_plain_password=settings.sasl_password,
-        )
+        connection = await create_conn(host, port, **_access_options(settings))
         connection.close()
     except ssl.SSLCertVerificationError as refusal:
         return f"Kafka's certificate is not trusted ({refusal.verify_message}); see `ssl_ca_file`"

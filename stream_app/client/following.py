@@ -1,9 +1,9 @@
 """Reading the output topics: events without their resends, and the answers to one call."""
 
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Generic
 
 import msgspec
 
@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.5
 _IDS_KEPT = 100_000
 
 
-class Events(Generic[Data]):
+class Events(Iterator[Data]):
     """An iterator over a topic's events, each given once. It starts where it was created."""
 
     def __init__(
@@ -24,11 +24,8 @@ class Events(Generic[Data]):
     ) -> None:
         self._tail, self._model = tail, model
         self._kind: type[Data] = kind
-        self._events: Iterator[CloudEvent[Data]] = read_events(tail, kind, model, timeout)
+        self._events: Iterator[CloudEvent[Data]] = self._until_quiet(timeout)
         self._seen: OrderedDict[str, None] = OrderedDict()
-
-    def __iter__(self) -> "Events[Data]":
-        return self
 
     def __next__(self) -> Data:
         for event in self._events:
@@ -54,19 +51,14 @@ class Events(Generic[Data]):
             self._seen.popitem(last=False)
         return True
 
-
-def read_events(
-    tail: KafkaTail, kind: type[Data], model: str | None, quiet_seconds: float | None
-) -> Iterator[CloudEvent[Data]]:
-    """Give a model's events, or all, until none has come for `quiet_seconds`."""
-    last = time.monotonic()
-    while True:
-        left = _POLL_SECONDS if quiet_seconds is None else last + quiet_seconds - time.monotonic()
-        if left <= 0:
-            return
-        for event in poll_events(tail, kind, model, left):
-            yield event
-            last = time.monotonic()
+    def _until_quiet(self, seconds: float | None) -> Iterator[CloudEvent[Data]]:
+        """Give events, resends too, until none has come for so long."""
+        quiet = math.inf if seconds is None else seconds
+        last = time.monotonic()
+        while (left := last + quiet - time.monotonic()) > 0:
+            for event in poll_events(self._tail, self._kind, self._model, left):
+                yield event
+                last = time.monotonic()
 
 
 def poll_events(

@@ -3,11 +3,12 @@
 import asyncio
 import gzip
 import hmac
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
@@ -17,8 +18,6 @@ from stream_app.runtime.ports import Outage
 from stream_app.web import pages
 from stream_app.web.pipeline import Pipeline
 from stream_app.wire.stored import FormatError
-
-_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 # Probes carry no token, so they are told nothing but yes or no without one. Nor does a browser
 # that loads the dashboard, whose files hold no data.
@@ -38,11 +37,7 @@ class Site:
     token: str | None = None
 
     def application(self) -> web.Application:
-        @web.middleware
-        async def guard(request: web.Request, handler: _Handler) -> web.StreamResponse:
-            return await self._guard(request, handler)
-
-        app = web.Application(middlewares=[guard])
+        app = web.Application(middlewares=[self._guard])
         app.router.add_get("/", _dashboard)
         app.router.add_get("/static/{name}", _asset)
         app.router.add_get("/healthz", self._health)
@@ -54,7 +49,8 @@ class Site:
         app.router.add_get("/api/pipeline", self._pipeline)
         return app
 
-    async def _guard(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path not in _OPEN_ROUTES and not self._is_trusted(request):
             refusal = _json({"error": "this needs the header `Authorization: Bearer TOKEN`"}, 401)
             refusal.headers["WWW-Authenticate"] = "Bearer"
