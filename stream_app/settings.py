@@ -64,8 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     topics: list[TopicMapping] = []
 
     def __repr__(self) -> str:
-        shown = (name for name in self.__struct_fields__ if name not in _SECRET)
-        return f"Settings({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+        return f"Settings({', '.join(f'{k}={v!r}' for k, v in self.__rich_repr__())})"
 
     def __rich_repr__(self) -> list[Any]:
         return [(k, v) for k, v in msgspec.structs.asdict(self).items() if k not in _SECRET]
