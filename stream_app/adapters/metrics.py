@@ -129,8 +129,10 @@ def _labelled_families(status: NodeReport) -> Iterator[Metric]:
         _PREFIX + "lag_messages", "Messages not yet read.", labels=["topic", "partition"]
     )
     for view in status.views:
-        for each in get_args(AnswerStatus):
-            candidates.add_metric([view.model, each], view.counts.candidates.get(each, 0))
+        # Known statuses start at 0. A later release may have counted others.
+        counts = dict.fromkeys(get_args(AnswerStatus), 0) | view.counts.candidates
+        for each, count in counts.items():
+            candidates.add_metric([view.model, each], count)
         for account in view.accounts:
             accounts.add_metric([view.model, account.name], account.wealth)
     for place, behind in status.lag.items():

@@ -32,6 +32,7 @@ function patch(old, fresh) {
   while (old.childNodes.length > wanted.length) old.lastChild.remove();
 }
 
+// A word that is not here, such as a later release's status, is shown plain.
 const TONES = {
   accepted: "good",
   confirmed: "good",

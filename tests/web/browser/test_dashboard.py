@@ -74,3 +74,25 @@ def test_an_outage_is_said_and_history_outlives_the_worker(site, page):
     enter_token(page, "sesame")
     expect(page.locator("#verdicts .badge")).to_have_text(["accepted"])
     expect(page.locator("#wealth-chart .trace").last.locator(".point")).to_have_count(1)
+
+
+def test_words_of_a_later_release_are_shown_plain(site, page):
+    site.client.observe("later", X + ERROR, {"x": X})
+    site.client.propose("later", "x")
+
+    def reword(route):
+        history = route.fetch().json()
+        history["model"]["state"] = "migrating"
+        history["model"]["selected"][0]["state"] = "dormant"
+        history["decisions"][-1] |= {"cause": "upgrade", "note": "Moved."}
+        history["decisions"][-1]["candidates"][0]["status"] = "deferred"
+        route.fulfill(json=history)
+
+    page.goto(f"{site.worker.url}/#/models/later")
+    expect(page.get_by_label("Token")).to_be_visible()
+    page.route("**/api/history?*", reword)
+    enter_token(page, "sesame")
+    for word in ("migrating", "dormant", "deferred"):
+        expect(page.locator(".badge", has_text=word)).to_have_class("badge")
+    expect(page.locator("#verdicts")).to_contain_text("upgrade event")
+    page.unroute_all(behavior="wait")
