@@ -11,8 +11,6 @@ plot costs 50.
 import argparse
 from typing import get_args
 
-import msgspec
-
 from stream_app.cli.service import add_model, add_timeout, settings_of
 from stream_app.cli.terminal import say, say_json, say_table
 from stream_app.client import Client, Evaluation
@@ -37,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     with Client(settings=settings_of(args)) as client:
         found = client.evaluate(
             args.model,
@@ -48,8 +46,8 @@ def run(args: argparse.Namespace) -> int:
             timeout=args.timeout,
         )
     if args.json:
-        say_json(msgspec.to_builtins(found))
-        return 0
+        say_json(found)
+        return
     say(f"{found.metric} {found.value:g} ± {found.error:g}, on {found.rows:,} held-out rows")
     if found.overfit:
         say("The training rows seem to disagree, so this is the held-out rows' value, with noise.")
@@ -57,7 +55,6 @@ def run(args: argparse.Namespace) -> int:
     if found.residuals:
         say()
         _say_plot(found)
-    return 0
 
 
 def _say_plot(found: Evaluation) -> None:

@@ -15,8 +15,7 @@ import argparse
 from typing import Any
 
 from stream_app.cli import reading
-from stream_app.cli.answers import say_answers
-from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.service import add_model, add_timeout, say_answers, settings_of
 from stream_app.cli.terminal import progress, warn
 from stream_app.client import Answer, Client
 from stream_app.engine.errors import InputError
@@ -41,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_reading_options(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     _check(args)
     settings = settings_of(args)
     candidates = _carried(args) if args.file is None else _backfills(args)
@@ -51,7 +50,6 @@ def run(args: argparse.Namespace) -> int:
     say_answers(answers, as_json=args.json)
     if any(answer.status == "pending" for answer in answers):
         warn("a pending candidate is tested once its rows are there; see `stream-app watch`")
-    return 0
 
 
 def _check(args: argparse.Namespace) -> None:

@@ -2,8 +2,7 @@
 
 import argparse
 
-from stream_app.cli.answers import say_answers
-from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.service import add_model, add_timeout, say_answers, settings_of
 from stream_app.client import Client
 
 
@@ -14,8 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_timeout(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     with Client(settings=settings_of(args)) as client:
         answer = client.release(args.model, args.name, timeout=args.timeout)
     say_answers([answer], as_json=args.json)
-    return 0

@@ -3,8 +3,6 @@
 import argparse
 from datetime import UTC, datetime
 
-import msgspec
-
 from stream_app.cli.api import fetch_model, fetch_models
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table
@@ -17,18 +15,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace) -> None:
     settings = settings_of(args)
     shown = fetch_models(settings) if args.model is None else fetch_model(settings, args.model)
     if args.json:
-        say_json(msgspec.to_builtins(shown if args.model is not None else {"models": shown}))
+        say_json(shown if args.model is not None else {"models": shown})
     elif isinstance(shown, ModelView):
         _say_model(shown)
     elif shown:
         _say_models(shown)
     else:
         say("There are no models yet. `stream-app send` creates one.")
-    return 0
 
 
 def _say_models(models: list[ModelView]) -> None:
