@@ -6,14 +6,13 @@ here when a partition moves. Its counters come from its stored state, and outliv
 
 import time
 from collections.abc import Callable, Iterator
-from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from stream_app.runtime.node import NodeReport
-from stream_app.wire.events_out import AnswerStatus
+from stream_app.wire.events_out import STATUSES
 from stream_app.wire.views import ModelView
 
 _PREFIX = "stream_app_"
@@ -130,7 +129,7 @@ def _labelled_families(status: NodeReport) -> Iterator[Metric]:
     )
     for view in status.views:
         # Known statuses start at 0. A later release may have counted others.
-        counts = dict.fromkeys(get_args(AnswerStatus), 0) | view.counts.candidates
+        counts = dict.fromkeys(STATUSES, 0) | view.counts.candidates
         for each, count in counts.items():
             candidates.add_metric([view.model, each], count)
         for account in view.accounts:

@@ -174,11 +174,6 @@ class Verdicts:
         """Sentences to act on. None reveals a rejected candidate's sign, statistic or p-value."""
         return LazySequence(len(self), self._reason)
 
-    def put(self, indices: NDArray[np.int64], source: "Verdicts") -> None:
-        """Write the first of the source's verdicts, less their notes, at the given indices."""
-        for name in ("bid", "p_value", "wealth", "rows", "codes", "degrees", "freedom"):
-            getattr(self, name)[indices] = getattr(source, name)[: len(indices)]
-
     def __len__(self) -> int:
         return len(self.names)
 
@@ -207,6 +202,12 @@ class Verdicts:
         shape = int(self.rows[index]), int(self.freedom[index]), int(self.degrees[index])
         reason = _sentence(code, f"{bid:.2g}", *shape)
         return f"{reason} {self.notes[index]}" if index in self.notes else reason
+
+
+def copy_verdicts(source: Verdicts, into: Verdicts, indices: NDArray[np.int64]) -> None:
+    """Write the first of the source's verdicts, less their notes, at the given indices."""
+    for name in ("bid", "p_value", "wealth", "rows", "codes", "degrees", "freedom"):
+        getattr(into, name)[indices] = getattr(source, name)[: len(indices)]
 
 
 # Bids are given to two digits, so long runs of rejections share one sentence.

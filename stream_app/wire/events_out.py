@@ -13,9 +13,7 @@ def so_far(*words: str) -> Meta:
     return Meta(extra_json_schema={"enum": sorted(words)})
 
 
-AnswerStatus: TypeAlias = Annotated[
-    str, so_far(*map(str, Status), "uncarried", "confirmed", "retired")
-]
+STATUSES = (*map(str, Status), "uncarried", "confirmed", "retired")
 Cause: TypeAlias = Annotated[
     str, so_far("candidate", "control", "revisit", "import", "review", "drift")
 ]
@@ -27,7 +25,7 @@ class Answer(Struct, frozen=True, gc=False, omit_defaults=True):
     """What became of one candidate."""
 
     name: str
-    status: AnswerStatus
+    status: Annotated[str, so_far(*STATUSES)]
     code: str
     reason: str
     bid: float

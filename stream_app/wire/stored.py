@@ -79,8 +79,8 @@ def _outline(info: inspect.Type) -> Any:
             return Raw if Raw in members else reduce(or_, members) | None
         case inspect.CollectionType(item_type=item) if _outline(item) is not Raw:
             return list[_outline(item)]  # type: ignore[misc]
-        case inspect.TupleType(item_types=items):
+        case inspect.TupleType(item_types=items) if set(map(_outline, items)) != {Raw}:
             return tuple[*map(_outline, items)]  # type: ignore[misc]
         case inspect.DictType(value_type=item) if _outline(item) is not Raw:
-            return dict[str, _outline(item)]  # type: ignore[misc]
+            return dict[Any, _outline(item)]  # type: ignore[misc]
     return Raw

@@ -17,10 +17,12 @@ def frozen():
 
 @pytest.fixture
 def wiped(frozen):
-    """A worker that finds release 1's topics, and nothing in its store."""
+    """A worker that finds release 1's topics, and nothing in its store.
+
+    Its clock is behind the sample's, so nothing falls due until a test moves it.
+    """
     rig = Rig([story.MAPPING], **story.DEFAULTS)
     rig.load(frozen.before.topics)
-    rig.now = frozen.before.now
     return rig
 
 

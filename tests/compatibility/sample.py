@@ -1,4 +1,4 @@
-"""Write a sample of the current stored format: python -m tests.compatibility.sample"""
+"""A sample of today's stored format. To keep it: python -m tests.compatibility.sample"""
 
 import lzma
 from pathlib import Path
@@ -55,19 +55,18 @@ def eventful_rig():
     return rig, export
 
 
-def main():
+def make_sample():
     rig, export = eventful_rig()
     own = rig.topics
-    sample = Sample(
+    return Sample(
         {t: rig.messages[Place(t, 0)] for t in (own.journal, own.decisions, own.retrain)},
         {name: values for (_, name), values in rig.store.tables.items() if values},
         {name: ranks for (_, name), ranks in rig.store.ranks.items() if ranks},
         export,
         rig.view,
     )
-    with (FOLDER / f"format-{FORMAT_VERSION}.msgpack.xz").open("xb") as file:
-        file.write(lzma.compress(msgspec.msgpack.encode(sample)))
 
 
 if __name__ == "__main__":
-    main()
+    with (FOLDER / f"format-{FORMAT_VERSION}.msgpack.xz").open("xb") as file:
+        file.write(lzma.compress(msgspec.msgpack.encode(make_sample())))

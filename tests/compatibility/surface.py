@@ -6,6 +6,7 @@ python -m tests.compatibility.surface
 import argparse
 import inspect
 import json
+import pkgutil
 from importlib import import_module
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from stream_app.adapters.metrics import Metrics
 from stream_app.cli.main import COMMANDS, command_module
 from stream_app.engine.batch import Selection, select
 from stream_app.engine.verdicts import Verdict, Verdicts
+from stream_app.local import LocalStack
 from stream_app.runtime.node import NodeReport
 from stream_app.settings import Settings
 from stream_app.sklearn import AlphaInvestingSelector
@@ -27,6 +29,14 @@ from stream_app.wire.views import ModelView
 
 PINNED = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[2]
+IMPORTABLE = (
+    "engine.batch.select",
+    "engine.columns.to_column",
+    "engine.compiled.AVAILABLE",
+    "engine.expression.parse_expression",
+    *(f"engine.verdicts.{name}" for name in ("Code", "Status", "Verdict", "Verdicts")),
+    "settings.load_settings",
+)
 
 
 def parser_of(command):
@@ -48,6 +58,12 @@ def _python():
     for module in (stream_app, client, import_module("stream_app.local")):
         yield from (f"{module.__name__}.{name}" for name in module.__all__)
     yield from _arguments("select", select)
+    for path in IMPORTABLE:
+        found = pkgutil.resolve_name(f"stream_app.{path}")
+        yield from _arguments(path, found) if inspect.isfunction(found) else [path]
+    stack = [*vars(LocalStack), *LocalStack.__annotations__]
+    for path, names in (("Selector", vars(stream_app.Selector())), ("LocalStack", stack)):
+        yield from (f"{path}.{name}" for name in names if not name.startswith("_"))
     for kind in (
         stream_app.Selector,
         client.Client,

@@ -6,15 +6,16 @@ from stream_app.runtime.journal.transfer import append_import
 from stream_app.runtime.ports import Place
 from stream_app.runtime.storage import tables
 from stream_app.wire.stored import FORMAT_VERSION
-from tests.compatibility.sample import FOLDER, read_sample
+from tests.compatibility.alike import assert_alike
+from tests.compatibility.sample import FOLDER, make_sample, read_sample
 from tests.runtime.rig import Rig
 
 KEPT = ("state", "rows", "tested", "accepted", "confirmed", "held", "pending", "waiting")
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[*sorted(path.name for path in FOLDER.glob("format-*")), "today's"])
 def sample(request):
-    return read_sample(FOLDER / f"format-{request.param}.msgpack.xz")
+    return make_sample() if request.param == "today's" else read_sample(FOLDER / request.param)
 
 
 def assert_same_model(view, expected):
@@ -36,9 +37,12 @@ def assert_goes_on(rig, sample):
     assert rig.order("evaluate", id="again")["evaluation"]["rows"] == sample.view["holdout"]["rows"]
 
 
-def test_the_newest_sample_has_every_table():
-    newest = read_sample(FOLDER / f"format-{FORMAT_VERSION}.msgpack.xz")
-    kinds = {name.split(":")[0] for name in newest.tables}
+def test_each_earlier_format_has_a_sample():
+    assert all((FOLDER / f"format-{n}.msgpack.xz").exists() for n in range(1, FORMAT_VERSION))
+
+
+def test_todays_sample_has_every_table():
+    kinds = {name.split(":")[0] for name in make_sample().tables}
     assert kinds >= {tables.HEAD, tables.LISTINGS, tables.STATES, *tables.CONTENT_TABLES}
 
 
@@ -61,20 +65,10 @@ def test_an_export_imports_and_goes_on(sample):
 
 
 def test_the_journal_replays_to_the_published_verdicts(sample):
-    def verdicts(rig):
-        return [
-            (
-                each["model"],
-                each["sequence"],
-                [(a["name"], a["status"]) for a in each["candidates"]],
-            )
-            for each in rig.decisions
-        ]
-
     rig, published = Rig(), Rig()
     rig.messages[Place(rig.topics.journal, 0)] = sample.topics[rig.topics.journal]
     published.messages[Place(rig.topics.decisions, 0)] = sample.topics[rig.topics.decisions]
     rig.now = sample.view["updated"]
     rig.settle()
-    assert verdicts(rig) == verdicts(published)
+    assert_alike(rig.decisions, published.decisions)
     assert_same_model(rig.view, sample.view)

@@ -21,7 +21,7 @@ from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.investing.trial import category_notes
-from stream_app.engine.verdicts import Code, Verdicts
+from stream_app.engine.verdicts import Code, Verdicts, copy_verdicts
 
 _SEARCHES = {"revisit": revisit, "stream": stream, "stepwise": stepwise}
 METHODS = tuple(_SEARCHES)
@@ -142,7 +142,7 @@ def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Se
     pool = search.pool
     names = [*pool.columns.names, *(product.name for product in pool.products)]
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
-    verdicts.put(np.arange(len(names)), search.verdicts)
+    copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
     verdicts.notes = category_notes(pool.columns)
     suppressors = diagnostics.suppressor_pairs(search)
     formula = Formula.fit(search, y)

@@ -6,7 +6,7 @@ from stream_app.engine.batch.search import Search
 from stream_app.engine.config import SHARED_ACCOUNT
 from stream_app.engine.investing.trial import Trial
 from stream_app.engine.investing.wealth import Account
-from stream_app.engine.verdicts import Code, Verdicts
+from stream_app.engine.verdicts import Code, Verdicts, copy_verdicts
 
 
 def stream(search: Search) -> None:
@@ -28,7 +28,7 @@ def stream(search: Search) -> None:
             held={suspect.feature.name for suspect in search.suspects},
         )
         trial.run(0, len(block))
-        search.verdicts.put(block, trial.verdicts)
+        copy_verdicts(trial.verdicts, search.verdicts, block)
         for at, feature in trial.kept.items():
             held = trial.verdicts.codes[at] == Code.SUSPECTED_LEAK
             (search.hold if held else search.admit)(done + at, feature)

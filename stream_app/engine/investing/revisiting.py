@@ -25,7 +25,7 @@ from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import is_discrete, products_of
 from stream_app.engine.expression import MAX_LENGTH, parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.verdicts import Code, Verdicts
+from stream_app.engine.verdicts import Code, Verdicts, copy_verdicts
 
 NEAR_MISS_P_VALUE = 0.05
 MOST_NEAR_MISSES = 64
@@ -115,7 +115,7 @@ class Revisiting:
             return None
         verdicts = Verdicts([one.names[0] for one in done])
         for index, one in enumerate(done):
-            verdicts.put(np.array([index]), one)
+            copy_verdicts(one, verdicts, np.array([index]))
             verdicts.notes[index] = one.notes[0]
         return verdicts
 

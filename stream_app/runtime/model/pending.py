@@ -17,7 +17,7 @@ from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.proposal import CarriedProposal, Proposal, Shortfall, to_proposal
 from stream_app.runtime.storage.tables import StoredTable
 from stream_app.wire import limits, stored
-from stream_app.wire.events_out import Answer, AnswerStatus
+from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.state import ModelState, PendingEntry, Remembered
 
@@ -233,7 +233,7 @@ class PendingCandidates:
         )
 
     def _untested(
-        self, short: dict[str, Shortfall], status: AnswerStatus, code: str, lead: str
+        self, short: dict[str, Shortfall], status: str, code: str, lead: str
     ) -> list[Answer]:
         wealth = self._selector.wealth
         return [
