@@ -1,5 +1,7 @@
 """The manual's examples run, its commands parse, and its links and lists are right."""
 
+import ast
+import inspect
 import json
 import os
 import re
@@ -11,14 +13,18 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from stream_app.cli import main as cli
+from stream_app.cli.main import COMMANDS
 from stream_app.settings import Settings, load_settings
 from stream_app.wire import parse
 from stream_app.wire.journal import Origin
 from stream_app.wire.model_settings import ModelSettings
+from tests.cli.harness import run
 from tests.compatibility.surface import parser_of
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+COMMANDS_PAGE = PAGES[ROOT / "docs/commands.md"]
 PARSERS = {
     "observations": parse.parse_observation,
     "candidates": lambda message: parse.parse_candidate(message, Origin("t", "", 0), 0),
@@ -94,3 +100,76 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
             assert linked.exists(), f"{path.name}: {target}"
             assert not anchor or anchor in anchors(PAGES[linked]), f"{path.name}: {target}#{anchor}"
         assert path.name == "README.md" or f"(docs/{path.name})" in PAGES[ROOT / "README.md"]
+
+
+def table_rows(page, heading):
+    """Give the cells of each row of the table whose first heading this is."""
+    (table,) = re.findall(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", page, re.M)
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+
+
+def flags(text):
+    return set(re.findall(r"--[a-z][a-z-]*", text))
+
+
+def documented_commands():
+    """Give each command's arguments and flags, as commands.md has them."""
+    (file_options,) = re.findall(r"The file options are `(.*?)`", COMMANDS_PAGE, re.S)
+    for usages, _, options, needs in table_rows(COMMANDS_PAGE, "Command"):
+        named = flags(options.replace("file options", file_options))
+        for usage in re.findall("`(.*?)`", usages):
+            command, *arguments = usage.split()
+            yield command, arguments, named | (set() if needs == "nothing" else {"--config"})
+
+
+def real_commands():
+    forms = {None: "{}", "?": "[{}]", "*": "[{}...]", "+": "{}..."}
+    for command in COMMANDS:
+        actions = parser_of(command)._actions
+        arguments = [forms[a.nargs].format(a.metavar) for a in actions if not a.option_strings]
+        named = {flag for action in actions for flag in action.option_strings}
+        yield command, arguments, named - {"-h", "--help"}
+
+
+def returned_codes(module):
+    """Give the numbers that a module's `main` and `run` return, as literals or as constants."""
+    for function in ast.parse(inspect.getsource(module)).body:
+        if getattr(function, "name", None) in ("main", "run"):
+            returns = [node for node in ast.walk(function) if isinstance(node, ast.Return)]
+            yield from (code for each in returns for code in outcomes(each.value, module))
+
+
+def outcomes(node, module):
+    match node:
+        case ast.Constant(value=int(code)):
+            yield code
+        case ast.Name(id=name) if isinstance(getattr(module, name, None), int):
+            yield getattr(module, name)
+        case ast.IfExp():
+            yield from outcomes(node.body, module)
+            yield from outcomes(node.orelse, module)
+
+
+def test_each_command_is_listed_with_its_arguments_and_flags():
+    assert sorted(documented_commands()) == sorted(real_commands())
+
+
+@pytest.mark.parametrize("page", ["commands.md", "files.md", "running.md"])
+def test_flags_in_the_text_exist(page):
+    others = {"--help", "--build", "--from-literal"}  # argparse's, Docker's and kubectl's
+    real = {flag for _, _, named in real_commands() for flag in named}
+    assert flags(PAGES[ROOT / "docs" / page]) - real - others == set()
+
+
+def test_each_exit_code_is_listed():
+    modules = [cli, *map(cli.command_module, COMMANDS)]
+    real = {code for module in modules for code in returned_codes(module)}
+    real.add(run("reopen", "--no-such-flag").code)
+    assert [int(code) for code, _ in table_rows(COMMANDS_PAGE, "Exit code")] == sorted(real)
+
+
+def test_the_glossary_has_each_status():
+    page = PAGES[ROOT / "docs/glossary.md"]
+    terms = {term for cell in re.findall(r"^\| (.*?) \|", page, re.M) for term in cell.split(", ")}
+    schema = json.loads((ROOT / "schemas/decisions.schema.json").read_text())
+    assert set(schema["definitions"]["Answer"]["properties"]["status"]["enum"]) - terms == set()
