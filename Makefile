@@ -8,14 +8,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Installing compiles the kernel, so a change to it installs again.
 BUILT_FROM := pyproject.toml setup.py constraints.txt $(wildcard stream_app/engine/_kernel*.?pp)
 
-.PHONY: help demo test test-tools lint constraints
+.PHONY: help demo test test-tools test-releases lint constraints
 
 help:
-	@echo "make demo         stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
-	@echo "make test         run the tests against real servers (ARGS goes to pytest)"
-	@echo "make test-tools   run the tests that need chromium, prometheus and promtool"
-	@echo "make lint         check style, types and the direction of imports"
-	@echo "make constraints  pin the newest versions that pyproject.toml allows"
+	@echo "make demo           stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
+	@echo "make test           run the tests against real servers (ARGS goes to pytest)"
+	@echo "make test-tools     run the tests that need chromium, prometheus and promtool"
+	@echo "make test-releases  run release 1's own code, from the git history, against today's"
+	@echo "make lint           check style, types and the direction of imports"
+	@echo "make constraints    pin the newest versions that pyproject.toml allows"
 
 demo: $(VENV)/.installed
 	@$(BIN)/stream-app demo $(ARGS)
@@ -25,6 +26,9 @@ test: $(VENV)/.installed-dev
 
 test-tools: $(VENV)/.installed-browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/web/browser tests/monitoring $(ARGS)
+
+test-releases: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/releases $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -4,8 +4,8 @@ import pytest
 
 WORDS = ("reason", "note")
 # Sums are taken in another order on another CPU. A rejection's p-value may come from single
-# precision, a bid or a wealth only from a product of a few hundred factors.
-_TOLERANCES = {"p_value": 1e-3, "bid": 1e-12, "wealth": 1e-12}
+# precision, and a collinear term's error from a ridge. A bid or a wealth is only a product.
+_TOLERANCES = {"p_value": 1e-3, "error": 1e-3, "bid": 1e-12, "wealth": 1e-12}
 _TOLERANCE = 1e-6
 
 
@@ -22,6 +22,7 @@ def assert_alike(now, then, ignoring=WORDS, path=()):
     elif isinstance(then, float):
         field = [key for key in path if isinstance(key, str)][-1]
         least = 0 if field in _TOLERANCES else 1e-9
-        assert now == pytest.approx(then, rel=_TOLERANCES.get(field, _TOLERANCE), abs=least), path
+        near = pytest.approx(then, rel=_TOLERANCES.get(field, _TOLERANCE), abs=least)
+        assert now == near, (path, now, then)
     else:
         assert now == then, path
