@@ -149,6 +149,29 @@ def test_what_was_decided_is_noted(read, form, note):
     assert note in only
 
 
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+@pytest.mark.parametrize("rows", [0, 40_000])
+@pytest.mark.parametrize(("name", "last"), [("°C", "k"), ("b", "é"), ("b", "k")])
+def test_one_accent_among_numbers_is_read_wherever_it_is(read, encoding, rows, name, last):
+    text = f"y,{name}\n" + "1.25,k\n" * rows + f"2.5,{last}\n"
+    table = read(text.encode(encoding))
+    assert table.names == ["y", name]
+    assert table.field(name).values[-1] == last
+    guessed = encoding == "cp1252" and not text.isascii()
+    assert ["--encoding" in note for note in table.notes] == [True] * guessed
+
+
+def test_a_stray_byte_in_utf_8_is_noted_and_encoding_finds_it(read):
+    damaged = "a,b\né,1\nü,2\n".encode() + b"\xff,3\n"
+    assert "read as Windows-1252; see --encoding" in read(damaged).notes[0]
+    with pytest.raises(InputError, match="line 4: this is not utf-8"):
+        read(damaged, encoding="utf-8")
+    with pytest.raises(InputError, match="'klingon' is not a known encoding"):
+        read(damaged, encoding="klingon")
+
+
 def test_standard_input(monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(SAVED["gzip"])))
     assert read_table("-").target("y").tolist() == [11.25, -0.5, 1033.125]
@@ -168,7 +191,8 @@ def test_standard_input(monkeypatch):
         ('{"a": 1}\n[2]\n', "line 2: a row must be an object"),
         ('{"a.b": 1, "a": {"b": 2}}', "two fields are named 'a.b'"),
         ("[" * 100_000, "nested too deep"),
-        ("a,b\né,1\nü,2\n".encode() + b"\xff,3\n", "line 4: this is not UTF-8.*--encoding"),
+        ("a,b\n1,é\n2,ü".encode()[:-1], "line 3: this is not utf-8.*--encoding"),
+        ("a,b\n東京、,1\n".encode("shift_jis"), "line 2: this is not Windows-1252.*--encoding"),
         (bytes(range(256)), "not UTF-8"),
         (bytes(range(128)), "not CSV"),
         (SAVED["gzip"][:-20], "cut short"),

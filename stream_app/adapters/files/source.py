@@ -1,7 +1,6 @@
 """From a path to a table. The bytes say what the format is; the file's name does not."""
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
@@ -29,14 +28,8 @@ _DECOMPRESSORS: dict[bytes, Callable[[bytes], bytes]] = {
     rb"\xfd7zXZ\x00": lzma.decompress,
     rb"\x28\xb5\x2f\xfd": lambda data: pa.input_stream(pa.py_buffer(data), "zstd").read(),
 }
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+# Left to choose among all, the detector misreads a file of numbers whose header has one accent.
+_ENCODINGS = ("ascii", "utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _JSON = re.compile(rb'\s*(?:(?://|```).*\s+)*(?:\{\s*["}]|\[\s*[\[{\]])')
 _CONTROL_BYTES = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _SAMPLE_BYTES = 4096
@@ -60,7 +53,7 @@ def _read(data: bytes, origin: Provenance) -> RawTable:
         return read_arrow(data, origin)
     if data.startswith((_ZIP, _OLD_WORKBOOK)):
         return read_workbook(data, origin)
-    text = _to_utf8(data, origin).removeprefix(codecs.BOM_UTF8)
+    text = _to_utf8(data, origin)
     if b"\r" in text:
         text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if not text or text.isspace():
@@ -96,33 +89,21 @@ def _unpack(data: bytes, origin: Provenance) -> bytes:
 
 
 def _to_utf8(data: bytes, origin: Provenance) -> bytes:
-    encoding = origin.options.encoding or _declared_encoding(data)
-    if encoding is None and data.isascii():
-        return data
+    import chardet  # Slow to import, and most commands read no text file.
+
+    # The only accent may be in the last row. Without one, the first rows tell as much as all.
+    evidence = _SAMPLE_BYTES if data.isascii() else len(data)
+    encoding = (
+        origin.options.encoding
+        or chardet.detect(data, max_bytes=evidence, include_encodings=_ENCODINGS)["encoding"]
+        or "UTF-8"
+    )
+    if encoding == "Windows-1252" and not origin.options.encoding:
+        origin.note("the file is not UTF-8, and was read as Windows-1252; see --encoding")
     try:
-        return data.decode(encoding or "utf-8").encode()
+        return data.decode(encoding).removeprefix("\ufeff").encode()
     except LookupError:
         origin.refuse(f"--encoding {quoted(encoding)} is not a known encoding")
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-    if encoding is None:
-        # Bytes that form UTF-8 by chance are rare. Where most do, the file is damaged UTF-8.
-        kept = data.decode(errors="ignore")
-        formed = len(kept.encode()) - len(kept.encode("ascii", errors="ignore"))
-        if formed < len(data) - len(kept.encode()) and not re.search(
-            b"[\x81\x8d\x8f\x90\x9d]", data
-        ):
-            origin.note("the file is not UTF-8, and was read as Windows-1252; see --encoding")
-            return data.decode("cp1252").encode()
-    raise origin.error(f"this is not {encoding or 'UTF-8'} text; give the right --encoding", line)
-
-
-def _declared_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    sample = data[:_SAMPLE_BYTES]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 4 > 10 * min(even, odd):
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
+        origin.refuse(f"this is not {encoding} text; give the right --encoding", line)
