@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_polars_dataframe
 
 try:
     from sklearn import get_config
@@ -28,6 +29,7 @@ from stream_app.engine.columns import (
     to_column,
 )
 from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.frames import to_frame
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.verdicts import Code
 
@@ -98,9 +100,8 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any, times: Any = None) -> Self:
         """Select among X's columns. `times` gives each row's time, if they are not in order."""
-        is_frame = hasattr(X, "columns")
         X, y = validate_data(self, X, y, skip_check_array=True)
-        if not is_frame:
+        if to_frame(X) is None:
             X = validate_data(self, X, ensure_all_finite="allow-nan")
         if hasattr(self, "feature_names_in_"):
             names = self.feature_names_in_.tolist()
@@ -117,7 +118,7 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         """Give the kept columns."""
         chosen = getattr(self, "_sklearn_output_config", {})
         output = chosen.get("transform", get_config()["transform_output"])
-        if output != "polars" or not hasattr(X, "get_columns"):
+        if output != "polars" or not is_polars_dataframe(X):
             return super().transform(X)
         # scikit-learn would pass a polars frame through NumPy, which loses its columns' types.
         kept = self.get_support(indices=True).tolist()

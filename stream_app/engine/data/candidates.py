@@ -17,7 +17,8 @@ from stream_app.engine.columns import (
     to_array,
     to_column,
 )
-from stream_app.engine.data.rows import common_length, is_typed_category, to_table
+from stream_app.engine.data import frames
+from stream_app.engine.data.rows import common_length, to_table
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.verdicts import LazySequence
 
@@ -91,17 +92,19 @@ def to_candidates(
     Columns with no name are called x0, x1, ..., counting from `first_number`.
     """
     given = None if names is None else to_names(names)
-    if _is_one_column(table):
+    series = frames.to_series(table)
+    if series is not None or _is_one_column(table):
         own_name = getattr(table, "name", None)
         given = given or ([own_name] if own_name and isinstance(own_name, str) else None)
         labels = _labels(given, 1, first_number)
-        declared = labels if is_typed_category(table) else categorical
+        declared = labels if frames.is_category(series) else categorical
         return Candidates.of_columns(labels, [to_column(table, labels[0])], declared)
+    frame = frames.to_frame(table) if given is None else None
     if isinstance(table, list | tuple):
         common_length([(f"row {i}", len(to_array(row, f"row {i}"))) for i, row in enumerate(table)])
         table = np.array([to_array(row, "X") for row in table], dtype=object)
-    elif given is None and _is_float_frame(table):
-        given, table = to_names(table.columns), table.to_numpy()
+    elif frame is not None and frames.is_float_matrix(frame):
+        given, table = to_names(frame.columns), frame.to_numpy()
         if len(set(given)) < len(given):
             raise InputError("two columns of the DataFrame have the same name")
     if isinstance(table, np.ndarray) and table.ndim == 2:
@@ -171,15 +174,6 @@ def _labels(given: list[str] | None, count: int, first_number: int) -> Sequence[
 def _is_one_column(table: Any) -> bool:
     if isinstance(table, list | tuple | range):
         return not (table and isinstance(table[0], list | tuple | np.ndarray))
-    if isinstance(table, np.ndarray):
-        return table.ndim == 1 and not table.dtype.names
-    # A pandas or polars Series, or an Arrow array.
-    return hasattr(table, "to_numpy") and not hasattr(table, "columns")
-
-
-def _is_float_frame(table: Any) -> bool:
-    """Tell whether a pandas or polars DataFrame can be read as one matrix."""
-    if not (hasattr(table, "columns") and hasattr(table, "dtypes")):
+    if isinstance(table, np.ndarray) and table.dtype.names:
         return False
-    floats = {"float32", "float64"} if hasattr(table, "iloc") else {"Float32", "Float64"}
-    return set(map(str, set(table.dtypes))) <= floats
+    return getattr(table, "ndim", None) == 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from stream_app.engine import columns
 from stream_app.engine.columns import Column, Floats, Integers
+from stream_app.engine.data import frames
 from stream_app.engine.errors import InputError, quoted
 
 _T = TypeVar("_T")
@@ -95,22 +96,14 @@ def to_table(table: Any) -> tuple[dict[str, Column], frozenset[str]]:
     """Convert a mapping, or a pandas, polars or Arrow table. Also name its typed categories."""
     converted: dict[str, Column] = {}
     categorical = set()
-    for key, values in _named_columns(table):
+    for key, values, typed in frames.named_columns(table):
         name = str(key)
         if name in converted:
             raise InputError(f"two columns are named {quoted(name)}")
         converted[name] = columns.to_column(values, name)
-        if is_typed_category(values):
+        if typed:
             categorical.add(name)
     return converted, frozenset(categorical)
-
-
-def is_typed_category(values: Any) -> bool:
-    """Tell whether a pandas, polars or Arrow column has that library's type for categories."""
-    if isinstance(values, np.ndarray):
-        return False
-    kind = str(getattr(values, "dtype", getattr(values, "type", "")))
-    return kind.lower().startswith(("categor", "enum", "dictionary"))
 
 
 def to_labels(y: Any) -> Floats:
@@ -136,8 +129,8 @@ def to_label(value: object) -> float:
 def to_ids(ids: Any) -> list[str | None]:
     """Convert row ids to text, with every digit kept."""
     # NumPy would turn whole numbers with a null among them into floats.
-    lister = getattr(ids, "to_pylist", None) or getattr(ids, "to_list", None)
-    return _each(to_id, lister() if lister else ids, "ids")
+    series = frames.to_series(ids)
+    return _each(to_id, ids if series is None else series.to_list(), "ids")
 
 
 def to_id(value: object) -> str | None:
@@ -193,24 +186,6 @@ def _each(convert: Callable[[object], _T], values: Any, name: str) -> list[_T]:
     except InputError as error:
         raise columns.located(error, name, len(converted)) from None
     return converted
-
-
-def _named_columns(table: Any) -> list[tuple[object, Any]]:
-    if hasattr(table, "items"):
-        return list(table.items())
-    if hasattr(table, "column_names"):
-        return list(zip(table.column_names, table.columns, strict=True))
-    if hasattr(table, "get_columns"):
-        return [(series.name, series) for series in table.get_columns()]
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        return [(name, table[name]) for name in table.dtype.names]
-    if isinstance(table, np.ndarray) and table.ndim == 2:
-        return [(f"x{j}", column) for j, column in enumerate(table.T)]
-    raise InputError(
-        "features must be a mapping of name to column, a DataFrame or a 2-D array, "
-        f"not a {type(table).__name__}",
-        "wrong_type",
-    )
 
 
 def _not_a_label(word: str) -> InputError:
