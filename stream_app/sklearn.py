@@ -18,16 +18,9 @@ except ImportError as error:
         "stream_app.sklearn needs scikit-learn 1.6 or later: pip install 'stream-app[sklearn]'"
     ) from error
 
+from stream_app.engine import columns
 from stream_app.engine.batch import select
-from stream_app.engine.columns import (
-    Floats,
-    Mask,
-    as_levels,
-    as_numbers,
-    is_numeric,
-    missing,
-    to_column,
-)
+from stream_app.engine.columns import Floats, Mask
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.frames import to_frame
 from stream_app.engine.errors import InputError, quoted
@@ -138,12 +131,12 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
 
 
 def _to_target(y: Any) -> Floats:
-    column = to_column(column_or_1d(y, warn=True), "y")
-    if (absent := missing(column)).any():
+    column = columns.to_column(column_or_1d(y, warn=True), "y")
+    if (absent := columns.missing(column)).any():
         raise InputError(f"y is missing (NaN) at index {absent.argmax()}; leave such rows out")
-    if is_numeric(column):
-        return as_numbers(column)
-    classes, codes = np.unique(np.array(as_levels(column)), return_inverse=True)
+    if columns.is_numeric(column):
+        return columns.as_numbers(column)
+    classes, codes = np.unique(np.array(columns.as_levels(column)), return_inverse=True)
     if len(classes) > 2:
         raise InputError(
             f"y has {len(classes):,} classes, but must be a number or have two; "
@@ -152,9 +145,9 @@ def _to_target(y: Any) -> Floats:
     return codes.astype(np.float64)
 
 
-def _names_of(columns: Any, names: list[str]) -> list[str]:
+def _names_of(wanted: Any, names: list[str]) -> list[str]:
     found = []
-    for column in [columns] if isinstance(columns, str | Integral) else columns:
+    for column in [wanted] if isinstance(wanted, str | Integral) else wanted:
         if isinstance(column, str):
             found.append(column)
         elif (

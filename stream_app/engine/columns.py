@@ -1,4 +1,6 @@
-"""One field's values, and how they are read as numbers or as levels.
+"""The one reader of values: what is missing, a number, a level, a label, an id or a time.
+
+Frames, events and topics come here as they are. Files first undo their writer's local spelling.
 
 A column is a 1-D array: float64 with NaN for missing, or, once it holds text, objects that are
 each a float, a str or None. Every cell is converted on its own, and nothing is lost: text becomes
@@ -8,10 +10,12 @@ its rows were cut into blocks, and "007" and "7" can still be two levels of a ca
 
 import math
 import re
+from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,16 +28,25 @@ Integers: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 Column: TypeAlias = NDArray[Any]
 Cell: TypeAlias = float | str | None
+_T = TypeVar("_T")
 
 # "None" is left out on purpose: it is a real level in too many categories.
 MISSING_WORDS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL"}
 )
+# Among numbers these mean "no value", in any case. Among words they may be real levels, so only a
+# reader that sees a whole column can use them.
+NO_NUMBER_WORDS = ("none", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", ".")
+TRUE_WORDS, FALSE_WORDS = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
+EXPONENT = r"([eE][+-]?\d+)?"
 # Sums of squares of anything larger overflow.
 LARGEST_VALUE = 1e150
 
 _INFINITE_WORDS = frozenset({"inf", "+inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity"})
-_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
+_NUMBER = re.compile(rf"\s*[+-]?(\d+\.?\d*|\.\d+){EXPONENT}\s*", re.ASCII)
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
+# As seconds this is the year 5138, and as milliseconds 1973. Anything larger is in a finer unit.
+_LARGEST_EPOCH_SECONDS = 1e11
 _LARGEST_EXACT_INTEGER = 2**53
 _LARGEST_SQUARE = LARGEST_VALUE**2
 _FLOAT = np.dtype(np.float64)
@@ -49,17 +62,20 @@ def to_column(values: Any, name: str) -> Column:
         array = seconds(array)
     if array.dtype.kind in "bf" or (array.dtype.kind in "iu" and _is_exact(array)):
         numbers = array.astype(np.float64, copy=False)
-        too_large = np.abs(numbers) > LARGEST_VALUE
-        if np.count_nonzero(too_large):
-            row = int(too_large.argmax())
-            raise located(_out_of_range(float(numbers[row])), name, row)
-        return numbers
-    cells: list[Cell] = []
+        if not np.count_nonzero(np.abs(numbers) > LARGEST_VALUE):
+            return numbers
+    return from_cells(each(to_cell, array, name))
+
+
+def each(convert: Callable[[object], _T], values: Any, name: str) -> list[_T]:
+    """Convert a column value by value. An error names the column and the row."""
+    items = to_array(values, name).tolist()
+    converted: list[_T] = []
     try:
-        cells.extend(map(to_cell, array.tolist()))
+        converted.extend(map(convert, items))
     except InputError as error:
-        raise located(error, name, len(cells)) from None
-    return from_cells(cells)
+        raise InputError(f"{quoted(name)} at index {len(converted)}: {error}", error.code) from None
+    return converted
 
 
 def is_plain(values: NDArray[Any]) -> bool:
@@ -105,6 +121,56 @@ def to_cell(value: object) -> Cell:
     raise InputError(
         f"a {type(value).__name__} is neither a number nor text: {quoted(value)}", "wrong_type"
     )
+
+
+def to_label(value: object) -> float:
+    """Convert one value of the target."""
+    cell = to_cell(value)
+    if not isinstance(cell, str):
+        return math.nan if cell is None else cell
+    if math.isnan(number := _parse_number(cell)):
+        raise InputError(f"a label must be a number, not {quoted(cell)}", "wrong_type")
+    return number
+
+
+def to_id(value: object) -> str | None:
+    """Convert one id, so that 17 and "17" name the same row."""
+    if isinstance(value, str):
+        return str(value) or None
+    if isinstance(value, int | np.integer | UUID) and not isinstance(value, bool):
+        return str(value)
+    if is_null(value) or (isinstance(value, float) and math.isnan(value)):
+        return None
+    if isinstance(value, float) and is_whole(value):
+        return str(int(value))
+    if isinstance(value, date):
+        return value.isoformat()
+    raise InputError(f"an id must be text or a whole number, not {quoted(value)}", "wrong_type")
+
+
+def to_time(value: object) -> float:
+    """Convert ISO 8601, a datetime, or epoch seconds, milli-, micro- or nanoseconds."""
+    if isinstance(value, date) and not is_null(value):
+        return epoch_seconds(value)
+    if isinstance(value, str) and _COMPACT_DATE.fullmatch(value):
+        value = f"{value}T00"
+    try:
+        number = to_label(value)
+    except InputError:
+        try:
+            return iso_seconds(str(value).strip())
+        except (ValueError, OverflowError):
+            raise InputError(
+                f"a time must be ISO 8601 or a number since 1970, not {quoted(value)}", "wrong_type"
+            ) from None
+    while abs(number) >= _LARGEST_EPOCH_SECONDS:
+        number /= 1000
+    return number
+
+
+def is_whole(number: float) -> bool:
+    """Tell whether a float is a whole number that cannot have lost digits."""
+    return number.is_integer() and abs(number) < _LARGEST_EXACT_INTEGER
 
 
 def is_null(value: object) -> bool:
@@ -168,15 +234,15 @@ def epoch_seconds(moment: date) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def iso_seconds(text: str) -> float:
+    """Read ISO 8601 as seconds since 1970, or raise ValueError."""
+    return epoch_seconds(datetime.fromisoformat(text))
+
+
 def seconds(array: NDArray[Any]) -> Floats:
     """Give NumPy times as seconds since 1970, and durations as seconds."""
     spans = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array
     return np.asarray(spans / np.timedelta64(1, "s"), dtype=np.float64)
-
-
-def located(error: InputError, name: str, row: int) -> InputError:
-    """Add the column and the row to an error about one value."""
-    return InputError(f"{quoted(name)} at index {row}: {error}", error.code)
 
 
 @lru_cache(maxsize=4096)

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from stream_app.engine import columns
 from stream_app.engine.columns import Column
+from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.rows import Rows, to_ids, to_rows, to_table
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
@@ -164,15 +164,6 @@ def _matrix(lists: Any, names: list[Any]) -> NDArray[Any]:
     if lists.null_count or len(lists.value_lengths().unique()) > 1:
         raise InputError("lengths differ between the lists in `values`", "length_mismatch")
     matrix: NDArray[Any] = flat.to_numpy(zero_copy_only=False).reshape(len(names), -1)
-    _check_range(matrix, names)
+    labels = [name if isinstance(name, str) else quoted(name) for name in names]
+    Candidates(labels, matrix.T, {}).refuse_infinite(0, len(names))
     return matrix
-
-
-def _check_range(matrix: NDArray[Any], names: Sequence[Any]) -> None:
-    """Refuse infinite and overlarge values in an array that has one row per candidate."""
-    if not matrix.size:
-        return
-    extremes = np.fmax.reduce(matrix, axis=None), np.fmin.reduce(matrix, axis=None)
-    if any(abs(float(extreme)) > columns.LARGEST_VALUE for extreme in extremes):
-        for name, values in zip(names, matrix, strict=True):
-            columns.to_column(values, name if isinstance(name, str) else quoted(name))

@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct
 
 from stream_app.engine import columns
-from stream_app.engine.columns import LARGEST_VALUE, Cell
-from stream_app.engine.data.rows import Rows, to_id, to_label, to_time
+from stream_app.engine.columns import LARGEST_VALUE, Cell, to_id, to_label, to_time
+from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
 

@@ -10,7 +10,7 @@ from uuid import UUID
 
 from msgspec import Struct
 
-from stream_app.engine.data.rows import to_id
+from stream_app.engine.columns import to_id
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire.events_in import Name
 from stream_app.wire.model_settings import suggestion

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from stream_app.adapters.files import Kind
+from stream_app.engine.columns import as_cells, to_time
+from stream_app.engine.data.candidates import to_candidates
 from stream_app.engine.errors import InputError
 
 NAN = math.nan
@@ -190,3 +192,21 @@ def test_names(read):
     for wanted, hint in [("qualty", "'Quality'"), ("ph", "'pH' or 'PH'"), ("z", "columns are")]:
         with pytest.raises(InputError, match=hint):
             table.find(wanted)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["1.5", "-2e3", ".25", "NA"],
+        ["Oslo", "None", "?", "007x"],
+    ],
+)
+def test_a_file_and_an_event_read_plain_values_alike(read, texts):
+    table = read("v,y\n" + "".join(f"{text},1\n" for text in texts))
+    sent = to_candidates(texts, "v", frozenset()).column(0)
+    assert as_cells(table.field("v").values).tolist() == as_cells(sent).tolist()
+
+
+@pytest.mark.parametrize("text", ["2024-03-01", "2024-03-01T01:00:00+01:00", "1709251200000"])
+def test_a_file_and_an_event_read_a_time_alike(read, text):
+    assert read(f"at,y\n{text},1\n").times("at").tolist() == [to_time(text)] == [1709251200]

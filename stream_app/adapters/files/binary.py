@@ -1,8 +1,7 @@
 """Formats whose cells have types of their own: Parquet, Arrow and workbooks."""
 
 import io
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,27 +20,21 @@ from stream_app.adapters.files.raw import (
 from stream_app.engine.errors import quoted
 
 
-def read_parquet(data: bytes, origin: Provenance) -> RawTable:
-    """Read a Parquet file."""
-    from pyarrow.parquet import ParquetFile
-
-    return _from_arrow(lambda: ParquetFile(pa.BufferReader(data)).read(), "Parquet", origin)
-
-
-def read_arrow(data: bytes, origin: Provenance) -> RawTable:
-    """Read an Arrow file or stream."""
-    opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
-    return _from_arrow(lambda: opener(data).read_all(), "Arrow", origin)
-
-
-def _from_arrow(read: Callable[[], Any], kind: str, origin: Provenance) -> RawTable:
+def read_columnar(data: bytes, kind: Literal["Parquet", "Arrow"], origin: Provenance) -> RawTable:
+    """Read a Parquet file, or an Arrow file or stream."""
     origin.unit = "row"
     try:
-        table = read()
+        if kind == "Parquet":
+            from pyarrow.parquet import ParquetFile
+
+            table = ParquetFile(pa.BufferReader(data)).read()
+        else:
+            opener = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+            table = opener(data).read_all()
         table.validate(full=True)
     except (pa.ArrowException, OSError) as error:
         origin.refuse(f"this {kind} file is damaged or cut short: {error}")
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+    while any(map(pa.types.is_struct, table.schema.types)):
         table = table.flatten()
     lines = np.arange(1, table.num_rows + 1)
     keep = ~np.isin(lines, origin.options.skip_line)

@@ -19,13 +19,13 @@ from stream_app.adapters.files.raw import (
     clean_name,
     marked,
 )
-from stream_app.engine.columns import Integers, Mask
+from stream_app.engine.columns import EXPONENT, Integers, Mask
 from stream_app.engine.errors import quoted
 
 HEAD_ROWS = 100
 """How many rows are looked at to find the delimiter and the header."""
 
-_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
+_NUMBER = re.compile(rf"[+-]?[.,]?\d[\d.,]*{EXPONENT}")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _SUMMARY_ROWS = 3
 

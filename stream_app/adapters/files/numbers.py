@@ -1,27 +1,23 @@
 """Read text as numbers, however its writer marks decimals, thousands and signs."""
 
 from collections.abc import Callable, Iterable
-from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_app.adapters.files.raw import Array, RawColumn, among, marked, matches, without
-from stream_app.engine.columns import Floats, Mask
+from stream_app.engine.columns import EXPONENT, NO_NUMBER_WORDS, Floats, Mask
 
 _SPACES = " \xa0\u202f\u2009'’"
-_EXPONENT = r"([eE][+-]?\d+)?"
 _FORMS = {
     # The middle groups may have two digits, as in India.
-    "point": rf"[+-]?((\d+|[1-9]\d?\d?(,\d\d)*([,{_SPACES}]\d\d\d)+)(\.\d*)?|\.\d+){_EXPONENT}",
-    "comma": rf"[+-]?((\d+|[1-9]\d?\d?([.{_SPACES}]\d\d\d)+)(,\d*)?|,\d+){_EXPONENT}",
+    "point": rf"[+-]?((\d+|[1-9]\d?\d?(,\d\d)*([,{_SPACES}]\d\d\d)+)(\.\d*)?|\.\d+){EXPONENT}",
+    "comma": rf"[+-]?((\d+|[1-9]\d?\d?([.{_SPACES}]\d\d\d)+)(,\d*)?|,\d+){EXPONENT}",
 }
 _GROUPING = {"point": f"[,{_SPACES}]", "comma": f"[.{_SPACES}]"}
 _UNITS = "$€£¥₹%"
 _INFINITE = r"(?i)[+-]?(inf|infinity|∞)"
-# Among numbers these mean "no value". Among words they may be real levels.
-_NO_NUMBER = frozenset({"none", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", "."})
 _SHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 _SAMPLE = 1000
 # A column with this many different numbers and this few different words is no category.
@@ -60,7 +56,7 @@ def read_numbers(
         return None
 
     errors = matches(column.values, _SHEET_ERROR)
-    texts = without(column.values, errors | among(pc.utf8_lower(column.values), _NO_NUMBER))
+    texts = without(column.values, errors | among(pc.utf8_lower(column.values), NO_NUMBER_WORDS))
     texts, unit = _without_unit(texts)
     texts = _with_leading_minus(texts)
     present = marked(texts.is_valid())
@@ -71,7 +67,7 @@ def read_numbers(
     if not _mostly_numbers(texts, numeric, words):
         return None
     if words.any():
-        refuse_stray(column, words, f"number in {unit}" if unit else "number")
+        column.refuse_stray(words, f"number in {unit}" if unit else "number")
 
     mark = column.origin.options.decimal or _mark_in_column(column, fits)
     if mark is None:
@@ -92,17 +88,6 @@ def read_numbers(
     texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "∞", "inf")
     numbers = np.asarray(texts.cast(pa.float64()))
     return numbers / 100 if unit == "%" else numbers
-
-
-def refuse_stray(column: RawColumn, strays: Mask, kind: str) -> NoReturn:
-    """Stop at a value that is not of its column's kind."""
-    line = column.lines[strays.argmax()]
-    others = f" (nor are {strays.sum() - 1:,} more)" * bool(strays.sum() > 1)
-    column.refuse(
-        strays,
-        f"is not a {kind}{others}, unlike the rest; pass --missing with that value, "
-        f"--skip-line {line}, or --categorical or --ignore with the column",
-    )
 
 
 def _cast(texts: Array) -> Floats | None:
@@ -126,7 +111,7 @@ def _holds(texts: Array, pattern: str) -> bool:
 
 def _is_words(texts: Array) -> bool:
     """Spare most columns of words the search for numbers."""
-    return not _holds(texts.unique(), rf"^[^\pL]*\d[^\pL]*{_EXPONENT}$")
+    return not _holds(texts.unique(), rf"^[^\pL]*\d[^\pL]*{EXPONENT}$")
 
 
 def _mostly_numbers(texts: Array, numeric: Mask, words: Mask) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_app.engine.columns import Integers, Mask
+from stream_app.engine.columns import Integers, Mask, is_whole
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire.model_settings import suggestion
 
@@ -48,12 +48,9 @@ class Provenance:
         if text not in self.notes:
             self.notes.append(text)
 
-    def error(self, cause: str, line: int | None = None) -> InputError:
-        place = self.name if line is None else f"{self.name}, {self.unit} {line}"
-        return InputError(f"{place}: {cause}")
-
     def refuse(self, cause: str, line: int | None = None) -> NoReturn:
-        raise self.error(cause, line) from None
+        place = self.name if line is None else f"{self.name}, {self.unit} {line}"
+        raise InputError(f"{place}: {cause}") from None
 
 
 @dataclass(frozen=True)
@@ -85,6 +82,16 @@ class RawColumn:
         row = int(rows.argmax())
         value = quoted(self.values[row].as_py())
         self.origin.refuse(f"{value} in column {quoted(self.name)} {cause}", int(self.lines[row]))
+
+    def refuse_stray(self, strays: Mask, kind: str) -> NoReturn:
+        """Stop at a value that is not of its column's kind."""
+        line = self.lines[strays.argmax()]
+        others = f" (nor are {strays.sum() - 1:,} more)" * bool(strays.sum() > 1)
+        self.refuse(
+            strays,
+            f"is not a {kind}{others}, unlike the rest; pass --missing with that value, "
+            f"--skip-line {line}, or --categorical or --ignore with the column",
+        )
 
     def note(self, text: str) -> None:
         self.origin.note(f"column {quoted(self.name)}: {text}")
@@ -131,7 +138,7 @@ def from_values(values: list[Any]) -> Array:
 
 def as_text(value: object) -> str:
     """Write a value as a CSV file would hold it."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+    if isinstance(value, float) and is_whole(value):
         return str(int(value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -147,13 +154,11 @@ def find_name(wanted: str, names: Sequence[str], noun: str, origin: Provenance) 
     if wanted in names:
         return wanted
     alike = [name for name in names if name.casefold() == wanted.casefold()]
-    if len(alike) == 1:
-        return alike[0]
-    if alike:
-        hint = f"; did you mean {' or '.join(map(quoted, alike))}?"
-    else:
-        hint = suggestion(wanted, names) or f"; the {noun}s are {listed(names)}"
-    raise origin.error(f"there is no {noun} {quoted(wanted)}{hint}")
+    if len(alike) != 1:
+        hint = f"; did you mean {' or '.join(map(quoted, alike))}?" if alike else ""
+        hint = hint or suggestion(wanted, names) or f"; the {noun}s are {listed(names)}"
+        origin.refuse(f"there is no {noun} {quoted(wanted)}{hint}")
+    return alike[0]
 
 
 def listed(names: Sequence[str]) -> str:

@@ -40,12 +40,11 @@ def read_records(text: bytes, origin: Provenance) -> RawTable:
             origin.note(f"field {quoted(name)} holds lists; left out")
         # A null in place of a nested object is no field of its own.
         elif types != {type(None)} or not any(other.startswith(f"{name}.") for other in cells):
-            if clean_name(name) in columns:
-                origin.refuse(f"two fields are named {quoted(clean_name(name))}; rename one")
+            cleaned = clean_name(name)
+            if cleaned in columns:
+                origin.refuse(f"two fields are named {quoted(cleaned)}; rename one")
             try:
-                columns[clean_name(name)] = from_values(
-                    values + [None] * (len(lines) - len(values))
-                )
+                columns[cleaned] = from_values(values + [None] * (len(lines) - len(values)))
             except UnicodeError:
                 origin.refuse(f"field {quoted(name)} holds text that is not valid Unicode")
     return RawTable(columns, np.array(lines, dtype=np.int64))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from stream_app.adapters.files.binary import read_arrow, read_parquet, read_workbook
+from stream_app.adapters.files.binary import read_columnar, read_workbook
 from stream_app.adapters.files.delimited import read_delimited
 from stream_app.adapters.files.raw import Provenance, RawTable, ReadOptions, listed
 from stream_app.adapters.files.records import read_records
@@ -48,9 +48,9 @@ def read_table(path: str | Path, options: ReadOptions | None = None) -> Table:
 
 def _read(data: bytes, origin: Provenance) -> RawTable:
     if data.startswith(b"PAR1\x15") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
-        return read_parquet(data, origin)
+        return read_columnar(data, "Parquet", origin)
     if data.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return read_arrow(data, origin)
+        return read_columnar(data, "Arrow", origin)
     if data.startswith((_ZIP, _OLD_WORKBOOK)):
         return read_workbook(data, origin)
     text = _to_utf8(data, origin)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -32,16 +31,15 @@ from stream_app.adapters.files.raw import (
 )
 from stream_app.adapters.files.times import read_times
 from stream_app.engine import columns
-from stream_app.engine.columns import Cell, Column, Floats, Mask
-from stream_app.engine.data.rows import to_time
+from stream_app.engine.columns import FALSE_WORDS, TRUE_WORDS, Cell, Column, Floats
 from stream_app.engine.errors import InputError, quoted
 
 _PADDING = " \t\n\0\xa0\u3000\u200b\ufeff"
-_TRUE, _FALSE = ["true", "t", "yes", "y"], ["false", "f", "no", "n"]
 _SAMPLE = 1000
 # In 1973. Below it lie row numbers, 20240131 and the serial dates of spreadsheets.
 _EARLIEST_LIKELY_TIME = 1e8
 _MANY_LEVELS = 20
+_OUT_OF_RANGE = "is infinite or too large; pass --missing with that value to leave it out"
 
 
 class Kind(StrEnum):
@@ -107,8 +105,8 @@ class Table:
         found = sorted(set(levels[~absent]), key=lambda level: (level.casefold(), level))
         if positive is not None:
             ones = [find_name(positive, found, "level", self._origin)]
-        elif {level.lower() for level in found} <= {*_TRUE, *_FALSE}:
-            ones = [level for level in found if level.lower() in _TRUE]
+        elif {level.lower() for level in found} <= {*TRUE_WORDS, *FALSE_WORDS}:
+            ones = [level for level in found if level.lower() in TRUE_WORDS]
         elif len(found) == 2:
             ones = found[1:]
         else:
@@ -155,7 +153,7 @@ class Table:
         if np.nanmax(field.values) < _EARLIEST_LIKELY_TIME:
             column.note("small numbers count as seconds since 1970, which keeps only their order")
         numbers, index = np.unique(field.values, return_inverse=True)
-        return np.array([to_time(number) for number in numbers.tolist()])[index]
+        return np.array([columns.to_time(number) for number in numbers.tolist()])[index]
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -169,12 +167,10 @@ class Table:
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         kind = values.type
-        if pa.types.is_floating(kind) or pa.types.is_duration(kind) or pa.types.is_null(kind):
-            numbers = np.asarray(
-                values if pa.types.is_duration(kind) else values.cast(pa.float64())
-            )
-            numbers = columns.seconds(numbers) if pa.types.is_duration(kind) else numbers
-            values = pa.array(numbers, from_pandas=True)
+        if pa.types.is_duration(kind):
+            values = pa.array(columns.seconds(np.asarray(values)), from_pandas=True)
+        elif pa.types.is_floating(kind) or pa.types.is_null(kind):
+            values = pa.array(np.asarray(values.cast(pa.float64())), from_pandas=True)
         elif not (pa.types.is_integer(kind) or pa.types.is_boolean(kind) or _is_time(kind)):
             try:
                 values = values.cast(TEXT)
@@ -252,7 +248,7 @@ def _levels(column: RawColumn) -> Column:
         try:
             cells.append(columns.to_cell(level))
         except InputError:
-            _refuse_out_of_range(column, index == number)
+            column.refuse(index == number, _OUT_OF_RANGE)
         other = spellings.setdefault(
             unicodedata.normalize("NFKC", level).casefold().rstrip("."), level
         )
@@ -266,11 +262,7 @@ def _levels(column: RawColumn) -> Column:
 def _check_range(column: RawColumn, numbers: Floats) -> None:
     beyond = np.abs(numbers) > columns.LARGEST_VALUE
     if beyond.any():
-        _refuse_out_of_range(column, beyond)
-
-
-def _refuse_out_of_range(column: RawColumn, rows: Mask) -> NoReturn:
-    column.refuse(rows, "is infinite or too large; pass --missing with that value to leave it out")
+        column.refuse(beyond, _OUT_OF_RANGE)
 
 
 def _note_codes(column: RawColumn, numbers: Floats) -> None:

@@ -9,9 +9,8 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from stream_app.adapters.files.numbers import refuse_stray
 from stream_app.adapters.files.raw import RawColumn, distinct, marked, matches
-from stream_app.engine.columns import Floats, epoch_seconds, seconds
+from stream_app.engine.columns import Floats, epoch_seconds, iso_seconds, seconds
 
 _DAY = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?"
@@ -45,7 +44,7 @@ def read_times(column: RawColumn) -> Floats | None:
     best = min(readings, key=lambda order: failures[order].sum())
     if failures[best].any():
         agree = len({tuple(np.flatnonzero(rows)) for rows in failures.values()}) == 1
-        refuse_stray(column, failures[best], "date" if agree and not asked else f"{best} date")
+        column.refuse_stray(failures[best], "date" if agree and not asked else f"{best} date")
     if not asked and not any(rows.any() for rows in failures.values()):
         # Nobody writes the month first with points between.
         differ = readings["day-first"] != readings["month-first"]
@@ -87,7 +86,7 @@ def _clock(text: str | None) -> float:
     text = re.sub(" ?(UTC|GMT)$", "Z", text.upper()).replace(" ", "").replace("\u202f", "")
     with suppress(ValueError):
         padded = "0" + text if text[1] == ":" else text
-        return epoch_seconds(datetime.fromisoformat(f"1970-01-01T{padded}"))
+        return iso_seconds(f"1970-01-01T{padded}")
     for form in ("%I:%M%p", "%I:%M:%S%p"):
         with suppress(ValueError):
             return epoch_seconds(datetime.strptime(text, form).replace(year=1970))

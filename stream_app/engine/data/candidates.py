@@ -174,6 +174,5 @@ def _labels(given: list[str] | None, count: int, first_number: int) -> Sequence[
 def _is_one_column(table: Any) -> bool:
     if isinstance(table, list | tuple | range):
         return not (table and isinstance(table[0], list | tuple | np.ndarray))
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        return False
-    return getattr(table, "ndim", None) == 1
+    structured = isinstance(table, np.ndarray) and table.dtype.names
+    return getattr(table, "ndim", None) == 1 and not structured

@@ -1,24 +1,16 @@
 """A block of observations in columns, and its conversion from what users hold."""
 
-import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import date, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Column, Floats, Integers
+from stream_app.engine.columns import Column, Floats, Integers, to_id, to_label
+from stream_app.engine.columns import to_time as to_time
 from stream_app.engine.data import frames
 from stream_app.engine.errors import InputError, quoted
-
-_T = TypeVar("_T")
-
-# As seconds this is the year 5138, and as milliseconds 1973. Anything larger is in a finer unit.
-_LARGEST_EPOCH_SECONDS = 1e11
-_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 
 
 @dataclass(frozen=True)
@@ -40,22 +32,17 @@ class Rows:
 
     def part(self, start: int, stop: int) -> "Rows":
         """View a run of the rows."""
-        run = slice(start, stop)
-        return Rows(
-            self.y[run],
-            {name: column[run] for name, column in self.features.items()},
-            None if self.ids is None else self.ids[run],
-            None if self.times is None else self.times[run],
-            self.categorical,
-            None if self.sent is None else self.sent[run],
-        )
+        return self.take(slice(start, stop))
 
-    def take(self, index: Integers) -> "Rows":
-        """Copy the rows at the given positions."""
+    def take(self, index: slice | Integers) -> "Rows":
+        """Copy the rows at the given positions, or view those of a slice."""
+        ids = self.ids
+        if ids is not None:
+            ids = ids[index] if isinstance(index, slice) else [ids[i] for i in index.tolist()]
         return Rows(
             self.y[index],
             {name: column[index] for name, column in self.features.items()},
-            None if self.ids is None else [self.ids[i] for i in index.tolist()],
+            ids,
             None if self.times is None else self.times[index],
             self.categorical,
             None if self.sent is None else self.sent[index],
@@ -109,45 +96,14 @@ def to_table(table: Any) -> tuple[dict[str, Column], frozenset[str]]:
 def to_labels(y: Any) -> Floats:
     """Convert the target. NaN marks a row that has no label."""
     column = columns.to_column(y, "y")
-    word = columns.first_word(column)
-    if word is not None:
-        raise columns.located(_not_a_label(word), "y", column.tolist().index(word))
-    return columns.as_numbers(column)
-
-
-def to_label(value: object) -> float:
-    """Convert one value of the target."""
-    cell = columns.to_cell(value)
-    if not isinstance(cell, str):
-        return math.nan if cell is None else cell
-    number = float(columns.as_numbers(columns.from_cells([cell]))[0])
-    if math.isnan(number):
-        raise _not_a_label(cell)
-    return number
+    return np.array(columns.each(to_label, column, "y")) if column.dtype == object else column
 
 
 def to_ids(ids: Any) -> list[str | None]:
     """Convert row ids to text, with every digit kept."""
     # NumPy would turn whole numbers with a null among them into floats.
     series = frames.to_series(ids)
-    return _each(to_id, ids if series is None else series.to_list(), "ids")
-
-
-def to_id(value: object) -> str | None:
-    """Convert one id, so that 17 and "17" name the same row."""
-    if isinstance(value, str):
-        return str(value) or None
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
-        return str(value)
-    if columns.is_null(value) or (isinstance(value, float) and math.isnan(value)):
-        return None
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        return str(int(value))
-    if isinstance(value, date):
-        return value.isoformat()
-    if type(value).__name__ == "UUID":
-        return str(value)
-    raise InputError(f"an id must be text or a whole number, not {quoted(value)}", "wrong_type")
+    return columns.each(to_id, ids if series is None else series.to_list(), "ids")
 
 
 def to_times(times: Any) -> Floats:
@@ -155,38 +111,4 @@ def to_times(times: Any) -> Floats:
     array = columns.to_array(times, "times")
     if array.dtype.kind == "M":
         return columns.seconds(array)
-    return np.array(_each(to_time, array, "times"), dtype=np.float64)
-
-
-def to_time(value: object) -> float:
-    """Convert ISO 8601, a datetime, or epoch seconds, milli-, micro- or nanoseconds."""
-    if isinstance(value, date) and not columns.is_null(value):
-        return columns.epoch_seconds(value)
-    if isinstance(value, str) and _COMPACT_DATE.fullmatch(value):
-        value = f"{value}T00"
-    try:
-        number = to_label(value)
-    except InputError:
-        try:
-            return columns.epoch_seconds(datetime.fromisoformat(str(value).strip()))
-        except (ValueError, OverflowError):
-            raise InputError(
-                f"a time must be ISO 8601 or a number since 1970, not {quoted(value)}", "wrong_type"
-            ) from None
-    while abs(number) >= _LARGEST_EPOCH_SECONDS:
-        number /= 1000
-    return number
-
-
-def _each(convert: Callable[[object], _T], values: Any, name: str) -> list[_T]:
-    items = columns.to_array(values, name).tolist()
-    converted: list[_T] = []
-    try:
-        converted.extend(map(convert, items))
-    except InputError as error:
-        raise columns.located(error, name, len(converted)) from None
-    return converted
-
-
-def _not_a_label(word: str) -> InputError:
-    return InputError(f"a label must be a number, not {quoted(word)}", "wrong_type")
+    return np.array(columns.each(to_time, array, "times"), dtype=np.float64)
