@@ -73,10 +73,10 @@ class Candidates:
         """Raise InputError if a value in this run of candidates is infinite, or nearly."""
         if not isinstance(self.values, list) and self.values.dtype.kind == "f":
             block = self.values[:, start:stop]
-            highest = np.fmax.reduce(block, axis=0, initial=0)
-            sizes = np.maximum(highest, -np.fmin.reduce(block, axis=0, initial=0))
-            for index in np.flatnonzero(sizes > np.float64(LARGEST_VALUE)):
-                self.column(start + int(index))
+            extremes = (each.reduce(block, axis=None, initial=0) for each in (np.fmax, np.fmin))
+            if any(abs(float(extreme)) > LARGEST_VALUE for extreme in extremes):
+                for index in range(block.shape[1]):
+                    self.column(start + index)
 
     def on_rows(self, rows: slice | Integers) -> "Candidates":
         if isinstance(self.values, list):
