@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from narwhals.stable.v2.dependencies import is_polars_dataframe
 
 try:
     from sklearn import get_config
@@ -17,17 +18,11 @@ except ImportError as error:
         "stream_app.sklearn needs scikit-learn 1.6 or later: pip install 'stream-app[sklearn]'"
     ) from error
 
+from stream_app.engine import columns
 from stream_app.engine.batch import select
-from stream_app.engine.columns import (
-    Floats,
-    Mask,
-    as_levels,
-    as_numbers,
-    is_numeric,
-    missing,
-    to_column,
-)
+from stream_app.engine.columns import Floats, Mask
 from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.frames import to_frame
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.verdicts import Code
 
@@ -98,9 +93,8 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
 
     def fit(self, X: Any, y: Any, times: Any = None) -> Self:
         """Select among X's columns. `times` gives each row's time, if they are not in order."""
-        is_frame = hasattr(X, "columns")
         X, y = validate_data(self, X, y, skip_check_array=True)
-        if not is_frame:
+        if to_frame(X) is None:
             X = validate_data(self, X, ensure_all_finite="allow-nan")
         if hasattr(self, "feature_names_in_"):
             names = self.feature_names_in_.tolist()
@@ -117,7 +111,7 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         """Give the kept columns."""
         chosen = getattr(self, "_sklearn_output_config", {})
         output = chosen.get("transform", get_config()["transform_output"])
-        if output != "polars" or not hasattr(X, "get_columns"):
+        if output != "polars" or not is_polars_dataframe(X):
             return super().transform(X)
         # scikit-learn would pass a polars frame through NumPy, which loses its columns' types.
         kept = self.get_support(indices=True).tolist()
@@ -137,12 +131,12 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
 
 
 def _to_target(y: Any) -> Floats:
-    column = to_column(column_or_1d(y, warn=True), "y")
-    if (absent := missing(column)).any():
+    column = columns.to_column(column_or_1d(y, warn=True), "y")
+    if (absent := columns.missing(column)).any():
         raise InputError(f"y is missing (NaN) at index {absent.argmax()}; leave such rows out")
-    if is_numeric(column):
-        return as_numbers(column)
-    classes, codes = np.unique(np.array(as_levels(column)), return_inverse=True)
+    if columns.is_numeric(column):
+        return columns.as_numbers(column)
+    classes, codes = np.unique(np.array(columns.as_levels(column)), return_inverse=True)
     if len(classes) > 2:
         raise InputError(
             f"y has {len(classes):,} classes, but must be a number or have two; "
@@ -151,9 +145,9 @@ def _to_target(y: Any) -> Floats:
     return codes.astype(np.float64)
 
 
-def _names_of(columns: Any, names: list[str]) -> list[str]:
+def _names_of(wanted: Any, names: list[str]) -> list[str]:
     found = []
-    for column in [columns] if isinstance(columns, str | Integral) else columns:
+    for column in [wanted] if isinstance(wanted, str | Integral) else wanted:
         if isinstance(column, str):
             found.append(column)
         elif (
