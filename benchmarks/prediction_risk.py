@@ -18,13 +18,7 @@ from numpy.random import Generator
 from sklearn.linear_model import LassoCV
 from threadpoolctl import threadpool_limits
 
-from benchmarks.simulation import (
-    argument_parser,
-    autoregressive,
-    generators,
-    normal,
-    print_table,
-)
+from benchmarks.simulation import argument_parser, autoregressive, generators, normal, print_table
 from stream_app.engine.batch import METHODS, select
 
 ROWS, COLUMNS = 200, 12

@@ -14,8 +14,7 @@ from stream_app.cli.reading import split_names
 from stream_app.cli.survey import Failure, Join, Source, describe, join
 from stream_app.cli.terminal import counted
 from stream_app.engine import columns
-from stream_app.engine.columns import Cell
-from stream_app.engine.data.rows import to_time
+from stream_app.engine.columns import Cell, to_time
 from stream_app.engine.errors import InputError, quoted
 from stream_app.settings import Settings
 from stream_app.wire.sources import TopicMapping, map_record

@@ -10,7 +10,7 @@ import msgspec
 from stream_app.adapters.kafka_tail import KafkaTail
 from stream_app.client.errors import ClientError
 from stream_app.runtime.ports import Outage
-from stream_app.wire.events_out import Answer, CloudEvent, Data, Decision
+from stream_app.wire.events_out import Answer, CloudEvent, Data, Decision, read_event
 
 _POLL_SECONDS = 0.5
 _IDS_KEPT = 100_000
@@ -71,7 +71,7 @@ def poll_events(
     for message in messages:
         if model is None or message.key == model.encode():
             try:
-                yield msgspec.json.decode(message.value or b"", type=CloudEvent[kind])  # type: ignore[valid-type]
+                yield read_event(message.value or b"", kind)
             except msgspec.DecodeError:
                 continue  # Somebody else's message.
 

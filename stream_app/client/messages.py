@@ -30,7 +30,7 @@ def observation_messages(model: str, rows: Rows) -> list[bytes]:
     header = {"model": model, "categorical": sorted(rows.categorical)}
 
     def encode(start: int, stop: int) -> bytes:
-        some = rows.part(start, stop)
+        some = rows.take(slice(start, stop))
         if len(some) * (len(some.features) + 1) > _JSON_CELLS:
             return arrow.write_observations(header, some)
         lists = {

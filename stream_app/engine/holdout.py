@@ -24,9 +24,10 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats, as_numbers, is_numeric, missing
+from stream_app.engine.columns import LARGEST_VALUE, Floats, missing
 from stream_app.engine.config import MAX_TERMS, MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
-from stream_app.engine.data.features import Feature, category_feature, number_feature
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.features import Feature, to_feature
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.fitting.design import Design
@@ -215,9 +216,8 @@ def _field_feature(name: str, window: Window, settings: SelectorSettings) -> Fea
     column = window.column(name)
     if missing(column).all():
         raise InputError(f"{quoted(name)} is not selected, and no row in the window carries it.")
-    if is_numeric(column) and name not in window.categorical and name not in settings.categorical:
-        return number_feature(name, as_numbers(column))
-    feature = category_feature(name, column, settings.max_levels)
+    one = Candidates.of_columns([name], [column], {*window.categorical, *settings.categorical})
+    feature = to_feature(name, one.column(0), bool(one.categories), settings.max_levels)
     if feature is None:
         raise InputError(f"The levels of {quoted(name)} are too rare to fit.")
     return feature

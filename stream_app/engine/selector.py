@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 
 from stream_app.engine.columns import Column, Integers, missing, to_column
-from stream_app.engine.config import (
-    REVISIT_ACCOUNT,
-    SHARED_ACCOUNT,
-    SelectorSettings,
-    name_set,
-)
+from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings, name_set
 from stream_app.engine.data.candidates import (
     Candidates,
     check_categorical,
@@ -27,12 +22,12 @@ from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.proposals import Proposals, Request
 from stream_app.engine.investing.revisiting import Revisiting
-from stream_app.engine.investing.trial import total_wealth
 from stream_app.engine.investing.wealth import (
     AccountSummary,
     fund_revisiting,
     open_accounts,
     summarise,
+    total_wealth,
 )
 from stream_app.engine.state import SelectorState
 from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
@@ -107,14 +102,12 @@ class Selector:
                     f"{name} cannot change once a candidate has been tested: "
                     "that would void the bound on false discoveries"
                 )
-        self._proposals.accounts = (
-            fund_revisiting(self._proposals.accounts, settings)
-            if self.tested
-            else open_accounts(settings)
-        )
-        self._proposals.settings, self._fitted.switches = settings, settings.switches
+        proposals = self._proposals
+        funded = fund_revisiting(proposals.accounts, settings) if self.tested else None
+        proposals.accounts = funded or open_accounts(settings)
+        proposals.settings, self._fitted.switches = settings, settings.switches
         if not settings.switches.keeps_observed:
-            self._proposals.backfilled.clear()
+            proposals.backfilled.clear()
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
@@ -273,7 +266,7 @@ class Selector:
     @property
     def wealth(self) -> float:
         """The total over all accounts."""
-        return total_wealth(self._proposals.accounts)
+        return float(total_wealth(self._proposals.accounts))
 
     @property
     def tested(self) -> int:

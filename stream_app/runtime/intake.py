@@ -36,15 +36,7 @@ from stream_app.runtime.ports import (
 )
 from stream_app.settings import Settings
 from stream_app.wire import limits, parse, sources, stored
-from stream_app.wire.journal import (
-    Entry,
-    Observed,
-    Order,
-    Origin,
-    Proposed,
-    Record,
-    partition_of,
-)
+from stream_app.wire.journal import Entry, Observed, Order, Origin, Proposed, Record, partition_of
 from stream_app.wire.observations import Row, to_block
 from stream_app.wire.packing import pack_integers, pack_rows
 

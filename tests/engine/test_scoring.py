@@ -82,7 +82,7 @@ def test_a_block_is_scored_as_each_of_its_columns_is_alone(rng):
         if isinstance(found, Code):
             assert scores.codes[index] == found
         else:
-            assert (scores.codes[index], scores.degrees[index]) == (0, found.degrees)
+            assert (scores.codes[index], scores.degrees[index]) == (0, len(found.directions))
             np.testing.assert_allclose(scores.p_values[index], found.p_value("paper"), rtol=1e-9)
 
 

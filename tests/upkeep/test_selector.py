@@ -194,7 +194,7 @@ def test_neither_cuts_nor_restores_change_anything():
 
     def run(cuts):
         selector = Selector(600)
-        selector.observe_rows(rows.part(0, 600))
+        selector.observe_rows(rows.take(slice(600)))
         selector.propose_fields(["a", "b", "c"])
         for start, stop in zip([600, *cuts], [*cuts, 5000], strict=True):
             window = selector.window
@@ -204,7 +204,7 @@ def test_neither_cuts_nor_restores_change_anything():
                 msgspec.msgpack.encode(selector.snapshot()), type=SelectorState
             )
             selector = Selector.restore(state, copy)
-            selector.observe_rows(rows.part(start, stop))
+            selector.observe_rows(rows.take(slice(start, stop)))
         return selector.snapshot()
 
     whole = run([])

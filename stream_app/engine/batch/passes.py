@@ -22,7 +22,7 @@ A pass costs O(nmk) if the fit has changed, and otherwise only the guard's work.
 
 import numpy as np
 
-from stream_app.engine.batch.search import Search, scores_at, strengths
+from stream_app.engine.batch.search import Search, strengths
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.scoring import Examination, Scores
@@ -72,7 +72,7 @@ class _Ladder:
             if last:
                 break
             still_open = search.verdicts.codes[indices] == Code.NOT_SIGNIFICANT
-            indices, scores, failed_at = indices[still_open], scores_at(scores, still_open), level
+            indices, scores, failed_at = indices[still_open], scores.at(still_open), level
         return False
 
     def _pay(self, count: int, failed_at: float) -> tuple[float, bool, bool]:

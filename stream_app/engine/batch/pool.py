@@ -78,19 +78,12 @@ class Pool:
 
     def score(self, basis: Basis, indices: Integers) -> Scores:
         """Run the VIF test on the candidates at these ascending indices."""
-        count = len(indices)
-        scores = Scores(
-            np.zeros(count, np.uint8), np.zeros(count), np.ones(count, np.int64), np.ones(count)
-        )
-        done = 0
+        parts = [Scores(np.empty(0, np.uint8), np.empty(0), np.empty(0, np.int64), np.empty(0))]
         for block in self.blocks(indices):
             read = self._cheapest_cover(block)
             found = score(basis, self.take(read), 0, len(read), self._settings)
-            wanted = np.searchsorted(read, block)
-            for name, values in vars(found).items():
-                getattr(scores, name)[done : done + len(block)] = values[wanted]
-            done += len(block)
-        return scores
+            parts.append(found.at(np.searchsorted(read, block)))
+        return Scores._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def examine(self, basis: Basis, index: int) -> Examination | Code:
         return examine(basis, self.take(np.array([index])), 0, self._settings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stream_app.engine.batch.pool import Pool
-from stream_app.engine.columns import Floats, Integers, Mask
+from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
@@ -74,7 +74,7 @@ class Search:
         self.verdicts.degrees[indices] = scores.degrees
         if not testable.any():
             return None
-        return indices[testable], scores_at(scores, testable)
+        return indices[testable], scores.at(testable)
 
     def record(
         self,
@@ -125,10 +125,6 @@ class Search:
     def report(self, doing: str) -> None:
         if self._progress is not None:
             self._progress(f"{doing}; {len(self.selected):,} selected so far")
-
-
-def scores_at(scores: Scores, kept: Mask) -> Scores:
-    return Scores(*(values[kept] for values in vars(scores).values()))
 
 
 def strengths(scores: Scores, freedom: int) -> Floats:

@@ -51,9 +51,7 @@ class Feature:
             seen, indices = _distinct_levels(column[~absent])
             term_of = {level: term for term, level in enumerate(self.levels, start=-1)}
             other = len(self.levels) - 1
-            marked = np.array([term_of.get(level, other) for level in seen], dtype=np.int64)[
-                indices
-            ]
+            marked = np.array([term_of.get(level, other) for level in seen], np.int64)[indices]
             terms[marked, np.flatnonzero(~absent)] = marked >= 0
         else:
             terms[0] = as_numbers(column)
@@ -67,27 +65,28 @@ class Feature:
         return terms
 
 
-def number_feature(name: str, column: Floats) -> Feature:
-    """Describe a numeric column that has at least one value."""
-    present = column[~np.isnan(column)]
-    mean = float(present[0] + (present - present[0]).mean())
-    return _feature(name, [mean], (), len(present), len(column))
+def to_feature(name: str, column: Column, is_category: bool, max_levels: int) -> Feature | None:
+    """Describe a column that has a value. A category with no level frequent enough gives None."""
+    present = column[~missing(column)]
+    if not is_category:
+        levels, fills = tuple[str, ...](), [float(present[0] + (present - present[0]).mean())]
+    elif counts := _frequent_levels(present, max_levels):
+        levels, sizes = tuple(counts), list(counts.values())
+        fills = [size / len(present) for size in (*sizes[1:], len(present) - sum(sizes))]
+    else:
+        return None
+    if len(column) - len(present) < MIN_GROUP_ROWS:
+        return Feature(name, tuple(fills), levels)
+    return Feature(name, (*fills, 1 - len(present) / len(column)), levels, marks_missing=True)
 
 
-def category_feature(name: str, column: Column, max_levels: int) -> Feature | None:
-    """Describe a category, or give None if none of its levels is frequent enough."""
-    seen, indices = _distinct_levels(column[~missing(column)])
+def _frequent_levels(present: Column, most: int) -> dict[str, int]:
+    seen, indices = _distinct_levels(present)
     counts = Counter[str]()
     for level, count in zip(seen, np.bincount(indices).tolist(), strict=True):
         counts[level] += count
-    frequent = [level for level, count in counts.items() if count >= MIN_GROUP_ROWS]
-    levels = tuple(sorted(frequent, key=lambda level: (-counts[level], level))[:max_levels])
-    if not levels:
-        return None
-    present = counts.total()
-    sizes = [counts[level] for level in levels]
-    shares = [size / present for size in (*sizes[1:], present - sum(sizes))]
-    return _feature(name, shares, levels, present, len(column))
+    ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+    return {level: count for level, count in ranked[:most] if count >= MIN_GROUP_ROWS}
 
 
 def runs_of(marked: Mask, first: int) -> tuple[int, ...]:
@@ -98,14 +97,6 @@ def runs_of(marked: Mask, first: int) -> tuple[int, ...]:
 def within_runs(runs: tuple[int, ...], numbers: Integers) -> Mask:
     within: Mask = np.searchsorted(runs, numbers, side="right") % 2 == 1
     return within
-
-
-def _feature(
-    name: str, fills: list[float], levels: tuple[str, ...], present: int, rows: int
-) -> Feature:
-    if rows - present < MIN_GROUP_ROWS:
-        return Feature(name, tuple(fills), levels)
-    return Feature(name, (*fills, 1 - present / rows), levels, marks_missing=True)
 
 
 def _distinct_levels(present: Column) -> tuple[list[str], Integers]:

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Column, Floats, Integers, to_id, to_label
-from stream_app.engine.columns import to_time as to_time
+from stream_app.engine.columns import Column, Floats, Integers, to_id, to_label, to_time
 from stream_app.engine.data import frames
 from stream_app.engine.errors import InputError, quoted
 
@@ -29,10 +28,6 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.y)
-
-    def part(self, start: int, stop: int) -> "Rows":
-        """View a run of the rows."""
-        return self.take(slice(start, stop))
 
     def take(self, index: slice | Integers) -> "Rows":
         """Copy the rows at the given positions, or view those of a slice."""

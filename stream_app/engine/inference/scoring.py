@@ -16,15 +16,15 @@ acceptance rests on it.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, missing
+from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, Mask, missing
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
-from stream_app.engine.data.features import Feature, category_feature, number_feature
+from stream_app.engine.data.features import Feature, to_feature
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.guard import p_value, vif_p_values
 from stream_app.engine.linalg.bands import Bands
@@ -57,8 +57,7 @@ _CLEAR_MARGIN = 1.2
 _FEWEST_SCORED = 64
 
 
-@dataclass(frozen=True)
-class Scores:
+class Scores(NamedTuple):
     """The VIF test of a run of candidates."""
 
     codes: NDArray[np.uint8]
@@ -67,6 +66,9 @@ class Scores:
     """The share of the residual's sum of squares that each explains."""
     degrees: Integers
     p_values: Floats
+
+    def at(self, kept: Mask | Integers) -> "Scores":
+        return Scores._make(values[kept] for values in self)
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,6 @@ class Examination:
     """`basis.extended(terms)` is the fit with this candidate in it."""
     directions: Floats
     gain: float
-
-    @property
-    def degrees(self) -> int:
-        return len(self.directions)
 
     def p_value(self, test: str, stop_above: float = 1.0) -> float:
         return p_value(self.basis, self.directions, self.gain, test, stop_above)
@@ -120,7 +118,7 @@ def score(
         if isinstance(found, Code):
             codes[at], gains[at], degrees[at] = found, 0, 1
         else:
-            codes[at], gains[at], degrees[at] = 0, found.gain, found.degrees
+            codes[at], gains[at], degrees[at] = 0, found.gain, len(found.directions)
     return Scores(codes, gains, degrees, vif_p_values(basis, gains, degrees))
 
 
@@ -132,11 +130,8 @@ def examine(
     present = column[~missing(column)]
     if fault := _first_fault(basis, len(present)):
         return fault
-    if index not in candidates.categories:
-        feature = number_feature(name, column)
-    elif (category := category_feature(name, column, settings.max_levels)) is not None:
-        feature = category
-    else:
+    feature = to_feature(name, column, index in candidates.categories, settings.max_levels)
+    if feature is None:
         return Code.RARE_LEVELS
     terms = feature.terms(column)
     tested = standardised(terms)

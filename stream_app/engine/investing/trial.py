@@ -8,7 +8,7 @@ acceptance changes the fit, so the rest of its run is scored again. Runs therefo
 an acceptance, and grow.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import Floats
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
@@ -25,7 +24,7 @@ from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.reader import Reader
 from stream_app.engine.inference.scoring import Examination, Read, examine, score
 from stream_app.engine.investing.admission import admission, why_closed
-from stream_app.engine.investing.wealth import Account, plan_bids
+from stream_app.engine.investing.wealth import Account, plan_bids, total_wealth
 from stream_app.engine.verdicts import Code, Verdicts
 
 _SHORTEST_RUN = 128
@@ -131,7 +130,7 @@ class Trial:
         verdicts.bid[run][bidders] = plan.bids[:bids]
         verdicts.p_value[run][bidders] = p_values[bidders]
         losses = slice(1, lost + 1) if lost == decided else np.cumsum(codes[:decided] == 0)
-        verdicts.wealth[run] = self._total_with(plan.wealth[losses])
+        verdicts.wealth[run] = total_wealth(self.accounts, {self.payer: plan.wealth[losses]})
         self.accounts[self.payer] = plan.after_rejections(lost)
         if found is not None:
             last = run.stop - 1
@@ -175,18 +174,6 @@ class Trial:
             for at, name in () if taken.isdisjoint(names) else enumerate(names):
                 if name in taken and (fault := self._name_fault(start + at)):
                     codes[at] = fault
-
-    def _total_with(self, own: Floats) -> Floats:
-        """Add up the accounts as `total_wealth` does, for each of the payer's wealths."""
-        total = np.zeros(len(own))
-        for name, account in self.accounts.items():
-            total += own if name == self.payer else account.wealth
-        return total
-
-
-def total_wealth(accounts: Mapping[str, Account]) -> float:
-    # From Python 3.12 `sum` compensates for rounding, so its result would depend on the version.
-    return float(np.cumsum([account.wealth for account in accounts.values()])[-1])
 
 
 def category_notes(candidates: Candidates) -> dict[int, str]:

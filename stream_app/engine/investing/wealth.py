@@ -16,7 +16,9 @@ run of rejections is the same, to the bit, however the run is cut into calls.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -106,6 +108,12 @@ def summarise(account: Account, settings: SelectorSettings, rows: int) -> Accoun
         rows >= MIN_ROWS and smallest_gain(bid, rows - 1) > _STARVED_GAIN
     )
     return AccountSummary(account.wealth, bid, account.tested, account.accepted, starved)
+
+
+def total_wealth(accounts: Mapping[str, Account], instead: Mapping[str, Floats] = {}) -> Any:
+    """Add up the accounts. For one of them, an array of wealths gives an array of totals."""
+    # From Python 3.12 `sum` compensates for rounding, so its result would depend on the version.
+    return reduce(add, (instead.get(name, each.wealth) for name, each in accounts.items()))
 
 
 def open_accounts(settings: SelectorSettings) -> dict[str, Account]:

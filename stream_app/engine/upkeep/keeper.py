@@ -183,9 +183,9 @@ class Keeper:
         self.enrol()
         numbers, start = [], 0
         while self.standings and (stop := start + self._next_due() - self._written) < len(rows):
-            numbers.append(self._write(rows.part(start, stop)))
+            numbers.append(self._write(rows.take(slice(start, stop))))
             start = stop
-        numbers.append(self._write(rows.part(start, len(rows)) if start else rows))
+        numbers.append(self._write(rows.take(slice(start, None)) if start else rows))
         return np.concatenate(numbers)
 
     def count_written(self, count: int) -> None:

@@ -1,7 +1,6 @@
 """A model's export from storage, and its import through the journal."""
 
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -15,12 +14,7 @@ from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.settings import Settings
 from stream_app.wire import limits, stored
-from stream_app.wire.journal import (
-    ExportPiece,
-    Imported,
-    Record,
-    partition_of,
-)
+from stream_app.wire.journal import ExportPiece, Imported, Record, partition_of
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Aged, Export, Head, Listing, Remembered
 from stream_app.wire.stored import FormatError
@@ -76,7 +70,9 @@ def append_import(
         return log.append([Outgoing(place, model.encode(), stored.dump(record))])[0]
 
     common = (model, NEWEST_ALGORITHM, settings.partitions)
-    offsets = [append(Record(*common, entries=[ExportPiece(import_id, p)])) for p in _cut(content)]
+    size = limits.EVENT_BYTES
+    pieces = (ExportPiece(import_id, content[i : i + size]) for i in range(0, len(content), size))
+    offsets = [append(Record(*common, entries=[piece])) for piece in pieces]
     order = Imported(import_id, offsets[0], replace)
     append(Record(*common, settings=settings.for_new_model(model), entries=[order]))
 
@@ -106,8 +102,3 @@ def _without_answers(value: bytes) -> bytes:
     entry = stored.load(value, Aged[Remembered], "a remembered id of the export")
     known = msgspec.structs.replace(entry.value, answers=None)
     return stored.dump(Aged(entry.rank, entry.time, known))
-
-
-def _cut(content: bytes) -> Iterator[bytes]:
-    for start in range(0, len(content), limits.EVENT_BYTES):
-        yield content[start : start + limits.EVENT_BYTES]

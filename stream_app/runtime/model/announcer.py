@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import msgspec
 
@@ -12,16 +13,7 @@ from stream_app.engine.selector import Selector
 from stream_app.runtime.model.history import History
 from stream_app.runtime.storage.tables import AgeingTable, StoredTable
 from stream_app.wire import limits
-from stream_app.wire.events_out import (
-    Answer,
-    Cause,
-    Data,
-    Decision,
-    Evaluation,
-    Retrain,
-    envelope,
-    read_event,
-)
+from stream_app.wire.events_out import Answer, Cause, Data, Decision, Retrain, envelope, read_event
 from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
 
 RESEND = ""
@@ -47,26 +39,24 @@ class Announcer:
         remembered: StoredTable,
         history: History,
         outbox: Outbox,
+        wealth: Callable[[], float],
     ) -> None:
         self._model, self._state, self._history, self._outbox = model, state, history, outbox
         self._remembered = AgeingTable(remembered, state.remembered, Remembered)
+        self._wealth = wealth
 
     def decide(
         self,
         cause: Cause,
         event_id: str | None,
-        answers: list[Answer],
-        wealth: float,
-        *,
-        note: str | None = None,
-        refused: bool = False,
-        merged_into: str | None = None,
-        evaluation: Evaluation | None = None,
+        answers: Sequence[Answer] = (),
         remember: bool = True,
+        **details: Any,
     ) -> None:
+        """Publish the next decision. `details` are its optional fields."""
         outputs, counts = self._state.outputs, self._state.counts.candidates
         outputs.decisions += 1
-        statuses = Counter[str](answer.status for answer in answers)
+        statuses = Counter(answer.status for answer in answers)
         for status, count in statuses.items():
             counts[status] = counts.get(status, 0) + count
         decision = Decision(
@@ -74,17 +64,14 @@ class Announcer:
             sequence=outputs.decisions,
             cause=cause,
             candidate_id=event_id,
-            candidates=answers,
-            wealth=wealth,
-            note=note,
-            refused=refused,
-            merged_into=merged_into,
-            evaluation=evaluation,
+            candidates=list(answers),
+            wealth=self._wealth(),
+            **details,
         )
         output, decision = self._publish("decisions", decision)
         self._history.note_decision(decision, statuses)
         if remember and event_id is not None:
-            self._keep_answer(f"{cause}:{event_id}", output, merged_into)
+            self._keep_answer(f"{cause}:{event_id}", output, decision.merged_into)
 
     def recall(self, cause: Cause, event_id: str) -> Remembered | None:
         """Look up an event's id among those seen within the horizon."""
@@ -112,10 +99,10 @@ class Announcer:
         upkeep, wealth = selector.upkeep, selector.wealth
         for each in upkeep.take_changes():
             answer = Answer(each.name, each.status, each.code, each.reason, 0.0, wealth, each.rows)
-            self.decide("review", None, [answer], wealth)
+            self.decide("review", None, [answer])
         for _ in range(upkeep.take_drifts()):
             self._state.counts.drifts += 1
-            self.decide("drift", None, [], wealth, note=_DRIFT)
+            self.decide("drift", None, note=_DRIFT)
             self._state.outputs.drifted = True
             self._raise_version()
 
@@ -177,16 +164,14 @@ class Announcer:
         earlier = self._remembered.get([key]).get(key)
         if earlier is None:
             return
-        answers = earlier.value.answers
+        digests, answers = earlier.value.digests, earlier.value.answers
         # Compressing what could never fit would only cost time.
         if answers is not None and len(output.value) <= 16 * limits.REMEMBERED_ANSWER_BYTES:
             answers = [*answers, zlib.compress(output.value, 1)]
             answers = answers if sum(map(len, answers)) <= limits.REMEMBERED_ANSWER_BYTES else None
         else:
             answers = None
-        value = Remembered(
-            earlier.value.digests, answers, self._state.outputs.decisions, merged_into
-        )
+        value = Remembered(digests, answers, self._state.outputs.decisions, merged_into)
         self._remembered.put(key, value, earlier, self._state.clock)
 
 

@@ -1,9 +1,9 @@
 """What a model may publish of its figures. Proposers adapt to whatever they are told."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
-from stream_app.engine.rounding import rounded
 from stream_app.engine.verdicts import Status, Verdicts
 from stream_app.wire.events_out import Answer
 from stream_app.wire.model_settings import ServiceSettings
@@ -25,8 +25,13 @@ def to_answers(verdicts: Verdicts, service: ServiceSettings) -> list[Answer]:
 
 
 def disclosed(value: float, error: float, service: ServiceSettings) -> tuple[float, float]:
-    """Give an estimate and its standard error as they may be published."""
-    return (value, error) if service.disclosure == "full" else rounded(value, error)
+    """Give an estimate and its standard error. Rounded, both end at the error's first digit."""
+    if service.disclosure == "full":
+        return value, error
+    if not 0 < error < 1e300:
+        return float(f"{value:.2g}"), error
+    error = float(f"{error:.0e}")
+    return round(value, -math.floor(math.log10(error))) + 0.0, error
 
 
 def disclosed_error(error: float | None, service: ServiceSettings) -> float | None:

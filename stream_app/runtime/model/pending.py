@@ -4,7 +4,7 @@ Each candidate is tested at most once. An event is first put among the pending o
 them when all its candidates are tested or have expired, often within the same step.
 """
 
-from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 from crc32c import crc32c
@@ -46,12 +46,12 @@ class PendingCandidates:
         entry = next((each for each in self._state.pending if each.id == event.id), None)
         if (known is not None or entry is not None) and not self._continues(entry, event):
             reason = f"The id {quoted(event.id)} belongs to another candidate; send a new one."
-            self._skip(event.id, event.names, "id_in_use", reason, remember=False)
+            self._skip(event, "id_in_use", reason, remember=False)
             return
         size = _size(event)
         stored_size = sum(each.size for each in self._state.pending)
         if (entry is not None or event.parts > 1) and stored_size + size > limits.PENDING_BYTES:
-            self._skip(event.id, event.names, "too_many_pending", _FULL, remember=False)
+            self._skip(event, "too_many_pending", _FULL, remember=False)
             return
         self._announcer.remember("candidate", event.id, digest)
         entry = self._add(entry, event, f"{event.id}/{digest}", size)
@@ -74,14 +74,14 @@ class PendingCandidates:
         for entry in [each for each in self._state.pending if self._due(each) <= self._state.clock]:
             if entry.parts_missing:
                 reason = f"It expired with {len(entry.parts_missing)} of its parts missing."
-                self._skip(entry.id, entry.names, "expired", reason)
+                self._skip(entry, "expired", reason)
                 self._remove(entry)
             else:
                 self._review(entry)
 
     def drop_all(self, reason: str) -> None:
         for entry in list(self._state.pending):
-            self._skip(entry.id, entry.names, "dropped", reason)
+            self._skip(entry, "dropped", reason)
             self._remove(entry)
 
     def save(self) -> None:
@@ -115,15 +115,15 @@ class PendingCandidates:
         # A backfill may have been added to since it was proposed, in view of later rows.
         selector.upkeep.enrol(entry.since if isinstance(proposal, CarriedProposal) else state.clock)
         if short and entry.since + state.service.pending_seconds <= state.clock:
-            answers += self._untested(short, "skipped", "expired", "It expired. ")
+            answers += self._untested(short, "expired", "It expired. ")
             short = {}
         elif short and announce and self._is_overfull():
-            answers += self._untested(short, "skipped", "too_many_pending", f"{_FULL} ")
+            answers += self._untested(short, "too_many_pending", f"{_FULL} ")
             short = {}
         elif short and announce:
-            answers += self._untested(short, "pending", "waiting_for_rows", "")
+            answers += self._untested(short, _WAITING)
         if answers:
-            self._announcer.decide("candidate", entry.id, answers, selector.wealth)
+            self._announcer.decide("candidate", entry.id, answers)
         entry.names = list(short)
         if not short:
             self._remove(entry)
@@ -133,7 +133,7 @@ class PendingCandidates:
             return proposal.test(names, self._selector, self._state.service)
         except InputError as error:
             refused = dict.fromkeys(names, Shortfall(0, str(error)))
-            return self._untested(refused, "skipped", error.code, "")
+            return self._untested(refused, error.code)
 
     def _add(
         self, entry: PendingEntry | None, event: Proposed, key: str, size: int
@@ -165,7 +165,7 @@ class PendingCandidates:
         entry.pieces = []
         self._remove(entry)
         reason = f"Its values were added to {quoted(earlier.id)}, which gets the verdict."
-        self._skip(entry.id, entry.names, "merged", reason, merged_into=earlier.id)
+        self._skip(entry, "merged", reason, merged_into=earlier.id)
         self._review(earlier, announce=True)
         return True
 
@@ -191,12 +191,9 @@ class PendingCandidates:
         return self._proposals[entry.id]
 
     def _events(self, entry: PendingEntry) -> list[Proposed]:
-        for key, value in self._table.get(
-            [k for k in entry.pieces if k not in self._pieces]
-        ).items():
-            self._pieces[key] = stored.load(
-                value, Proposed, f"pending candidate {quoted(entry.id)}"
-            )
+        unread = [key for key in entry.pieces if key not in self._pieces]
+        for key, value in self._table.get(unread).items():
+            self._pieces[key] = stored.load(value, Proposed, f"pending {quoted(entry.id)}")
         return [self._pieces[key] for key in entry.pieces]
 
     def _is_overfull(self) -> bool:
@@ -210,38 +207,25 @@ class PendingCandidates:
         self._state.counts.repeats += 1
         if not self._announcer.resend(known):
             reason = f"This event was answered in decision {known.sequence}, which stands."
-            self._skip(event.id, event.names, "repeat", reason, remember=False)
+            self._skip(event, "repeat", reason, remember=False)
         elif known.merged_into and (
             other := self._announcer.recall("candidate", known.merged_into)
         ):
             self._announcer.resend(other)
 
-    def _skip(
-        self,
-        event_id: str,
-        names: Sequence[str],
-        code: str,
-        reason: str,
-        *,
-        remember: bool = True,
-        merged_into: str | None = None,
-    ) -> None:
-        answers = self._untested(dict.fromkeys(names, Shortfall(0, reason)), "skipped", code, "")
-        wealth = self._selector.wealth
-        self._announcer.decide(
-            "candidate", event_id, answers, wealth, merged_into=merged_into, remember=remember
-        )
+    def _skip(self, event: Proposed | PendingEntry, code: str, reason: str, **more: Any) -> None:
+        short = dict.fromkeys(event.names, Shortfall(0, reason))
+        self._announcer.decide("candidate", event.id, self._untested(short, code), **more)
 
-    def _untested(
-        self, short: dict[str, Shortfall], status: str, code: str, lead: str
-    ) -> list[Answer]:
-        wealth = self._selector.wealth
+    def _untested(self, short: dict[str, Shortfall], code: str, lead: str = "") -> list[Answer]:
+        wealth, status = self._selector.wealth, "pending" if code == _WAITING else "skipped"
         return [
             Answer(name, status, code, lead + why.reason, 0.0, wealth, why.rows)
             for name, why in short.items()
         ]
 
 
+_WAITING = "waiting_for_rows"
 _FULL = (
     f"The model already holds its limit of {limits.PENDING_EVENTS:,} pending events or "
     f"{limits.PENDING_BYTES // limits.MIB} MiB of their values; propose it again, with a new id."

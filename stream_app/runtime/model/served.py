@@ -5,9 +5,8 @@ times. Its changes stay in memory until `take_writes` hands them to a commit.
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,7 +28,7 @@ from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.row_chunks import RowChunks
 from stream_app.runtime.storage.tables import StoredTable
 from stream_app.wire import limits, stored
-from stream_app.wire.events_out import Answer, Evaluation
+from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import (
     Imported,
     Observed,
@@ -44,14 +43,6 @@ from stream_app.wire.packing import unpack_rows
 from stream_app.wire.state import Export, ModelState, Outputs
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
-
-
-class _Outcome(NamedTuple):
-    """The answer to an order."""
-
-    note: str
-    answers: Sequence[Answer] = ()
-    evaluation: Evaluation | None = None
 
 
 class ServedModel:
@@ -142,19 +133,17 @@ class ServedModel:
         self._labels = LateLabels(self._tables[tables.WAITING], state)
         self._history = History(self._tables[tables.HISTORY], state)
         remembered = self._tables[tables.REMEMBERED]
-        self._announcer = Announcer(self.name, state, remembered, self._history, self._outbox)
-        self.selector = Selector.restore(state.selector, window)
-        self._candidates = self._new_candidates()
+        self._announcer = Announcer(
+            self.name, state, remembered, self._history, self._outbox, lambda: self.selector.wealth
+        )
+        self._use(Selector.restore(state.selector, window))
 
     def _use(self, selector: Selector) -> None:
         """Go on with another selector."""
-        self._candidates.save()
-        self.selector = selector
-        self._candidates = self._new_candidates()
-
-    def _new_candidates(self) -> PendingCandidates:
-        pending = self._tables[tables.PENDING]
-        return PendingCandidates(self.selector, self.state, pending, self._announcer, self._holdout)
+        self.selector, pending = selector, self._tables[tables.PENDING]
+        self._candidates = PendingCandidates(
+            selector, self.state, pending, self._announcer, self._holdout
+        )
 
     def _receive(
         self, entry: Observed | Proposed | Order, origin: Origin, record: Record, life: str
@@ -216,8 +205,7 @@ class ServedModel:
         selector, announcer = self.selector, self._announcer
         announcer.tell_changes(selector)
         for _, verdicts in () if self.state.paused else selector.review():
-            answers = to_answers(verdicts, self.state.service)
-            announcer.decide("revisit", None, answers, selector.wealth)
+            announcer.decide("revisit", None, to_answers(verdicts, self.state.service))
         selector.upkeep.enrol(self.state.clock)
         announcer.follow_features(selector)
 
@@ -230,81 +218,62 @@ class ServedModel:
             self._announcer.resend(known)
         else:
             note = f"The id {quoted(order.id)} belongs to another order; send a new one."
-            wealth = self.selector.wealth
-            self._announcer.decide(
-                "control", order.id, [], wealth, note=note, refused=True, remember=False
-            )
+            self._announcer.decide("control", order.id, note=note, refused=True, remember=False)
         return True
 
     def _obey(self, order: Order, life: str) -> None:
+        answers, evaluation, refused = list[Answer](), None, False
         try:
-            (note, answers, evaluation), refused = self._carry_out(order, life), False
+            if order.action == "release":
+                answers = to_answers(self.selector.release(order.name or ""), self.state.service)
+                note = "It was tested again, as no leak."
+            elif order.action == "evaluate":
+                evaluation = self._holdout.evaluate(order, self.selector)
+                note = "The holdout answered."
+            else:
+                note = self._change(order, life)
         except InputError as error:
-            (note, answers, evaluation), refused = _Outcome(str(error)), True
+            note, refused = str(error), True
         self._announcer.remember("control", order.id, _digest(order))
-        wealth = self.selector.wealth
         self._announcer.decide(
-            "control",
-            order.id,
-            [*answers],
-            wealth,
-            note=note,
-            refused=refused,
-            evaluation=evaluation,
+            "control", order.id, answers, note=note, refused=refused, evaluation=evaluation
         )
         self._candidates.review_all()
 
-    def _carry_out(self, order: Order, life: str) -> _Outcome:
-        settings = ModelSettings(self.selector.settings, self.state.service)
-        match order.action:
-            case "configure":
-                self._configure(settings.updated(order.settings))
-                return _Outcome(f"Settings changed: {', '.join(order.settings) or 'none'}.")
-            case "release":
-                answers = to_answers(self.selector.release(order.name or ""), settings.service)
-                return _Outcome("It was tested again, as no leak.", answers)
-            case "evaluate":
-                evaluation = self._holdout.evaluate(order, self.selector)
-                return _Outcome("The holdout answered.", evaluation=evaluation)
-            case "pause":
-                self.state.paused = True
-                return _Outcome("Paused: rows still enter, and candidates are pending.")
-            case "resume":
-                self.state.paused = False
-                return _Outcome("Running.")
-            case "reset":
-                before = self.selector.wealth
-                self._reset_wealth()
-                return _Outcome(
-                    f"Wealth was reset from {before:.3g} to {self.selector.wealth:.3g}. "
-                    "The bound on false discoveries starts anew, and covers later tests only."
-                )
-            case "delete":
-                self._candidates.drop_all("The model was deleted.")
-                self.start(settings, life, self.state)
-                self.state.deleted = True
-                return _Outcome(
-                    "Deleted. A later event for this name creates a new model, with new wealth."
-                )
-
-    def _reset_wealth(self) -> None:
-        accounts = tuple(open_accounts(self.selector.settings).items())
-        renewed = replace(self.selector.snapshot(), accounts=accounts)
-        self._use(Selector.restore(renewed, self.selector.window))
+    def _change(self, order: Order, life: str) -> str:
+        """Carry out an order that changes the model, and say what was done."""
+        selector = self.selector
+        settings = ModelSettings(selector.settings, self.state.service)
+        if order.action == "configure":
+            self._configure(settings.updated(order.settings))
+            return f"Settings changed: {', '.join(order.settings) or 'none'}."
+        if order.action == "reset":
+            accounts = tuple(open_accounts(selector.settings).items())
+            renewed = replace(selector.snapshot(), accounts=accounts)
+            self._candidates.save()
+            self._use(Selector.restore(renewed, selector.window))
+            return (
+                f"Wealth was reset from {selector.wealth:.3g} to {self.selector.wealth:.3g}. "
+                "The bound on false discoveries starts anew, and covers later tests only."
+            )
+        if order.action == "delete":
+            self._candidates.drop_all("The model was deleted.")
+            self.start(settings, life, self.state)
+            self.state.deleted = True
+            return "Deleted. A later event for this name creates a new model, with new wealth."
+        self.state.paused = paused = order.action == "pause"
+        return "Paused: rows still enter, and candidates are pending." if paused else "Running."
 
     def _configure(self, settings: ModelSettings) -> None:
         old = self.selector
-        if (
-            settings.selector.window == old.settings.window
-            or old.tested
-            or old.selected
-            or old.held
-        ):
+        in_use = old.tested or old.selected or old.held
+        if in_use or settings.selector.window == old.settings.window:
             old.reconfigure(settings.selector)
         else:
             # Nothing is tested yet, so a window of another size can start from the same rows.
             rows = old.window.export(np.arange(old.window.first, old.window.end))
             self._chunks.clear()
+            self._candidates.save()
             self._use(Selector.from_settings(settings.selector))
             self.selector.observe_rows(replace(rows, categorical=old.window.categorical))
         self.state.service = settings.service
@@ -316,9 +285,7 @@ class ServedModel:
         in_use = self.selector.rows or self.selector.tested or self.state.waiting.count
         if in_use and not entry.replace:
             note = "The model exists. Importing would replace it and its wealth: ask for that."
-            self._announcer.decide(
-                "import", entry.id, [], self.selector.wealth, note=note, refused=True
-            )
+            self._announcer.decide("import", entry.id, note=note, refused=True)
             return
         export = read_export(entry)
         self._candidates.drop_all("The model was replaced by an import.")
@@ -327,7 +294,7 @@ class ServedModel:
             f"Imported, with {self.selector.rows:,} rows and {self.selector.tested:,} tests. "
             "Wealth is as it was at the export."
         )
-        self._announcer.decide("import", entry.id, [], self.selector.wealth, note=note)
+        self._announcer.decide("import", entry.id, note=note)
 
     def restore(self, export: Export, birth: str) -> None:
         """Take the state of an export in place of this one."""
