@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ from stream_app.engine.verdicts import Code
 __all__ = ["AlphaInvestingSelector"]
 
 
+@dataclass(eq=False, repr=False, match_args=False)
 class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     """Keep the columns that improve a linear model, with a bound on false discoveries.
 
@@ -45,7 +47,7 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         Columns that are categories although they hold numbers.
     allow_leaks : bool
         Whether to keep a column with which the model explains nearly all of the target.
-    rule, test, initial_wealth, payout, max_bid, leak_r2, max_features, max_levels
+    rule, test, initial_wealth, payout, max_bid, leak_r2, max_features, max_levels, algorithm
         As for `stream_app.Selector`. Only "stream" uses `rule`.
 
     Attributes
@@ -64,32 +66,19 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     [False, True, False, False]
     """
 
-    def __init__(
-        self,
-        method: str = "revisit",
-        *,
-        categorical: Sequence[str | int] = (),
-        allow_leaks: bool = False,
-        rule: str = SelectorSettings.rule,
-        test: str = SelectorSettings.test,
-        initial_wealth: float = SelectorSettings.initial_wealth,
-        payout: float = SelectorSettings.payout,
-        max_bid: float = SelectorSettings.max_bid,
-        leak_r2: float | None = SelectorSettings.leak_r2,
-        max_features: int = SelectorSettings.max_features,
-        max_levels: int = SelectorSettings.max_levels,
-    ) -> None:
-        self.method = method
-        self.categorical = categorical
-        self.allow_leaks = allow_leaks
-        self.rule = rule
-        self.test = test
-        self.initial_wealth = initial_wealth
-        self.payout = payout
-        self.max_bid = max_bid
-        self.leak_r2 = leak_r2
-        self.max_features = max_features
-        self.max_levels = max_levels
+    method: str = "revisit"
+    _: KW_ONLY
+    categorical: Sequence[str | int] = ()
+    allow_leaks: bool = False
+    rule: str = SelectorSettings.rule
+    test: str = SelectorSettings.test
+    initial_wealth: float = SelectorSettings.initial_wealth
+    payout: float = SelectorSettings.payout
+    max_bid: float = SelectorSettings.max_bid
+    leak_r2: float | None = SelectorSettings.leak_r2
+    max_features: int = SelectorSettings.max_features
+    max_levels: int = SelectorSettings.max_levels
+    algorithm: int = SelectorSettings.algorithm
 
     def fit(self, X: Any, y: Any, times: Any = None) -> Self:
         """Select among X's columns. `times` gives each row's time, if they are not in order."""

@@ -6,7 +6,7 @@ from typing import Any
 from kafka import KafkaAdminClient, errors
 from kafka.admin import ConfigResource, ConfigResourceType
 
-from stream_app.adapters.kafka_connection import client_options, connect, reaching
+from stream_app.adapters.kafka_connection import connect, reaching
 from stream_app.engine.errors import InputError
 from stream_app.settings import Settings
 from stream_app.wire import limits
@@ -17,7 +17,7 @@ _DAY_MS = 86_400_000
 def create_topics(settings: Settings) -> None:
     """Create the topics that are missing, and check those that are there."""
     wanted = _topic_configs(settings)
-    with reaching(settings), closing(connect(KafkaAdminClient, client_options(settings))) as admin:
+    with reaching(settings), closing(connect(KafkaAdminClient, settings)) as admin:
         existing = set(admin.list_topics())
         for topic, configs in wanted.items():
             if topic not in existing:

@@ -15,6 +15,15 @@ from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
 
 TIMEOUT_SECONDS = 10
+# The options of a reader that belongs to no group and leaves no trace.
+READER = {
+    "enable_auto_commit": False,
+    "auto_offset_reset": "earliest",
+    "allow_auto_create_topics": False,
+    "isolation_level": "read_committed",
+    "fetch_max_wait_ms": 100,
+    "metrics_enabled": False,
+}
 
 _UNREACHABLE = "no broker answers; set STREAM_APP_BROKERS, or start one with `stream-app local`"
 
@@ -41,18 +50,6 @@ def _access_options(settings: Settings) -> dict[str, Any]:
         "sasl_mechanism": settings.sasl_mechanism,
         "sasl_plain_username": settings.sasl_username,
         "sasl_plain_password": settings.sasl_password,
-    }
-
-
-def consumer_options(settings: Settings) -> dict[str, Any]:
-    """Give the options of a reader that belongs to no group and leaves no trace."""
-    return client_options(settings) | {
-        "enable_auto_commit": False,
-        "auto_offset_reset": "earliest",
-        "allow_auto_create_topics": False,
-        "isolation_level": "read_committed",
-        "fetch_max_wait_ms": 100,
-        "metrics_enabled": False,
     }
 
 
@@ -85,7 +82,7 @@ def reaching(settings: Settings) -> Iterator[None]:
         raise Outage("kafka", f"at {settings.brokers}: {cause}") from error
 
 
-def connect(kind: Any, options: dict[str, Any]) -> Any:
+def connect(kind: Any, settings: Settings, options: dict[str, Any] | None = None) -> Any:
     """Make a producer, consumer or admin client. One that fails would leave its thread running."""
     networks = []
 
@@ -94,7 +91,7 @@ def connect(kind: Any, options: dict[str, Any]) -> Any:
         return networks[-1]
 
     try:
-        return kind(**options, kafka_client=network)
+        return kind(**client_options(settings) | (options or {}), kafka_client=network)
     except BaseException:
         for each in networks:
             each.close()

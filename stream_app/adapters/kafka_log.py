@@ -9,13 +9,7 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.admin import OffsetSpec
 
-from stream_app.adapters.kafka_connection import (
-    TIMEOUT_SECONDS,
-    client_options,
-    connect,
-    consumer_options,
-    reaching,
-)
+from stream_app.adapters.kafka_connection import READER, TIMEOUT_SECONDS, connect, reaching
 from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 from stream_app.wire import limits
@@ -55,8 +49,8 @@ class KafkaLog:
         partition = TopicPartition(*place)
         with reaching(self._settings):
             # An offset that has expired must be an error, not a jump.
-            options = consumer_options(self._settings) | {"auto_offset_reset": "none"}
-            consumer = connect(KafkaConsumer, options)
+            options = READER | {"auto_offset_reset": "none"}
+            consumer = connect(KafkaConsumer, self._settings, options)
             try:
                 consumer.assign([partition])
                 consumer.seek(partition, start)
@@ -132,11 +126,11 @@ class KafkaLog:
             "allow_auto_create_topics": False,
             "metrics_enabled": False,
         }
-        return connect(_Producer, client_options(self._settings) | options)
+        return connect(_Producer, self._settings, options)
 
     @cached_property
     def _admin(self) -> Any:
-        return connect(KafkaAdminClient, client_options(self._settings))
+        return connect(KafkaAdminClient, self._settings)
 
     @contextmanager
     def _using(self, client: str) -> Iterator[None]:

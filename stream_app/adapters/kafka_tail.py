@@ -4,12 +4,7 @@ from collections.abc import Sequence
 
 from kafka import KafkaConsumer, TopicPartition
 
-from stream_app.adapters.kafka_connection import (
-    TIMEOUT_SECONDS,
-    connect,
-    consumer_options,
-    reaching,
-)
+from stream_app.adapters.kafka_connection import READER, TIMEOUT_SECONDS, connect, reaching
 from stream_app.runtime.ports import Message, Place
 from stream_app.settings import Settings
 
@@ -19,7 +14,7 @@ class KafkaTail:
         self._settings = settings
         self._partitions = [TopicPartition(*place) for place in places]
         with reaching(settings):
-            self._consumer = connect(KafkaConsumer, consumer_options(settings))
+            self._consumer = connect(KafkaConsumer, settings, READER)
             self._consumer.assign(self._partitions)
 
     def seek(self, *, to_start: bool) -> None:

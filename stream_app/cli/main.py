@@ -25,7 +25,7 @@ COMMANDS = {
     "inspect": "show how a file or a topic would be read",
     "send": "send a file's rows to a model",
     "propose": "propose features to a model",
-    "release": "accept a candidate that is held as a suspected leak",
+    "release": "test a held candidate again, as no leak",
     "evaluate": "ask a model's holdout how well some features predict",
     "plan": "say how many held-out rows a number of queries needs",
     "configure": "change a model's settings",

@@ -103,7 +103,7 @@ def _warnings(view: ModelView) -> list[str]:
         )
     if view.held:
         warnings.append(
-            f"held as a suspected leak: {listing(view.held)}. `stream-app release` accepts one."
+            f"held as a suspected leak: {listing(view.held)}. `stream-app release` retests one."
         )
     if uncarried := [each.name for each in view.selected if each.state == "uncarried"]:
         warnings.append(f"not carried by new rows, so never confirmed: {listing(uncarried)}.")

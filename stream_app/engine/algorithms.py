@@ -18,10 +18,5 @@ class Switches(NamedTuple):
     """Where a selected number holds text that is no number, the row is no evidence on it."""
 
 
-ALGORITHMS = {
-    1: Switches(),
-    2: Switches(
-        keeps_observed=True, products_by_formula=True, fills_factors=True, text_is_missing=True
-    ),
-}
+ALGORITHMS = {1: Switches(), 2: Switches(*(True for _ in Switches._fields))}
 NEWEST_ALGORITHM = max(ALGORITHMS)

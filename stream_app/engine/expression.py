@@ -20,15 +20,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from stream_app.engine.columns import (
-    LARGEST_VALUE,
-    Column,
-    Floats,
-    as_numbers,
-    from_cells,
-    missing,
-    to_cell,
-)
+from stream_app.engine.columns import LARGEST_VALUE, Column, Floats, as_numbers, missing, to_cell
 from stream_app.engine.errors import InputError, quoted
 
 MAX_LENGTH = 1000
@@ -107,7 +99,7 @@ def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int) -> Column:
         return node.operation(*(_evaluate(each, columns, rows) for each in node.operands))
     if isinstance(node, _FieldName):
         return columns[node.name] if node.name in columns else np.full(rows, np.nan)
-    return np.repeat(from_cells([node]), rows)
+    return np.full(rows, node, object if isinstance(node, str) else np.float64)
 
 
 def _in_range(numbers: Floats) -> Floats:

@@ -1,7 +1,7 @@
 """A reusable holdout: Thresholdout (Dwork, Feldman, Hardt, Pitassi, Reingold and Roth, 2015).
 
 A query is the mean of a loss that is bounded by the training rows alone. With s its standard error
-on the held-out rows, as judged from the training rows, and σ = s/4:
+on the holdout rows, as judged from the training rows, and σ = s/4:
 
     if |holdout − training| > 3s + Lap(2σ) + Lap(4σ):  answer holdout + Lap(σ), and charge 1    (1)
     otherwise:                                         answer training
@@ -46,7 +46,7 @@ _BOUNDING_QUANTILE = 0.999
 
 
 def rows_needed(queries: int, rows_of_one: int = ROWS_OF_ONE_QUERY) -> int:
-    """Give the held-out rows that so many adaptive queries need when they share them."""
+    """Give the holdout rows that so many adaptive queries need when they share them."""
     return math.isqrt(queries * rows_of_one**2 - 1) + 1
 
 
@@ -81,7 +81,7 @@ class QueryBudget:
         return min(self.credit + (earned(arrived) - earned(self.counted)), most)
 
     def rows_short(self, cost: int, arrived: int, capacity: int) -> int | None:
-        """Count the held-out rows that must still come to pay `cost`. None if no number will do."""
+        """Count the holdout rows that must still come to pay `cost`. None if no number will do."""
         if capacity < rows_needed(cost):
             return None
         return bisect_left(
@@ -103,7 +103,7 @@ class Bin(NamedTuple):
 class Reply:
     value: float
     error: float
-    """The standard error of a value from the held-out rows."""
+    """The standard error of a value from the holdout rows."""
     overfit: bool
     charged: int
     bins: tuple[Bin, ...]
@@ -112,10 +112,10 @@ class Reply:
 class Query:
     """A set of features, fitted to the training rows, and its predictions on both sets of rows."""
 
-    def __init__(self, training: Design, held_out: Design) -> None:
+    def __init__(self, training: Design, holdout: Design) -> None:
         fit, y = Fit(training).normal, training.values[-1]
-        self._targets = y, held_out.values[-1]
-        made = (d.predictions(fit.coefficients, fit.intercept) for d in (training, held_out))
+        self._targets = y, holdout.values[-1]
+        made = (d.predictions(fit.coefficients, fit.intercept) for d in (training, holdout))
         self._predictions = [np.nan_to_num(p).clip(-LARGEST_VALUE, LARGEST_VALUE) for p in made]
         self._deviations = y - y.mean()
         if not np.ptp(y) > 1 / LARGEST_VALUE:
@@ -124,28 +124,28 @@ class Query:
         self._bound = max(usual, 2 * float(self._deviations.std()))
 
     def scores(self, metric: Metric) -> tuple[Floats, Floats, float]:
-        """Give each training and held-out row's score, and the spread of an intercept's scores."""
+        """Give each training and holdout row's score, and the spread of an intercept's scores."""
         if metric == "accuracy":
             classes = np.unique(self._targets[0])
             if len(classes) != 2:
                 raise InputError("Accuracy needs a target with two values. Ask for r2.")
-            training, held_out = (
+            training, holdout = (
                 ((y > classes.mean()) == (predicted > classes.mean())).astype(np.float64)
                 for y, predicted in zip(self._targets, self._predictions, strict=True)
             )
-            return training, held_out, float((self._targets[0] == classes[0]).std())
+            return training, holdout, float((self._targets[0] == classes[0]).std())
         plain = np.square(self._deviations / self._bound).clip(max=1)
-        training, held_out = (1 - self.residuals(side) ** 2 / plain.mean() for side in (0, 1))
-        return training, held_out, float(plain.std() / plain.mean())
+        training, holdout = (1 - self.residuals(side) ** 2 / plain.mean() for side in (0, 1))
+        return training, holdout, float(plain.std() / plain.mean())
 
     def residuals(self, side: int) -> Floats:
-        """Give the training (0) or held-out (1) residuals, cut to the bound and in its units."""
+        """Give the training (0) or holdout (1) residuals, cut to the bound and in its units."""
         errors = self._targets[side] - self._predictions[side]
         bounded: Floats = errors.clip(-self._bound, self._bound) / self._bound
         return bounded
 
     def bins(self, noise: Floats) -> Iterator[Bin]:
-        """Sum up the held-out residuals in deciles of the training rows' predictions."""
+        """Sum up the holdout residuals in deciles of the training rows' predictions."""
         fitted, tried = self._predictions
         edges = np.unique(np.quantile(fitted, np.arange(1, _PLOT_BINS) / _PLOT_BINS))
         own, others = np.searchsorted(edges, fitted), np.searchsorted(edges, tried)
@@ -165,7 +165,7 @@ def ask(
     metric: Metric,
     seed: bytes,
     ledger: QueryBudget,
-    held_out: Window,
+    holdout: Window,
     plot: bool = False,
 ) -> tuple[Reply, QueryBudget]:
     """Answer a query that the budget can pay for."""
@@ -180,14 +180,14 @@ def ask(
     value = float(tried.mean() + sigma * draws[1] if overfit else training.mean())
     bins = tuple(query.bins(draws[2:].reshape(-1, 2))) if plot else ()
     charged = PLOT_COST if plot else int(overfit)
-    credit = ledger.balance(held_out.end, held_out.capacity) - charged
-    ledger = QueryBudget(credit, held_out.end, ledger.queries + 1, ledger.charges + overfit)
+    credit = ledger.balance(holdout.end, holdout.capacity) - charged
+    ledger = QueryBudget(credit, holdout.end, ledger.queries + 1, ledger.charges + overfit)
     return Reply(min(value, 1.0), error, overfit, charged, bins), ledger
 
 
 def to_query(
     window: Window,
-    held_out: Window,
+    holdout: Window,
     selected: Sequence[Feature],
     names: Sequence[str],
     settings: SelectorSettings,
@@ -205,7 +205,7 @@ def to_query(
             f"These features have {terms:,} coefficients. A fit can have {MAX_TERMS:,}, and needs "
             f"{MIN_ROWS} rows more than it has coefficients; the window holds {len(window):,}."
         )
-    sides = [FittedWindow(w, settings.switches, features.values()) for w in (window, held_out)]
+    sides = [FittedWindow(w, settings.switches, features.values()) for w in (window, holdout)]
     for name in names:
         if not sides[1].carried(name).any():
             raise InputError(f"No held-out row has a value for {quoted(name)}.")

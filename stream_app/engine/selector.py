@@ -7,16 +7,10 @@ import numpy as np
 
 from stream_app.engine.columns import Column, Integers, missing, to_column
 from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings, name_set
-from stream_app.engine.data.candidates import (
-    Candidates,
-    check_categorical,
-    to_candidates,
-    to_names,
-    to_positions,
-)
+from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.rows import Rows, common_length, to_rows
-from stream_app.engine.data.window import LEFT_OUT, Window
+from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
@@ -24,7 +18,6 @@ from stream_app.engine.investing.proposals import Proposals, Request
 from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.investing.wealth import (
     AccountSummary,
-    fund_revisiting,
     open_accounts,
     summarise,
     total_wealth,
@@ -96,18 +89,7 @@ class Selector:
         """Change settings. The window's size is fixed, and so is wealth once any has been bid."""
         if settings.window != self.settings.window:
             raise InputError(f"window is fixed at {self.settings.window:,} for this model")
-        for name in ("initial_wealth", "payout", "sources"):
-            if self.tested and getattr(settings, name) != getattr(self.settings, name):
-                raise InputError(
-                    f"{name} cannot change once a candidate has been tested: "
-                    "that would void the bound on false discoveries"
-                )
-        proposals = self._proposals
-        funded = fund_revisiting(proposals.accounts, settings) if self.tested else None
-        proposals.accounts = funded or open_accounts(settings)
-        proposals.settings, self._fitted.switches = settings, settings.switches
-        if not settings.switches.keeps_observed:
-            proposals.backfilled.clear()
+        self._proposals.reconfigure(settings)
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
@@ -137,7 +119,7 @@ class Selector:
         Values that differ from those of an observed field of the same name are skipped.
         """
         categorical = name_set(categorical, "categorical")
-        candidates = to_candidates(X, names, self._categorical(categorical), self._proposals.count)
+        candidates = to_candidates(X, names, self._categorical | categorical, self._proposals.count)
         check_categorical(categorical, candidates.names)
         covered = None if positions is None else to_positions(positions, self.rows)
         if len(candidates):
@@ -158,7 +140,7 @@ class Selector:
         fields, categorical = to_names(names), name_set(categorical, "categorical")
         check_categorical(categorical, fields)
         columns = [self._fitted.values(name) for name in fields]
-        candidates = Candidates.of_columns(fields, columns, self._categorical(categorical))
+        candidates = Candidates.of_columns(fields, columns, self._categorical | categorical)
         return self._proposals.decide_carried(candidates, Request(source, allow_leak))
 
     def propose_expression(
@@ -296,9 +278,9 @@ class Selector:
         """Whether some account's bids have become too small to find anything but huge effects."""
         return any(account.starved for account in self.accounts.values())
 
-    def _categorical(self, declared: Iterable[str]) -> frozenset[str]:
-        standing = self.window.categorical.union(self.settings.categorical)
-        return standing | name_set(declared, "categorical")
+    @property
+    def _categorical(self) -> frozenset[str]:
+        return self.window.categorical.union(self.settings.categorical)
 
     def _start(self, state: SelectorState, window: Window) -> None:
         self._fitted = FittedWindow(window, state.settings.switches, state.features)

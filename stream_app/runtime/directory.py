@@ -8,7 +8,7 @@ from stream_app.wire.history import HistoryView
 from stream_app.wire.journal import partition_of
 from stream_app.wire.state import Listing
 from stream_app.wire.stored import FormatError
-from stream_app.wire.views import Counts, ModelView
+from stream_app.wire.views import ModelView, as_halted
 
 
 class Directory:
@@ -41,6 +41,4 @@ def _view(name: str, partition: int, value: bytes) -> ModelView | None:
     try:
         return stored.load(value, Listing, "the model's listing").view
     except FormatError as error:
-        return ModelView(
-            model=name, state="halted", problem=str(error), partition=partition, counts=Counts()
-        )
+        return as_halted(None, name, partition, str(error))

@@ -23,17 +23,8 @@ import numpy as np
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
+from stream_app.runtime import ports
 from stream_app.runtime.dead_letters import gap_letter, refusal
-from stream_app.runtime.ports import (
-    AvroReader,
-    Log,
-    Message,
-    Meter,
-    Outage,
-    Outgoing,
-    Place,
-    Written,
-)
 from stream_app.settings import Settings
 from stream_app.wire import limits, parse, sources, stored
 from stream_app.wire.journal import Entry, Observed, Order, Origin, Proposed, Record, partition_of
@@ -53,10 +44,10 @@ class Intake:
     def __init__(
         self,
         settings: Settings,
-        log: Log,
-        meter: Meter,
+        log: ports.Log,
+        meter: ports.Meter,
         new_seed: Callable[[], str],
-        avro: AvroReader | None,
+        avro: ports.AvroReader | None,
     ) -> None:
         self._settings, self._topics = settings, settings.own_topics
         self._log, self._meter, self._new_seed, self._avro = log, meter, new_seed, avro
@@ -73,12 +64,12 @@ class Intake:
     def take(
         self,
         origin: Origin,
-        messages: Sequence[Message],
+        messages: Sequence[ports.Message],
         meanwhile: Callable[[], None] = lambda: None,
-    ) -> list[Written]:
+    ) -> list[ports.Written]:
         """Return once all are in the journal or the dead letters. See `Log.write` for the rest."""
         packers: dict[str, _Packer] = {}
-        refused: list[tuple[Message, InputError]] = []
+        refused: list[tuple[ports.Message, InputError]] = []
         for message in messages:
             errors: list[InputError] = []
             try:
@@ -87,7 +78,7 @@ class Intake:
                     packer.add(event, message)
             except InputError as error:
                 errors.append(error)
-            except (Outage, MemoryError):
+            except (ports.Outage, MemoryError):
                 raise
             except Exception as error:
                 # Stopping would only meet the same message again, and hold up all behind it.
@@ -99,7 +90,7 @@ class Intake:
         records = [list(self._records(model, origin, p)) for model, p in packers.items()]
         letters = [self._letter(origin, refusal(origin, m, e.code, str(e))) for m, e in refused]
         # A model's next record is sent only once its last is confirmed, so none can overtake.
-        written: list[Written] = []
+        written: list[ports.Written] = []
         for wave in zip_longest(*records):
             written += self._log.write([record for record in wave if record is not None], meanwhile)
         if letters:
@@ -114,7 +105,7 @@ class Intake:
         self._meter.dead_letter("expired")
 
     def _parse(
-        self, origin: Origin, message: Message, errors: list[InputError]
+        self, origin: Origin, message: ports.Message, errors: list[InputError]
     ) -> Sequence[tuple[str, _Event]]:
         value, topics = message.value or b"", self._topics
         if origin.topic == topics.observations:
@@ -135,21 +126,21 @@ class Intake:
                 errors.append(InputError(f"for model {quoted(mapping.model)}: {error}", error.code))
         return rows
 
-    def _records(self, model: str, origin: Origin, packer: "_Packer") -> Iterator[Outgoing]:
+    def _records(self, model: str, origin: Origin, packer: "_Packer") -> Iterator[ports.Outgoing]:
         count = self._settings.partitions
-        place = Place(self._topics.journal, partition_of(model, count))
+        place = ports.Place(self._topics.journal, partition_of(model, count))
         settings = self._for_new_model(model if model in self._settings.models else None)
         for entries in packer.finish():
             seed = self._new_seed()
             record = Record(model, NEWEST_ALGORITHM, count, origin, settings, entries, seed=seed)
-            yield Outgoing(place, model.encode(), stored.dump(record))
+            yield ports.Outgoing(place, model.encode(), stored.dump(record))
 
-    def _letter(self, origin: Origin, value: bytes) -> Outgoing:
-        place = Place(self._topics.dead_letters, origin.partition % self._settings.partitions)
-        return Outgoing(place, origin.topic.encode(), value)
+    def _letter(self, origin: Origin, value: bytes) -> ports.Outgoing:
+        place = ports.Place(self._topics.dead_letters, origin.partition % self._settings.partitions)
+        return ports.Outgoing(place, origin.topic.encode(), value)
 
 
-def read_mapped(value: bytes | None, avro: AvroReader | None) -> sources.Fields | None:
+def read_mapped(value: bytes | None, avro: ports.AvroReader | None) -> sources.Fields | None:
     """Give the fields of a user's message, which is JSON unless `avro`; None for a deletion."""
     if value is None:
         return None
@@ -165,11 +156,11 @@ class _Packer:
     def __init__(self) -> None:
         self._records: list[list[Entry]] = [[]]
         self._record_bytes = 0
-        self._run: list[tuple[Row, Message]] = []
+        self._run: list[tuple[Row, ports.Message]] = []
         self._names: dict[str, object] = {}
         self._run_bytes = 0
 
-    def add(self, event: _Event, message: Message) -> None:
+    def add(self, event: _Event, message: ports.Message) -> None:
         if isinstance(event, Row):
             if (
                 self._run_bytes > _RUN_BYTES
@@ -216,7 +207,7 @@ def _size(entry: Entry) -> int:
     return len(stored.dump(entry))
 
 
-def _observed(rows: Rows, messages: Sequence[Message]) -> Observed:
+def _observed(rows: Rows, messages: Sequence[ports.Message]) -> Observed:
     """Pack rows that came in one message, or in one message each."""
     offsets = np.broadcast_to([message.offset for message in messages], len(rows))
     sent = np.array([message.timestamp for message in messages], dtype=np.float64) / 1000

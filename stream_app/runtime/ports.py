@@ -6,7 +6,7 @@ partition paused, Fenced drops the partition's memory, and all else halts a mode
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 
 class Outage(ConnectionError):
@@ -161,8 +161,7 @@ class Feed(Protocol):
     def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool: ...
 
 
-class AvroReader(Protocol):
-    def __call__(self, message: bytes) -> Mapping[str, Any]: ...
+AvroReader: TypeAlias = Callable[[bytes], Mapping[str, Any]]
 
 
 class Meter(Protocol):

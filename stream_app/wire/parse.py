@@ -12,14 +12,7 @@ from stream_app.engine.columns import to_column
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
-from stream_app.wire import arrow, limits
-from stream_app.wire.events_in import (
-    Candidate,
-    CandidateBlock,
-    Control,
-    ObservationBlock,
-    ObservationRow,
-)
+from stream_app.wire import arrow, events_in, limits
 from stream_app.wire.journal import Order, Origin, Proposed
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
 from stream_app.wire.observations import Row, check_block, check_text, flatten, to_row
@@ -34,12 +27,12 @@ def parse_observation(message: bytes) -> tuple[str, Row | Rows]:
     """Give the model's name, and one row or a block."""
     if arrow.is_arrow(message):
         header, rows = arrow.read_observations(message)
-        block = _convert(parse_object(header), ObservationBlock)
+        block = _convert(parse_object(header), events_in.ObservationBlock)
     else:
         fields = parse_object(message)
         if "ids" not in fields and "times" not in fields and type(fields.get("y")) is not list:
             return _parse_row(fields)
-        block = _convert(fields, ObservationBlock)
+        block = _convert(fields, events_in.ObservationBlock)
         if block.y is None and block.ids is None:
             raise InputError("a block needs `y`, or `ids` for labels to join later", "no_label")
         features = flatten(block.features or {}, lists=False)
@@ -64,13 +57,13 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         values = table.values
     else:
         fields = parse_object(message)
-    event: Candidate | CandidateBlock
+    event: events_in.Candidate | events_in.CandidateBlock
     if "names" in fields:
-        event = _convert(fields, CandidateBlock)
+        event = _convert(fields, events_in.CandidateBlock)
         names, lists, categorical = event.names, event.values, event.categorical
         expression = None
     else:
-        event = _convert(fields, Candidate)
+        event = _convert(fields, events_in.Candidate)
         names, lists = [event.name], None if event.values is None else [event.values]
         categorical, expression = names * event.categorical, event.expression
     ids = None if event.ids is None else list(map(str, event.ids))
@@ -101,7 +94,7 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
 
 
 def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Order]:
-    event = _convert(parse_object(message), Control)
+    event = _convert(parse_object(message), events_in.Control)
     if (event.action == "release") != (event.name is not None):
         raise InputError("`name` goes with the action `release`, which needs it")
     if event.settings and event.action != "configure":
@@ -140,7 +133,7 @@ def refuse_repeats(items: Sequence[str], what: str) -> None:
 
 
 def _parse_row(fields: dict[str, Any]) -> tuple[str, Row]:
-    event = _convert(fields, ObservationRow)
+    event = _convert(fields, events_in.ObservationRow)
     if event.id is None and "y" not in fields:
         raise InputError("a row needs `y`, or an `id` for its label to join later", "no_label")
     limits.check_count(len(event.categorical), limits.COLUMNS, "categorical fields")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from stream_app.wire.events_out import so_far
 
@@ -30,7 +30,7 @@ class FeatureView(Struct, frozen=True):
 class HoldoutView(Struct, frozen=True):
     rows: int
     budget: int
-    """How many more answers may come from the held-out rows."""
+    """How many more answers may come from the holdout rows."""
     queries: int
 
 
@@ -105,3 +105,8 @@ class ModelView(Struct, frozen=True, kw_only=True):
     """Rows in the window that have a label and no features yet."""
     counts: Counts
     settings: dict[str, Any] = {}
+
+
+def as_halted(view: ModelView | None, model: str, partition: int, problem: str) -> ModelView:
+    known = view or ModelView(model=model, state="halted", partition=partition, counts=Counts())
+    return structs.replace(known, state="halted", problem=problem)

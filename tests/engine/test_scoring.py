@@ -10,6 +10,7 @@ from stream_app import Selector
 from stream_app.engine.config import RULES, SelectorSettings
 from stream_app.engine.data.candidates import to_candidates
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.guard import p_value
 from stream_app.engine.inference.scoring import examine, score
 from stream_app.engine.verdicts import Code
 
@@ -83,7 +84,8 @@ def test_a_block_is_scored_as_each_of_its_columns_is_alone(rng):
             assert scores.codes[index] == found
         else:
             assert (scores.codes[index], scores.degrees[index]) == (0, len(found.directions))
-            np.testing.assert_allclose(scores.p_values[index], found.p_value("paper"), rtol=1e-9)
+            alone = p_value(basis, found.directions, found.gain, "paper")
+            np.testing.assert_allclose(scores.p_values[index], alone, rtol=1e-9)
 
 
 def test_a_category_is_one_test_and_fits_as_its_dummies_do(rng):

@@ -7,20 +7,14 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
+from stream_app.adapters.files import raw
 from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
-from stream_app.adapters.files.raw import (
-    Provenance,
-    RawTable,
-    as_text,
-    clean_name,
-    find_name,
-    from_values,
-    listed,
-)
 from stream_app.engine.errors import quoted
 
 
-def read_columnar(data: bytes, kind: Literal["Parquet", "Arrow"], origin: Provenance) -> RawTable:
+def read_columnar(
+    data: bytes, kind: Literal["Parquet", "Arrow"], origin: raw.Provenance
+) -> raw.RawTable:
     """Read a Parquet file, or an Arrow file or stream."""
     origin.unit = "row"
     try:
@@ -39,7 +33,7 @@ def read_columnar(data: bytes, kind: Literal["Parquet", "Arrow"], origin: Proven
     lines = np.arange(1, table.num_rows + 1)
     keep = ~np.isin(lines, origin.options.skip_line)
     columns = {}
-    for name, column in zip(map(clean_name, table.column_names), table.columns, strict=True):
+    for name, column in zip(map(raw.clean_name, table.column_names), table.columns, strict=True):
         if name in columns:
             origin.refuse(f"two columns are named {quoted(name)}; rename one")
         if pa.types.is_nested(column.type):
@@ -47,10 +41,10 @@ def read_columnar(data: bytes, kind: Literal["Parquet", "Arrow"], origin: Proven
         else:
             values = column.combine_chunks()
             columns[name] = values if keep.all() else values.filter(keep)
-    return RawTable(columns, lines[keep])
+    return raw.RawTable(columns, lines[keep])
 
 
-def read_workbook(data: bytes, origin: Provenance) -> RawTable:
+def read_workbook(data: bytes, origin: raw.Provenance) -> raw.RawTable:
     """Read one sheet of an xlsx, xls, xlsb or ods workbook."""
     origin.unit = "row"
     try:
@@ -59,20 +53,20 @@ def read_workbook(data: bytes, origin: Provenance) -> RawTable:
         origin.refuse(f"it cannot be read as a workbook: {error}")
     head = rows[: (origin.options.header_line or 0) + HEAD_ROWS]
     header = find_header(
-        [Line(n, list(map(as_text, row))) for n, row in enumerate(head, 1)], origin
+        [Line(n, list(map(raw.as_text, row))) for n, row in enumerate(head, 1)], origin
     )
     body = rows[header.number :]
     columns = [
-        from_values([None if row[index] == "" else row[index] for row in body])
+        raw.from_values([None if row[index] == "" else row[index] for row in body])
         for index in range(len(header.cells))
     ]
     return to_table(header, columns, np.arange(len(body)) + header.number + 1, origin)
 
 
-def _sheet(workbook: CalamineWorkbook, origin: Provenance) -> list[list[Any]]:
+def _sheet(workbook: CalamineWorkbook, origin: raw.Provenance) -> list[list[Any]]:
     if origin.options.sheet is not None:
-        names = {clean_name(name): name for name in workbook.sheet_names}
-        name = names[find_name(origin.options.sheet, list(names), "sheet", origin)]
+        names = {raw.clean_name(name): name for name in workbook.sheet_names}
+        name = names[raw.find_name(origin.options.sheet, list(names), "sheet", origin)]
     else:
         sheets = map(workbook.get_sheet_by_name, workbook.sheet_names)
         sizes = {sheet.name: sheet.height * sheet.width for sheet in sheets if sheet.height}
@@ -81,5 +75,5 @@ def _sheet(workbook: CalamineWorkbook, origin: Provenance) -> list[list[Any]]:
         # The first sheet is often a cover.
         name = max(sizes, key=sizes.__getitem__)
         if others := [other for other in sizes if other != name]:
-            origin.note(f"sheet {quoted(name)} was read, not {listed(others)}; see --sheet")
+            origin.note(f"sheet {quoted(name)} was read, not {raw.listed(others)}; see --sheet")
     return workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)

@@ -10,15 +10,7 @@ from statistics import median_high
 import numpy as np
 import pyarrow.compute as pc
 
-from stream_app.adapters.files.raw import (
-    TEXT,
-    Array,
-    Provenance,
-    RawTable,
-    among,
-    clean_name,
-    marked,
-)
+from stream_app.adapters.files import raw
 from stream_app.engine.columns import EXPONENT, Integers, Mask
 from stream_app.engine.errors import quoted
 
@@ -46,7 +38,7 @@ class Line:
         return [cell for cell in self.filled if _NUMBER.fullmatch(cell)]
 
 
-def find_header(head: Sequence[Line], origin: Provenance) -> Line:
+def find_header(head: Sequence[Line], origin: raw.Provenance) -> Line:
     """Pick the header among the first rows. With --header-line 0, it is an empty line 0."""
     rows = [row for row in head if row.filled and row.number not in origin.options.skip_line]
     chosen = origin.options.header_line
@@ -92,9 +84,11 @@ def _counts_up(numbers: list[str]) -> bool:
     return counts and len(numbers) > 2
 
 
-def to_table(header: Line, columns: list[Array], lines: Integers, origin: Provenance) -> RawTable:
+def to_table(
+    header: Line, columns: list[raw.Array], lines: Integers, origin: raw.Provenance
+) -> raw.RawTable:
     """Name the columns below a header, and leave out the rows that are not data."""
-    names = [clean_name(cell) for cell in header.cells]
+    names = [raw.clean_name(cell) for cell in header.cells]
     names += [""] * (len(columns) - len(names))
     blank = _rows_equal_to([""] * len(columns), columns)
     keep = ~blank & ~np.isin(lines, origin.options.skip_line)
@@ -108,33 +102,35 @@ def to_table(header: Line, columns: list[Array], lines: Integers, origin: Proven
             break
         origin.note(f"{origin.unit} {lines[row]} is a summary ({quoted(label)}); left out")
         keep[row] = False
-    named: dict[str, Array] = {}
+    named: dict[str, raw.Array] = {}
     for number, (name, column) in enumerate(zip(names, columns, strict=True), start=1):
         if name or not _rows_equal_to([""], [column]).all():
             name = name or f"column{number}"
             if name in named:
                 origin.refuse(f"two columns are named {quoted(name)}; rename one", header.number)
             named[name] = column if keep.all() else column.filter(keep)
-    return RawTable(named, lines[keep])
+    return raw.RawTable(named, lines[keep])
 
 
-def _rows_equal_to(cells: list[str], columns: list[Array]) -> Mask:
+def _rows_equal_to(cells: list[str], columns: list[raw.Array]) -> Mask:
     equal = np.ones(len(columns[0]), dtype=np.bool_)
     for cell, column in zip(cells, columns, strict=True):
-        if column.type == TEXT:
-            equal &= marked(pc.equal(pc.utf8_trim(column.fill_null(""), " \t\xa0\ufeff\x1a"), cell))
+        if column.type == raw.TEXT:
+            equal &= raw.marked(
+                pc.equal(pc.utf8_trim(column.fill_null(""), " \t\xa0\ufeff\x1a"), cell)
+            )
         else:
-            equal &= marked(column.is_null()) & (not cell)
+            equal &= raw.marked(column.is_null()) & (not cell)
         if not equal.any():
             break
     return equal
 
 
-def _summary_label(columns: list[Array], row: int) -> str | None:
+def _summary_label(columns: list[raw.Array], row: int) -> str | None:
     """Find a word like "Total" that starts the row and is no ordinary value of its column."""
     for column in columns:
         cell = column[row].as_py()
         if cell not in (None, ""):
             is_label = isinstance(cell, str) and _SUMMARY.fullmatch(cell.strip())
-            return cell.strip() if is_label and among(column, [cell]).sum() == 1 else None
+            return cell.strip() if is_label and raw.among(column, [cell]).sum() == 1 else None
     return None

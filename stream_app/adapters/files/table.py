@@ -12,23 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stream_app.adapters.files import raw
 from stream_app.adapters.files.numbers import decimal_marks, read_numbers, read_plain
-from stream_app.adapters.files.raw import (
-    TEXT,
-    Array,
-    Provenance,
-    RawColumn,
-    RawTable,
-    among,
-    as_text,
-    distinct,
-    find_name,
-    from_values,
-    listed,
-    marked,
-    matches,
-    without,
-)
 from stream_app.adapters.files.times import read_times
 from stream_app.engine import columns
 from stream_app.engine.columns import FALSE_WORDS, TRUE_WORDS, Cell, Column, Floats
@@ -63,11 +48,11 @@ class Field:
 class Table:
     """The columns of one file. Every method raises `InputError` where it would have to guess."""
 
-    def __init__(self, raw: RawTable, origin: Provenance) -> None:
-        self._raw = raw
+    def __init__(self, read: raw.RawTable, origin: raw.Provenance) -> None:
+        self._raw = read
         self._origin = origin
         self.name = origin.name
-        self.names = list(raw.columns)
+        self.names = list(read.columns)
         self.notes = origin.notes
         """What the reader decided or left out. It grows as columns are read."""
 
@@ -76,15 +61,15 @@ class Table:
 
     def find(self, name: str) -> str:
         """Give the file's own spelling of a column's name."""
-        return find_name(name, self.names, "column", self._origin)
+        return raw.find_name(name, self.names, "column", self._origin)
 
     def field(self, name: str, *, categorical: bool = False) -> Field:
         """Read a feature, as a category if told so, and otherwise as what it holds."""
-        column = RawColumn(name, self._raw.columns[name], self._raw.lines, self._origin)
+        column = raw.RawColumn(name, self._raw.columns[name], self._raw.lines, self._origin)
         if categorical or pa.types.is_dictionary(column.values.type):
             return Field(Kind.CATEGORY, _levels(self._column(name)))
         # Most columns of most files need no cleaning, which costs as much as reading them.
-        plain = read_plain(column) if column.values.type == TEXT else None
+        plain = read_plain(column) if column.values.type == raw.TEXT else None
         field = self._infer(self._column(name)) if plain is None else _numbers(column, plain)
         if field.kind is not Kind.CATEGORY:
             _check_range(column, field.values)
@@ -104,7 +89,7 @@ class Table:
         absent = columns.missing(field.values)
         found = sorted(set(levels[~absent]), key=lambda level: (level.casefold(), level))
         if positive is not None:
-            ones = [find_name(positive, found, "level", self._origin)]
+            ones = [raw.find_name(positive, found, "level", self._origin)]
         elif {level.lower() for level in found} <= {*TRUE_WORDS, *FALSE_WORDS}:
             ones = [level for level in found if level.lower() in TRUE_WORDS]
         elif len(found) == 2:
@@ -112,9 +97,9 @@ class Table:
         else:
             self._origin.refuse(
                 f"the target {quoted(name)} must hold numbers or two levels, but holds "
-                f"{listed(found)}; pass --positive with the level to predict"
+                f"{raw.listed(found)}; pass --positive with the level to predict"
             )
-        column.note(f"{listed(ones) or 'no level'} counts as 1, the rest as 0; see --positive")
+        column.note(f"{raw.listed(ones) or 'no level'} counts as 1, the rest as 0; see --positive")
         return np.where(absent, np.nan, np.isin(levels, ones))
 
     def ids(self, name: str) -> list[str]:
@@ -124,10 +109,10 @@ class Table:
             numbers = np.asarray(column.values)
             inexact = (np.abs(numbers) >= 2**53) | (numbers % 1 > 0)
         else:
-            inexact = matches(column.values.cast(TEXT), r"\d\.\d+[eE]\+\d+")
+            inexact = raw.matches(column.values.cast(raw.TEXT), r"\d\.\d+[eE]\+\d+")
         if inexact.any():
             column.refuse(inexact, "is no exact id, and may have lost digits; save ids as text")
-        ids, index = distinct(_as_text(column))
+        ids, index = raw.distinct(_as_text(column))
         if (index < 0).any():
             line = int(column.lines[index.argmin()])
             self._origin.refuse(f"the id {quoted(name)} is missing; see --skip-line", line)
@@ -148,7 +133,7 @@ class Table:
             self._origin.refuse(f"the time {quoted(name)} has no values")
         if field.kind is not Kind.NUMBER:
             cause = "is not a time; write ISO 8601, a date or a number since 1970"
-            column.refuse(marked(column.values.is_valid()), cause)
+            column.refuse(raw.marked(column.values.is_valid()), cause)
         _check_range(column, field.values)
         if np.nanmax(field.values) < _EARLIEST_LIKELY_TIME:
             column.note("small numbers count as seconds since 1970, which keeps only their order")
@@ -157,11 +142,11 @@ class Table:
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        return decimal_marks(each for each in self._raw.columns.values() if each.type == TEXT)
+        return decimal_marks(each for each in self._raw.columns.values() if each.type == raw.TEXT)
 
     def _column(
         self, name: str, missing_words: frozenset[str] = columns.MISSING_WORDS
-    ) -> RawColumn:
+    ) -> raw.RawColumn:
         """Give a column as trimmed text, numbers, flags or times, with null where it is missing."""
         values = self._raw.columns[name]
         if pa.types.is_dictionary(values.type):
@@ -173,44 +158,44 @@ class Table:
             values = pa.array(np.asarray(values.cast(pa.float64())), from_pandas=True)
         elif not (pa.types.is_integer(kind) or pa.types.is_boolean(kind) or _is_time(kind)):
             try:
-                values = values.cast(TEXT)
+                values = values.cast(raw.TEXT)
             except pa.ArrowException:
-                values = from_values(values.to_pylist())
+                values = raw.from_values(values.to_pylist())
         markers = self._origin.options.missing
-        if values.type == TEXT:
+        if values.type == raw.TEXT:
             values = pc.utf8_trim(values, _PADDING)
-            values = without(values, among(values, missing_words.union(markers)))
+            values = raw.without(values, raw.among(values, missing_words.union(markers)))
         elif markers and not _is_time(kind):
-            values = without(values, np.isin(np.asarray(values), _as_floats(markers)))
-        return RawColumn(name, values, self._raw.lines, self._origin)
+            values = raw.without(values, np.isin(np.asarray(values), _as_floats(markers)))
+        return raw.RawColumn(name, values, self._raw.lines, self._origin)
 
-    def _infer(self, column: RawColumn) -> Field:
+    def _infer(self, column: raw.RawColumn) -> Field:
         values = column.values
         if values.null_count == len(values):
             return Field(Kind.EMPTY, np.full(len(values), np.nan))
         if _is_time(values.type):
             return Field(Kind.TIME, columns.seconds(np.asarray(values)))
-        if values.type != TEXT:
+        if values.type != raw.TEXT:
             kind = Kind.FLAG if pa.types.is_boolean(values.type) else Kind.NUMBER
             return Field(kind, np.asarray(values.cast(pa.float64(), safe=False)))
         numbers = read_numbers(column, lambda: self._decimal_marks, self._raw.points_may_group)
         if numbers is not None:
             return _numbers(column, numbers)
-        present = marked(values.is_valid())
+        present = raw.marked(values.is_valid())
         lower = pc.ascii_lower(values)
-        true, false = among(lower, ["true"]), among(lower, ["false"])
+        true, false = raw.among(lower, ["true"]), raw.among(lower, ["false"])
         if (true | false).sum() == present.sum():
             return Field(Kind.FLAG, np.where(present, true, np.nan))
         times = read_times(column)
         if times is not None:
             return Field(Kind.TIME, times)
-        amounts = matches(values, r"\D{0,4}\d[\d.,]* \D+|\D{0,4}\d+[.,]\d+\D*")
+        amounts = raw.matches(values, r"\D{0,4}\d[\d.,]* \D+|\D{0,4}\d+[.,]\d+\D*")
         if amounts.sum() > present.sum() / 2 and len(values.unique()) > _MANY_LEVELS:
             column.note(f"values like {column.describe(amounts)} are text, so it is a category")
         return Field(Kind.CATEGORY, _levels(column))
 
 
-def _numbers(column: RawColumn, numbers: Floats) -> Field:
+def _numbers(column: raw.RawColumn, numbers: Floats) -> Field:
     _note_codes(column, numbers)
     if markers := column.origin.options.missing:
         numbers = np.where(np.isin(numbers, _as_floats(markers)), np.nan, numbers)
@@ -229,17 +214,19 @@ def _as_floats(words: Sequence[str]) -> list[float]:
     return numbers
 
 
-def _as_text(column: RawColumn) -> Array:
+def _as_text(column: raw.RawColumn) -> raw.Array:
     """Write values as text in which 17, 17.0 and "17" are the same."""
-    if column.values.type == TEXT:
+    if column.values.type == raw.TEXT:
         return pc.replace_substring_regex(column.values, r"^(-?\d+)\.0*$", r"\1")
     if pa.types.is_integer(column.values.type):
-        return column.values.cast(TEXT)
-    return pa.array([None if v is None else as_text(v) for v in column.values.to_pylist()], TEXT)
+        return column.values.cast(raw.TEXT)
+    return pa.array(
+        [None if v is None else raw.as_text(v) for v in column.values.to_pylist()], raw.TEXT
+    )
 
 
-def _levels(column: RawColumn) -> Column:
-    texts, index = distinct(_as_text(column))
+def _levels(column: raw.RawColumn) -> Column:
+    texts, index = raw.distinct(_as_text(column))
     cells: list[Cell] = []
     spellings: dict[str, str] = {}
     alike = None
@@ -259,21 +246,21 @@ def _levels(column: RawColumn) -> Column:
     return columns.from_cells([*cells, None])[index]
 
 
-def _check_range(column: RawColumn, numbers: Floats) -> None:
+def _check_range(column: raw.RawColumn, numbers: Floats) -> None:
     beyond = np.abs(numbers) > columns.LARGEST_VALUE
     if beyond.any():
         column.refuse(beyond, _OUT_OF_RANGE)
 
 
-def _note_codes(column: RawColumn, numbers: Floats) -> None:
+def _note_codes(column: raw.RawColumn, numbers: Floats) -> None:
     """Point out leading zeros, as postal codes have."""
     if not (numbers[:_SAMPLE] > np.floor(numbers[:_SAMPLE])).any():
-        padded = matches(column.values[:_SAMPLE], r"0\d\d+")
+        padded = raw.matches(column.values[:_SAMPLE], r"0\d\d+")
         if padded.any():
             column.note(f"{column.describe(padded)} was read as a number; see --categorical")
 
 
-def _note_total(column: RawColumn, labels: Floats) -> None:
+def _note_total(column: raw.RawColumn, labels: Floats) -> None:
     """Point out a row of totals that has no word to mark it."""
     above = labels[:-1][~np.isnan(labels[:-1])]
     stands_out = np.count_nonzero(above) > 2 and abs(labels[-1]) > np.abs(above).max()

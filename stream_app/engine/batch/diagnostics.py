@@ -18,12 +18,7 @@ from stream_app.engine.batch.search import Search, Suspect
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS
 from stream_app.engine.inference.guard import p_value
-from stream_app.engine.linalg.orthogonal import (
-    REDUNDANT_SHARE,
-    new_directions,
-    outside,
-    standardised,
-)
+from stream_app.engine.linalg import orthogonal
 from stream_app.engine.verdicts import Code
 
 _LOW_RATIO = 0.5
@@ -71,7 +66,7 @@ def suppressor_pairs(search: Search) -> list[SuppressorPair]:
     alone = vectors @ basis.unit_residual
     overlap = vectors @ vectors.T
     apart = 1 - overlap**2
-    apart[apart < 1e3 * REDUNDANT_SHARE] = np.inf
+    apart[apart < 1e3 * orthogonal.REDUNDANT_SHARE] = np.inf
     separately = np.add.outer(alone**2, alone**2)
     together = (separately - 2 * overlap * np.outer(alone, alone)) / apart
     least = np.maximum(special.chdtri(2, level) / basis.freedom, separately / _LOW_RATIO)
@@ -82,7 +77,7 @@ def suppressor_pairs(search: Search) -> list[SuppressorPair]:
         names = (search.pool.name(int(indices[a])), search.pool.name(int(indices[b])))
         if len(pairs) == _PAIRS_NAMED or any(set(names) & set(pair.names) for pair in pairs):
             continue
-        directions = new_directions(basis.vectors, vectors[[a, b]])
+        directions = orthogonal.new_directions(basis.vectors, vectors[[a, b]])
         gain = min(float(together[a, b]), 1.0)
         if p_value(basis, directions, gain, search.settings.test, level) <= level:
             pairs.append(SuppressorPair(names, gain, float(separately[a, b]) / gain))
@@ -94,7 +89,7 @@ def leak_partners(search: Search, suspect: Suspect) -> list[str]:
     earlier = list(search.selected.items())[: suspect.after]
     groups = [search.terms(*entry) for entry in (*earlier, (suspect.index, suspect.feature))]
     owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    terms = standardised(np.concatenate(groups))
+    terms = orthogonal.standardised(np.concatenate(groups))
     gram, products = terms @ terms.T, terms @ search.target.residual
     kept = np.ones(len(owners), dtype=bool)
     partners = []
@@ -118,8 +113,8 @@ def _closest_numbers(search: Search, rejected: Integers) -> tuple[Integers, Floa
     for block in pool.blocks(indices):
         values = np.array(pool.take(block).matrix(0, len(block)).T, dtype=np.float64, order="C")
         filled = np.where(np.isnan(values), np.nanmean(values, axis=1, keepdims=True), values)
-        parts.append(outside(basis.vectors, standardised(filled)))
+        parts.append(orthogonal.outside(basis.vectors, orthogonal.standardised(filled)))
     vectors = np.concatenate(parts)
     shares = np.vecdot(vectors, vectors)
-    new = shares > REDUNDANT_SHARE
+    new = shares > orthogonal.REDUNDANT_SHARE
     return indices[new], vectors[new] / np.sqrt(shares[new])[:, None]

@@ -25,6 +25,7 @@ import numpy as np
 from stream_app.engine.batch.search import Search, strengths
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference import guard
 from stream_app.engine.inference.scoring import Examination, Scores
 from stream_app.engine.verdicts import Code
 
@@ -144,11 +145,11 @@ class _Pass:
         return None
 
     def _test(self, index: int, basis: Basis) -> Examination | None:
-        search = self._search
+        search, level = self._search, self._level
         found = search.pool.examine(basis, index)
         if isinstance(found, Code):
             search.record(index, found)
             return None
-        p_value = found.p_value(search.settings.test, stop_above=self._level)
+        p_value = guard.p_value(basis, found.directions, found.gain, search.settings.test, level)
         search.verdicts.p_value[index] = p_value
-        return found if p_value <= self._level else None
+        return found if p_value <= level else None

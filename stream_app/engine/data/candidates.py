@@ -148,21 +148,6 @@ def to_names(names: Any) -> list[str]:
     return listed
 
 
-def to_positions(positions: Any, window_rows: int) -> Integers:
-    """Check that positions name distinct rows of the window."""
-    array = np.asarray(positions)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InputError("positions must be a list of whole numbers", "wrong_type")
-    outside = array[(array < 0) | (array >= window_rows)]
-    if outside.size:
-        raise InputError(f"position {outside[0]} is outside the window's {window_rows:,} rows")
-    checked = array.astype(np.int64)
-    repeated = np.flatnonzero(np.bincount(checked) > 1)
-    if repeated.size:
-        raise InputError(f"position {repeated[0]} is given more than once")
-    return checked
-
-
 def _labels(given: list[str] | None, count: int, first_number: int) -> Sequence[str]:
     if given is None:
         return LazySequence(count, lambda index: f"x{first_number + index}")

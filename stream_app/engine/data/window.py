@@ -20,6 +20,7 @@ import numpy as np
 
 from stream_app.engine.columns import Column, Floats, Integers, as_cells, is_plain, missing
 from stream_app.engine.data.rows import Rows
+from stream_app.engine.errors import InputError
 
 LEFT_OUT = -1
 
@@ -266,6 +267,21 @@ class Window:
         else:
             del self._columns[name]
             self._last_carried.pop(name, None)
+
+
+def to_positions(positions: Any, window_rows: int) -> Integers:
+    """Check that positions name distinct rows of the window."""
+    array = np.asarray(positions)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise InputError("positions must be a list of whole numbers", "wrong_type")
+    outside = array[(array < 0) | (array >= window_rows)]
+    if outside.size:
+        raise InputError(f"position {outside[0]} is outside the window's {window_rows:,} rows")
+    checked = array.astype(np.int64)
+    repeated = np.flatnonzero(np.bincount(checked) > 1)
+    if repeated.size:
+        raise InputError(f"position {repeated[0]} is given more than once")
+    return checked
 
 
 def _moved(buffer: Column, staying: slice, size: int, blank: Any) -> Column:

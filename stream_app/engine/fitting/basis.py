@@ -8,14 +8,8 @@ from numpy.typing import NDArray
 
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS
+from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands, banded_count
-from stream_app.engine.linalg.orthogonal import (
-    ROUNDING,
-    constant_vector,
-    new_directions,
-    outside,
-    standardised,
-)
 from stream_app.engine.verdicts import Code
 
 _EXACT_FIT = 1e-20
@@ -57,15 +51,15 @@ class Basis:
     @classmethod
     def of_target(cls, y: Floats, time_order: Integers | None = None) -> "Basis":
         """Fit the intercept alone. `time_order` sorts the rows by time, if they are not."""
-        intercept = constant_vector(len(y))
+        intercept = orthogonal.constant_vector(len(y))
         if len(y) < MIN_ROWS:
             return cls(intercept, np.zeros(len(y)), time_order, Code.TOO_FEW_ROWS, 0.0)
-        residual = standardised(y[None])[0]
+        residual = orthogonal.standardised(y[None])[0]
         if not residual.any():
             return cls(intercept, residual, time_order, Code.CONSTANT_TARGET, 0.0)
         lows, highs = np.count_nonzero(y == y.min()), np.count_nonzero(y == y.max())
         too_rare = lows + highs == len(y) and min(lows, highs) < MIN_GROUP_ROWS
-        rounding = ROUNDING * np.abs(y).max() / np.ptp(y) * np.ptp(residual)
+        rounding = orthogonal.ROUNDING * np.abs(y).max() / np.ptp(y) * np.ptp(residual)
         return cls(
             intercept,
             residual,
@@ -82,7 +76,7 @@ class Basis:
         stack = self._stack
         if stack is None or not stack.can_extend(len(self.vectors), len(directions)):
             stack = _Stack(self.vectors, len(directions))
-        residual = outside(directions, self.residual)
+        residual = orthogonal.outside(directions, self.residual)
         return replace(
             self,
             vectors=stack.push(directions),
@@ -93,7 +87,7 @@ class Basis:
 
     def directions(self, terms: Floats) -> Floats:
         """Give orthonormal directions for what the terms would add."""
-        return new_directions(self.vectors, standardised(terms))
+        return orthogonal.new_directions(self.vectors, orthogonal.standardised(terms))
 
     @property
     def rows(self) -> int:
@@ -120,7 +114,7 @@ class Basis:
 
     @cached_property
     def unit_residual(self) -> Floats:
-        unit: Floats = outside(self.vectors, self.residual) / np.sqrt(self.rss)
+        unit: Floats = orthogonal.outside(self.vectors, self.residual) / np.sqrt(self.rss)
         return unit
 
     @cached_property

@@ -26,15 +26,9 @@ from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature, to_feature
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference.guard import p_value, vif_p_values
+from stream_app.engine.inference.guard import vif_p_values
+from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands
-from stream_app.engine.linalg.orthogonal import (
-    REDUNDANT_SHARE,
-    column_squares,
-    new_directions,
-    outside,
-    standardised,
-)
 from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
 from stream_app.engine.verdicts import Code, smallest_gain
 
@@ -81,9 +75,6 @@ class Examination:
     """`basis.extended(terms)` is the fit with this candidate in it."""
     directions: Floats
     gain: float
-
-    def p_value(self, test: str, stop_above: float = 1.0) -> float:
-        return p_value(self.basis, self.directions, self.gain, test, stop_above)
 
 
 def score(
@@ -134,12 +125,12 @@ def examine(
     if feature is None:
         return Code.RARE_LEVELS
     terms = feature.terms(column)
-    tested = standardised(terms)
+    tested = orthogonal.standardised(terms)
     pool = len(feature.levels) - 1
     small_pool = pool >= 0 and 0 < round(feature.fills[pool] * len(present)) < MIN_GROUP_ROWS
     if small_pool:
         tested[pool] = 0
-    directions = new_directions(basis.vectors, tested)
+    directions = orthogonal.new_directions(basis.vectors, tested)
     if fault := _first_fault(basis, len(present), tested.any(), len(directions)):
         return Code.RARE_LEVELS if small_pool and fault is Code.CONSTANT else fault
     gain = float(np.square(directions @ basis.unit_residual).sum())
@@ -164,7 +155,7 @@ def _first_fault(basis: Basis, *facts: Any) -> Code | None:
 def _gains(sums: Matrix, trusted_share: float, limits: tuple[float, float]) -> Floats:
     """Give each column's gain from its `sums_of` a basis's probes, or NaN where it is in doubt."""
     sums = sums.astype(np.float64, copy=False)
-    unexplained = sums[-1] - column_squares(sums[:-2])
+    unexplained = sums[-1] - orthogonal.column_squares(sums[:-2])
     trusted = unexplained > _least_trusted(sums[-1], trusted_share, limits)
     return np.where(trusted, (sums[-2] / np.sqrt(unexplained)) ** 2, np.nan)  # (1)
 
@@ -211,7 +202,7 @@ def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float
     if len(clear):
         end = max(clear[0] + 1, _FEWEST_SCORED)
         matrix, sums = matrix[:, :end], sums[:, :end]
-    means, newest = sums[0] / np.sqrt(len(matrix)), column_squares(sums[1:-2])
+    means, newest = sums[0] / np.sqrt(len(matrix)), orthogonal.column_squares(sums[1:-2])
     products, squares = sums[-2:]
     needed = np.maximum(
         products**2 / least_gain, _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE)
@@ -235,12 +226,12 @@ def _score_with_care(basis: Basis, vectors: Floats) -> tuple[Integers, Floats, I
     gains, degrees = np.zeros(len(vectors)), np.zeros(len(vectors), dtype=np.int64)
     varies = np.zeros(len(vectors), dtype=bool)
     direction = np.zeros_like(vectors)
-    for part in map(standardised, parts):
+    for part in map(orthogonal.standardised, parts):
         varies |= part.any(axis=1)
-        rest = outside(basis.vectors, part)
+        rest = orthogonal.outside(basis.vectors, part)
         rest -= np.vecdot(rest, direction)[:, None] * direction
         shares = np.vecdot(rest, rest)
-        new = shares > REDUNDANT_SHARE
+        new = shares > orthogonal.REDUNDANT_SHARE
         direction = rest / np.sqrt(np.where(new, shares, np.inf))[:, None]
         gains += (direction @ basis.unit_residual) ** 2
         degrees += new

@@ -14,11 +14,12 @@ from stream_app.engine.columns import Column, Integers, as_cells, as_numbers, mi
 from stream_app.engine.config import REVISIT_ACCOUNT, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature, runs_of, within_runs
+from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.investing.trial import Trial, category_notes
-from stream_app.engine.investing.wealth import Account, account_name
+from stream_app.engine.investing.wealth import Account, account_name, open_accounts
 from stream_app.engine.verdicts import Code, Verdicts
 
 # A value that has been through single precision is still the same value.
@@ -75,6 +76,19 @@ class Proposals:
         """The fields whose values a proposal may not change."""
         keeps = self.settings.switches.keeps_observed
         return set(self.fitted.window.names) - self.backfilled if keeps else set()
+
+    def reconfigure(self, settings: SelectorSettings) -> None:
+        tested = any(account.tested for account in self.accounts.values())
+        for name in ("initial_wealth", "payout", "sources"):
+            if tested and getattr(settings, name) != getattr(self.settings, name):
+                raise InputError(
+                    f"{name} cannot change once a candidate has been tested: "
+                    "that would void the bound on false discoveries"
+                )
+        self.accounts = open_accounts(settings, self.accounts if tested else None)
+        self.settings, self.fitted.switches = settings, settings.switches
+        if not settings.switches.keeps_observed:
+            self.backfilled.clear()
 
     def note_carried(self, fields: Mapping[str, Column]) -> None:
         """Note that rows have come with these fields."""

@@ -21,6 +21,7 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.errors import quoted
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference import guard
 from stream_app.engine.inference.reader import Reader
 from stream_app.engine.inference.scoring import Examination, Read, examine, score
 from stream_app.engine.investing.admission import admission, why_closed
@@ -39,18 +40,16 @@ _NEAR_BID = 1.01
 
 @dataclass
 class Trial:
+    """It fills in `verdicts`, and changes `accounts`, `selected` and `held`, so give it copies."""
+
     settings: SelectorSettings
     basis: Basis
     candidates: Candidates
     verdicts: Verdicts
-    """Filled in as the trial goes."""
     accounts: dict[str, Account]
-    """The trial's own copy."""
     payer: str
     selected: dict[str, Feature]
-    """The trial's own copy."""
     held: set[str]
-    """The trial's own copy."""
     allow_leak: bool = False
     observed: Collection[str] = ()
     """The fields that a candidate of the same name may not change."""
@@ -62,18 +61,15 @@ class Trial:
     def run(self, start: int, stop: int) -> None:
         """Decide the candidates from `start` to `stop`."""
         self.verdicts.rows[start:stop] = self.basis.rows
-        values = self.candidates.values
+        values, rows = self.candidates.values, max(self.basis.rows, 1)
         if isinstance(values, list):
-            self._decide_runs(start, stop, None)
+            self._decide_runs(start, stop, None, 1 + _STACKED_CELLS // rows)
         else:
             with closing(Reader(values)) as reader:
-                self._decide_runs(start, stop, reader)
+                self._decide_runs(start, stop, reader, max(_SHORTEST_RUN, _MOST_CELLS // rows))
 
-    def _decide_runs(self, start: int, stop: int, reader: Reader | None) -> None:
-        rows = max(self.basis.rows, 1)
-        longest = min(_LONGEST_RUN, 1 + _STACKED_CELLS // rows)
-        if reader is not None:
-            longest = min(_LONGEST_RUN, max(_SHORTEST_RUN, _MOST_CELLS // rows))
+    def _decide_runs(self, start: int, stop: int, reader: Reader | None, fitting: int) -> None:
+        longest = min(_LONGEST_RUN, fitting)
         length = shortest = min(longest, _SHORTEST_RUN)
         while start < stop:
             closed = why_closed(self.basis, len(self.selected), self.settings)
@@ -146,17 +142,16 @@ class Trial:
 
     def _judge(self, index: int, bid: float) -> tuple[Code, float, Examination | None]:
         """Test one candidate alone. Its examination comes back if it is accepted or held."""
-        found = self._name_fault(index) or examine(
-            self.basis, self.candidates, index, self.settings
-        )
+        candidates, settings = self.candidates, self.settings
+        found = self._name_fault(index) or examine(self.basis, candidates, index, settings)
         if isinstance(found, Code):
             return found, 1.0, None
-        p_value = found.p_value(self.settings.test, stop_above=bid)
+        p_value = guard.p_value(self.basis, found.directions, found.gain, settings.test, bid)
         # Written so that neither NaN, nor a p-value that underflows beside no wealth, can pass.
         if not (p_value <= bid and bid > 0):
             return Code.NOT_SIGNIFICANT, p_value, None
-        held = len(self.held - {self.candidates.names[index]})
-        code = admission(found, self.selected.values(), self.settings, self.allow_leak, held)
+        held = len(self.held - {candidates.names[index]})
+        code = admission(found, self.selected.values(), settings, self.allow_leak, held)
         return (code, 1.0, None) if code is Code.MODEL_FULL else (code, p_value, found)
 
     def _name_fault(self, index: int) -> Code | None:

@@ -116,21 +116,16 @@ def total_wealth(accounts: Mapping[str, Account], instead: Mapping[str, Floats] 
     return reduce(add, (instead.get(name, each.wealth) for name, each in accounts.items()))
 
 
-def open_accounts(settings: SelectorSettings) -> dict[str, Account]:
-    """Split the initial wealth among the accounts."""
-    accounts = {
-        name: Account(share * settings.initial_wealth) for name, share in settings.shares.items()
-    }
-    return fund_revisiting(accounts, settings)
-
-
-def fund_revisiting(
-    accounts: Mapping[str, Account], settings: SelectorSettings
+def open_accounts(
+    settings: SelectorSettings, accounts: Mapping[str, Account] | None = None
 ) -> dict[str, Account]:
-    """Move wealth to the model's own account if it is newly needed, or back if it no longer is.
+    """Split the initial wealth among the accounts, or else go on with these.
 
-    The bound on false discoveries rests on the total, which this leaves as it is.
+    Wealth moves to the model's own account if it is newly needed, and back if it no longer is. The
+    bound on false discoveries rests on the total, which this leaves as it is.
     """
+    shares = settings.shares.items()
+    accounts = accounts or {name: Account(part * settings.initial_wealth) for name, part in shares}
     moved = dict(accounts)
     own = accounts.get(REVISIT_ACCOUNT, Account(0.0))
     # Where named sources have all the wealth, they all contribute.

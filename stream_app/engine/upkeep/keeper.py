@@ -10,7 +10,7 @@ Invariants:
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -24,13 +24,11 @@ from stream_app.engine.upkeep.confirmation import Probation
 from stream_app.engine.upkeep.drift import DriftState
 from stream_app.engine.upkeep.retirement import Watch
 
-ChangeStatus: TypeAlias = Literal["uncarried", "confirmed", "retired"]
-
 _SHORTEST_SPAN = 250
 _LONGEST_BATCH = 1_024
 _CHANGES_KEPT = 1_000
 
-_CHANGES: dict[str, tuple[ChangeStatus, str]] = {
+_CHANGES = {
     "confirmed": ("confirmed", "It also improves the fit on {rows:,} fresh rows."),
     "never_carried": (
         "uncarried",
@@ -67,7 +65,7 @@ class Change:
     """The fresh rows of its probation."""
 
     @property
-    def status(self) -> ChangeStatus:
+    def status(self) -> str:
         return _CHANGES[self.code][0]
 
     @property
@@ -134,16 +132,9 @@ class Keeper:
         self._span = self._batch * batches
 
     def snapshot(self) -> UpkeepState:
-        return UpkeepState(
-            tuple(self.standings.values()),
-            self.drift,
-            self._drifts,
-            tuple(self._changes),
-            self._written,
-            self._batch_due,
-            self._watched_end,
-            self._estimated_end,
-        )
+        standings, changes = tuple(self.standings.values()), tuple(self._changes)
+        progress = self._written, self._batch_due, self._watched_end, self._estimated_end
+        return UpkeepState(standings, self.drift, self._drifts, changes, *progress)
 
     @property
     def confirmed(self) -> list[str]:

@@ -7,6 +7,7 @@ replace the model.
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -18,20 +19,11 @@ from stream_app.runtime.journal.transfer import read_export
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store, TableWrite
-from stream_app.wire import limits, stored
-from stream_app.wire.journal import (
-    Entry,
-    Imported,
-    Observed,
-    Order,
-    Proposed,
-    Record,
-    source_offsets,
-)
+from stream_app.wire import journal, limits, stored
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Halt, Head, Listing, ModelState
 from stream_app.wire.stored import FormatError
-from stream_app.wire.views import Counts, ModelView
+from stream_app.wire.views import as_halted
 
 log = logging.getLogger(__name__)
 
@@ -50,40 +42,31 @@ class _RecordFailed(Exception):
 
 def halted(name: str, partition: int, listing: Listing | None, halt: Halt, offset: int) -> Listing:
     listing = listing or Listing(None, offset)
-    view = listing.view or ModelView(
-        model=name, state="halted", partition=partition, counts=Counts()
-    )
-    view = replace(view, state="halted", problem=halt.reason)
+    view = as_halted(listing.view, name, partition, halt.reason)
     return replace(listing, view=view, offset=offset, due=None, halt=halt)
 
 
+@dataclass
 class Applier:
-    """`listings` and `head` are as the batch leaves them. `models` is changed in place."""
+    """Applies one batch. `run` moves `head`, changes the models in place, and fills `listings`."""
 
-    def __init__(
-        self,
-        place: Place,
-        servers: tuple[Log, Store],
-        head: Head,
-        listings: Mapping[str, Listing],
-        models: dict[str, ServedModel],
-        outbox: Outbox,
-        published: Published,
-    ) -> None:
-        self._start = self.head = head
-        self.listings: dict[str, Listing] = {}
-        self._touched: dict[str, int] = {}  # each changed model, with its last record's offset
-        self._place, (self._log, self._store) = place, servers
-        self._committed, self._models = listings, models
-        self._outbox, self._published = outbox, published
+    _place: Place
+    _log: Log
+    _store: Store
+    head: Head
+    _committed: Mapping[str, Listing]
+    _models: dict[str, ServedModel]
+    _outbox: Outbox
+    _published: Published
 
     def run(
         self, messages: Sequence[Message], end: int, check_lease: Callable[[], None]
     ) -> list[TableWrite]:
         """Apply the records before the offset `end`, and give the models' writes."""
-        failures: dict[int, str] = {}
+        start, failures = self.head, dict[int, str]()
         while True:
-            self.head, self.listings, self._touched = replace(self._start), {}, {}
+            self.head, self.listings = replace(start), dict[str, Listing]()
+            self._touched: dict[str, int] = {}  # each changed model's last record
             try:
                 self._apply(messages, end, failures)
                 return self._writes()
@@ -130,7 +113,7 @@ class Applier:
             if listing.halt is None:
                 self.listings[name] = replace(listing, view=view, due=model.due)
             elif view is not None:
-                view = replace(view, state="halted", problem=listing.halt.reason)
+                view = as_halted(view, name, view.partition, listing.halt.reason)
                 self.listings[name] = replace(listing, view=view)
         self.head.models += sum(name not in self._committed for name in self.listings)
         return writes
@@ -178,8 +161,10 @@ class Applier:
         self._touched[name] = offset
         return None
 
-    def _read(self, message: Message) -> Record:
-        record = stored.load(message.value or b"", Record, f"journal record {message.offset}")
+    def _read(self, message: Message) -> journal.Record:
+        record = stored.load(
+            message.value or b"", journal.Record, f"journal record {message.offset}"
+        )
         if record.algorithm > NEWEST_ALGORITHM:
             raise FormatError(
                 f"journal record {message.offset} needs version {record.algorithm} of the "
@@ -218,7 +203,9 @@ class Applier:
         self.listings[name] = replace(listing, halt=None, resumed_at=offset)
         return listing.offset
 
-    def _replace(self, name: str, listing: Listing, record: Record, offset: int) -> Record | None:
+    def _replace(
+        self, name: str, listing: Listing, record: journal.Record, offset: int
+    ) -> journal.Record | None:
         """Start a halted model afresh if the record says so, and give what is left to apply."""
         # State that could still be resumed gives way only to an order sent in view of the halt.
         sound = listing.halt is not None and listing.halt.resumable
@@ -227,7 +214,7 @@ class Applier:
             return None
         earlier, entry = self._earlier_state(name), record.entries[first]
         seen = earlier.seen.get(record.origin.key, -1) if earlier and record.origin else -1
-        if isinstance(entry, Order) and entry.offset <= seen:
+        if isinstance(entry, journal.Order) and entry.offset <= seen:
             return None
         model, birth = self._new_model(name), Birth.at(self.head.journal_id, offset)
         model.start(record.settings, birth.name(self._place.partition), earlier)
@@ -251,27 +238,31 @@ class Applier:
         new = sum(name not in self._committed for name in self.listings)
         return live + new >= limits.MODELS_PER_PARTITION
 
-    def _refuse(self, name: str, record: Record) -> None:
+    def _refuse(self, name: str, record: journal.Record) -> None:
         cause = (
             f"Journal partition {self._place.partition} holds its limit of "
             f"{limits.MODELS_PER_PARTITION:,} models, so this one was not created."
         )
         for entry in record.entries:
-            if record.origin is not None and isinstance(entry, Observed | Proposed | Order):
-                offset = int(source_offsets(entry)[0])
+            if record.origin is not None and isinstance(
+                entry, journal.Observed | journal.Proposed | journal.Order
+            ):
+                offset = int(journal.source_offsets(entry)[0])
                 # It has no time, since a repeat of the event is journalled at another.
                 letter = late_letter(name, record.origin, offset, "too_many_models", cause, 0)
                 self._outbox.append(letter)
 
 
-def _resumes(record: Record) -> bool:
-    return any(isinstance(each, Order) and each.action == "resume" for each in record.entries)
+def _resumes(record: journal.Record) -> bool:
+    return any(
+        isinstance(each, journal.Order) and each.action == "resume" for each in record.entries
+    )
 
 
-def _replaces(entry: Entry, sound: bool) -> bool:
-    if isinstance(entry, Order):
+def _replaces(entry: journal.Entry, sound: bool) -> bool:
+    if isinstance(entry, journal.Order):
         return entry.action in ("reset", "delete")
-    return isinstance(entry, Imported) and (entry.replace or not sound)
+    return isinstance(entry, journal.Imported) and (entry.replace or not sound)
 
 
 def _explain(error: BaseException | None) -> str:

@@ -63,10 +63,8 @@ class Replay:
             messages = self._log.read(self._place, self.head.offset, self._end)
             wanted = (m for m in messages if model is None or m.key == model.encode())
             while some := list(islice(wanted, _BATCH_RECORDS)):
-                servers, end = (self._log, self.store), some[-1].offset + 1
-                batch = Applier(
-                    self._place, servers, self.head, self.listings, models, outbox, nothing
-                )
+                end, state = some[-1].offset + 1, (self.head, self.listings, models)
+                batch = Applier(self._place, self._log, self.store, *state, outbox, nothing)
                 self._lease = self.store.commit(self._lease, batch.run(some, end, lambda: None))
                 self.head = batch.head
                 self.listings |= batch.listings

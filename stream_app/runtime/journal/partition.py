@@ -95,15 +95,8 @@ class Partition:
 
     def process(self, messages: Sequence[Message], end: int) -> None:
         """Apply, commit and publish the records before `end`. `head` says what to read next."""
-        batch = Applier(
-            self.place,
-            (self._log, self._store),
-            self.head,
-            self.listings,
-            self._models,
-            self._outbox,
-            self._published,
-        )
+        state = self.head, self.listings, self._models, self._outbox
+        batch = Applier(self.place, self._log, self._store, *state, self._published)
         writes = batch.run(messages, end, self.check_lease)
         self._replay_end = max(self._replay_end, end)
         outputs = [output for output in self._outbox if output not in self._published]

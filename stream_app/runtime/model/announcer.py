@@ -3,6 +3,7 @@
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from stream_app.engine.data.features import Feature
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.history import History
-from stream_app.runtime.storage.tables import AgeingTable, StoredTable
+from stream_app.runtime.storage.tables import AgeingTable
 from stream_app.wire import limits
 from stream_app.wire.events_out import Answer, Cause, Data, Decision, Retrain, envelope, read_event
 from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
@@ -31,19 +32,14 @@ class Outbox(list[Output]):
         self.standing = standing
 
 
+@dataclass
 class Announcer:
-    def __init__(
-        self,
-        model: str,
-        state: ModelState,
-        remembered: StoredTable,
-        history: History,
-        outbox: Outbox,
-        wealth: Callable[[], float],
-    ) -> None:
-        self._model, self._state, self._history, self._outbox = model, state, history, outbox
-        self._remembered = AgeingTable(remembered, state.remembered, Remembered)
-        self._wealth = wealth
+    _model: str
+    _state: ModelState
+    _remembered: AgeingTable[Remembered]
+    _history: History
+    _outbox: Outbox
+    _wealth: Callable[[], float]
 
     def decide(
         self,

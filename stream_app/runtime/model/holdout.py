@@ -39,30 +39,30 @@ class Holdout:
             self._state.seed = hashlib.sha256(offered.encode()).digest()
 
     def set_aside(self, rows: Rows, training: Window) -> Rows:
-        """Keep the rows that are held out, and give the others."""
+        """Keep the rows that go to the holdout, and give the others."""
         if not self.window.capacity:
             return rows
         ids = rows.ids or [None] * len(rows)
         named = np.array([row_id is not None for row_id in ids], dtype=bool)
-        held = np.zeros(len(rows), dtype=bool)
-        held[named] = self.holds([row_id for row_id in ids if row_id is not None], training)
+        aside = np.zeros(len(rows), dtype=bool)
+        aside[named] = self.holds([row_id for row_id in ids if row_id is not None], training)
         unnamed = np.flatnonzero(~named & ~np.isnan(rows.y))
         first, self._state.unnamed = self._state.unnamed, self._state.unnamed + len(unnamed)
-        held[unnamed] = self._drawn("unnamed", range(first, self._state.unnamed))
-        self.window.write(rows.take(np.flatnonzero(held)))
-        return rows.take(np.flatnonzero(~held))
+        aside[unnamed] = self._drawn("unnamed", range(first, self._state.unnamed))
+        self.window.write(rows.take(np.flatnonzero(aside)))
+        return rows.take(np.flatnonzero(~aside))
 
     def holds(self, ids: Sequence[str], training: Window) -> Mask:
-        """Mark the ids whose rows are held out, or will be when they come."""
+        """Mark the ids whose rows are in the holdout, or will be when they come."""
         if not self.window.capacity:
             return np.zeros(len(ids), dtype=bool)
-        held = self.window.positions(ids) >= 0
-        undecided = np.flatnonzero(~held & (training.positions(ids) < 0))
-        held[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
-        return held
+        aside = self.window.positions(ids) >= 0
+        undecided = np.flatnonzero(~aside & (training.positions(ids) < 0))
+        aside[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
+        return aside
 
     def backfill(self, name: str, ids: Sequence[str], values: Column, only_gaps: bool) -> None:
-        """Store those of a feature's values that belong to held-out rows."""
+        """Store those of a feature's values that belong to holdout rows."""
         positions = self.window.positions(ids)
         here = (positions >= 0) & ~missing(values)
         if only_gaps:
@@ -129,7 +129,7 @@ class Holdout:
         return math.floor(self._state.ledger.balance(self.window.end, self.window.capacity))
 
     def _capacity(self, training_capacity: int) -> int:
-        """Give the size at which the held-out rows span the same time as the window."""
+        """Give the size at which the holdout rows span the same time as the window."""
         return round(training_capacity * self._share / (1 - self._share))
 
     def _drawn(self, purpose: str, keys: Sequence[object]) -> Mask:

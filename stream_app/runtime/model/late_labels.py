@@ -18,7 +18,7 @@ class LateLabels:
         self._waiting = AgeingTable(table, state.waiting, WaitingRow)
         self._state = state
 
-    def join(self, rows: Rows, window: Window, held_out: Window) -> Rows:
+    def join(self, rows: Rows, window: Window, holdout: Window) -> Rows:
         """Set aside the rows that must wait, and complete those whose label has come."""
         labelled = ~np.isnan(rows.y)
         if rows.ids is None or (not self._state.waiting.count and labelled.all()):
@@ -26,7 +26,7 @@ class LateLabels:
         outside = [
             (i, id_)
             for i, id_ in enumerate(rows.ids)
-            if id_ and not (window.has_row(id_) or held_out.has_row(id_))
+            if id_ and not (window.has_row(id_) or holdout.has_row(id_))
         ]
         waiting: dict[str, Aged[WaitingRow]] = self._waiting.get([id_ for _, id_ in outside])
         reader = _RowReader(rows)

@@ -4,6 +4,7 @@ Each candidate is tested at most once. An event is first put among the pending o
 them when all its candidates are tested or have expired, often within the same step.
 """
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -14,28 +15,26 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.announcer import Announcer
 from stream_app.runtime.model.holdout import Holdout
-from stream_app.runtime.model.proposal import CarriedProposal, Proposal, Shortfall, to_proposal
+from stream_app.runtime.model.proposal import BackfillProposal, CarriedProposal, Shortfall
 from stream_app.runtime.storage.tables import StoredTable
 from stream_app.wire import limits, stored
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.state import ModelState, PendingEntry, Remembered
 
+_Proposal = CarriedProposal | BackfillProposal
 
+
+@dataclass
 class PendingCandidates:
-    def __init__(
-        self,
-        selector: Selector,
-        state: ModelState,
-        table: StoredTable,
-        announcer: Announcer,
-        holdout: Holdout,
-    ) -> None:
-        self._selector, self._state, self._table = selector, state, table
-        self._announcer, self._holdout = announcer, holdout
-        self._pieces: dict[str, Proposed] = {}
-        self._unsaved: set[str] = set()
-        self._proposals: dict[str, Proposal] = {}
+    _selector: Selector
+    _state: ModelState
+    _table: StoredTable
+    _announcer: Announcer
+    _holdout: Holdout
+    _pieces: dict[str, Proposed] = field(default_factory=dict)
+    _unsaved: set[str] = field(default_factory=set)
+    _proposals: dict[str, _Proposal] = field(default_factory=dict)
 
     def receive(self, event: Proposed) -> None:
         digest = _digest(event)
@@ -128,7 +127,7 @@ class PendingCandidates:
         if not short:
             self._remove(entry)
 
-    def _test(self, proposal: Proposal, names: list[str]) -> list[Answer]:
+    def _test(self, proposal: _Proposal, names: list[str]) -> list[Answer]:
         try:
             return proposal.test(names, self._selector, self._state.service)
         except InputError as error:
@@ -185,9 +184,11 @@ class PendingCandidates:
             else:
                 self._table.delete(key)
 
-    def _proposal(self, entry: PendingEntry) -> Proposal:
+    def _proposal(self, entry: PendingEntry) -> _Proposal:
         if entry.id not in self._proposals:
-            self._proposals[entry.id] = to_proposal(self._events(entry), self._holdout)
+            first, *_ = events = self._events(entry)
+            made = BackfillProposal(events, self._holdout) if first.ids else CarriedProposal(first)
+            self._proposals[entry.id] = made
         return self._proposals[entry.id]
 
     def _events(self, entry: PendingEntry) -> list[Proposed]:

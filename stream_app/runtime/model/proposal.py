@@ -158,15 +158,6 @@ class BackfillProposal:
         return np.concatenate(parts, axis=1)
 
 
-Proposal = CarriedProposal | BackfillProposal
-
-
-def to_proposal(events: Sequence[Proposed], holdout: Holdout) -> Proposal:
-    if events[0].ids is None:
-        return CarriedProposal(events[0])
-    return BackfillProposal(events, holdout)
-
-
 def _top_up(selector: Selector, name: str, positions: Integers, values: NDArray[Any]) -> Answer:
     column = columns.to_column(values, name)
     count = int(np.count_nonzero(~columns.missing(column)))

@@ -26,7 +26,7 @@ from stream_app.runtime.model.view import summarise
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.row_chunks import RowChunks
-from stream_app.runtime.storage.tables import StoredTable
+from stream_app.runtime.storage.tables import AgeingTable, StoredTable
 from stream_app.wire import limits, stored
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import (
@@ -40,7 +40,7 @@ from stream_app.wire.journal import (
 )
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import unpack_rows
-from stream_app.wire.state import Export, ModelState, Outputs
+from stream_app.wire.state import Export, ModelState, Outputs, Remembered
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
 
@@ -111,8 +111,7 @@ class ServedModel:
     def view(self) -> ModelView | None:
         if self.state.deleted:
             return None
-        holdout = self._holdout.view()
-        return summarise(self.name, self._partition, self.state, self.selector, holdout)
+        return summarise(self.name, self._partition, self.state, self.selector, self._holdout)
 
     def take_writes(self) -> list[TableWrite]:
         state, window = self.state, self.selector.window
@@ -132,7 +131,7 @@ class ServedModel:
         self._holdout = Holdout(self._tables[tables.HELD_OUT], state)
         self._labels = LateLabels(self._tables[tables.WAITING], state)
         self._history = History(self._tables[tables.HISTORY], state)
-        remembered = self._tables[tables.REMEMBERED]
+        remembered = AgeingTable(self._tables[tables.REMEMBERED], state.remembered, Remembered)
         self._announcer = Announcer(
             self.name, state, remembered, self._history, self._outbox, lambda: self.selector.wealth
         )

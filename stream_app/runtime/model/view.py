@@ -9,23 +9,17 @@ from stream_app.engine.columns import missing
 from stream_app.engine.data.window import Window
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed, disclosed_error
+from stream_app.runtime.model.holdout import Holdout
 from stream_app.wire.model_settings import ModelSettings, ServiceSettings
 from stream_app.wire.state import ModelState
-from stream_app.wire.views import (
-    AccountView,
-    EstimateView,
-    FeatureView,
-    HoldoutView,
-    ModelView,
-    PendingView,
-)
+from stream_app.wire.views import AccountView, EstimateView, FeatureView, ModelView, PendingView
 
 _PENDING_SHOWN = 50
 _NAMES_SHOWN = 5
 
 
 def summarise(
-    name: str, partition: int, state: ModelState, selector: Selector, holdout: HoldoutView | None
+    name: str, partition: int, state: ModelState, selector: Selector, holdout: Holdout
 ) -> ModelView:
     wait = state.service.pending_seconds
     counts, drift = state.counts, selector.upkeep.drift
@@ -49,7 +43,7 @@ def summarise(
         usual_error=disclosed_error(usual, state.service),
         drifting=drift.settles_at is not None,
         retrains=state.outputs.retrains,
-        holdout=holdout,
+        holdout=holdout.view(),
         held=selector.held,
         pending=[
             PendingView(each.id, each.names[:_NAMES_SHOWN], len(each.names), each.since + wait)
