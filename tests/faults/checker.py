@@ -197,7 +197,7 @@ def _content(store, number, name):
     """All that is stored of a model, but for how its rows are cut into chunks."""
     model = ServedModel(name, store, number, [])
     model.load()
-    windows = {tables.ROWS: model.selector.window, tables.HELD_OUT: model._held_out.window}
+    windows = {tables.ROWS: model.selector.window, tables.HELD_OUT: model._holdout.window}
     rows = {kind: pack_rows(w.export(np.arange(w.first, w.end))) for kind, w in windows.items()}
     kinds = [kind for kind in tables.CONTENT_TABLES if kind not in windows]
     contents = store.read(number, [tables.model_table(kind, name) for kind in kinds])
