@@ -14,7 +14,7 @@ from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.investing.proposals import Proposals, Request
+from stream_app.engine.investing.proposals import Proposals, Request, differs
 from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.investing.wealth import (
     AccountSummary,
@@ -151,20 +151,24 @@ class Selector:
         candidates = Candidates.of_columns(to_names(name), [values], self.settings.categorical)
         return self._proposals.decide_carried(candidates, Request(source, allow_leak, expression))
 
-    def top_up(self, name: str, positions: Any, values: Any) -> None:
-        """Give a selected or held feature more values, at no cost. A missing one erases none."""
+    def top_up(self, name: str, positions: Any, values: Any, *, correct: bool = True) -> None:
+        """Give a selected or held feature more values, at no cost. A missing one erases none.
+
+        Without `correct`, values that differ from an observed field's are refused.
+        """
         feature = self._fitted.features.get(name) or self._proposals.held.get(name)
         if feature is None:
             raise InputError(f"{quoted(name)} is neither selected nor held")
         if feature.expression is not None:
-            raise InputError(
-                f"{quoted(name)} is computed from an expression, so it takes no values"
-            )
+            problem = f"{quoted(name)} is computed from an expression, so it takes no values"
+            raise InputError(problem, "computed")
         covered, column = to_positions(positions, self.rows), to_column(values, name)
         common_length([("positions", len(covered)), (quoted(name), len(column))])
-        given = ~missing(column)
-        self._fitted.set_values(name, covered[given], column[given])
-        self.upkeep.count_written(int(given.sum()))
+        covered, column = covered[given := ~missing(column)], column[given]
+        if not correct and name in self.observed and differs(self.values(name)[covered], column):
+            raise InputError(f"Rows carry {quoted(name)} with other values", "name_in_use")
+        (self._fitted.set_values if correct else self._proposals.store)(name, covered, column)
+        self.upkeep.count_written(len(covered))
 
     def values(self, name: str) -> Column:
         """Give a field's values, or a selected expression's, oldest first."""
@@ -182,8 +186,7 @@ class Selector:
         With `revisit` or `interactions` on, call it after each event: they act only here.
         """
         proposals = self._proposals
-        held = {name: each.expression for name, each in proposals.held.items()}
-        verdicts = proposals.revisiting.review(self.settings, held, proposals.test_own)
+        verdicts = proposals.revisiting.review(self.settings, proposals.held, proposals.test_own)
         return [] if verdicts is None else [("revisit", verdicts)]
 
     @property

@@ -72,6 +72,13 @@ def test_a_backfill_that_agrees_fills_the_gaps_and_the_observed_values_stand(rng
     assert selector.propose(error, "e")[0] == again.propose(error, "e")[0]
 
 
+def test_values_that_differ_little_beside_their_size_still_differ(rng):
+    seen, other = 1.7e9 + rng.integers(600, size=(2, ROWS))
+    selector = Selector()
+    selector.observe(other + 100 * rng.normal(size=ROWS), {"at": seen})
+    assert selector.propose(other, "at")[0].code == "name_in_use"
+
+
 def test_a_backfill_may_be_corrected_until_a_row_carries_its_name(rng):
     y, error = rng.normal(size=(2, ROWS))
     selector = Selector()
@@ -100,14 +107,15 @@ def test_an_expressions_name_does_not_change_which_products_are_tried(rng, expre
     assert count("plain", 2) == count("one * two", 2) == products
 
 
-def test_a_product_is_tried_whoever_has_its_name_and_not_if_it_is_selected(rng):
+def test_a_product_is_tried_whoever_has_its_name_and_costs_nothing_if_it_is_selected(rng):
     a, b, error = rng.normal(size=(3, ROWS))
     selector = Selector(interactions=True)
     selector.observe(a + b + a * a + a * b + error, {"a": a, "b": b, "a * b": error})
     selector.propose_fields(["a", "b"])
     selector.propose_expression("square", "a*a")
-    assert tried(selector) == ["a * b (2)", "b * b"]
-    assert selector.features[-1].expression == "`a` * `b`"
+    ((_, verdicts),) = selector.review()
+    assert list(verdicts.names) == ["a * a", "a * b (2)", "b * b"]
+    assert list(verdicts.code) == ["redundant", "significant", "not_significant"]
 
 
 @pytest.mark.parametrize("proposed", [False, True], ids=["the model's own", "proposed"])

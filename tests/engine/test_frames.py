@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from stream_app import Selector
 from stream_app.engine.columns import as_cells
 from stream_app.engine.data.candidates import to_candidates
 from stream_app.engine.data.rows import to_ids, to_rows, to_table
@@ -117,3 +118,9 @@ def test_a_column_of_neither_numbers_nor_text_is_refused(column):
     with pytest.raises(InputError, match="'c' at index 0") as refusal:
         to_table(table)
     assert refusal.value.code == "wrong_type"
+
+
+def test_a_pandas_array_of_half_floats_is_a_column():
+    selector = Selector()
+    selector.observe([1, 2], {"x": pd.Series([0.5, 1], dtype="float16").array})
+    assert selector.values("x").tolist() == [0.5, 1]

@@ -62,6 +62,17 @@ def test_a_backfill_leaves_the_holdouts_observed_values_too(data):
     assert score(backfill=True) == score(backfill=False)
 
 
+def test_a_top_up_cannot_change_a_selected_field_that_rows_carry(data):
+    rig = Rig(holdout=0.2, disclosure="full")
+    rig.observe(ids=data.ids, y=data.y, features={"a": [None, *data.a[1:]]})
+    rig.propose(name="a")
+    before = rig.view["selected"], rig.order("evaluate")["evaluation"]
+    assert rig.propose(name="a", ids=data.ids, values=data.noise)[0]["code"] == "name_in_use"
+    assert (rig.view["selected"], rig.order("evaluate")["evaluation"]) == before
+    assert rig.propose(name="a", ids=data.ids, values=data.a)[0]["code"] == "topped_up"
+    assert rig.view["selected"][0]["coverage"] == 1
+
+
 def maps_within(value):
     if isinstance(value, dict):
         yield value

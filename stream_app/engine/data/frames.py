@@ -42,7 +42,7 @@ def to_series(values: Any) -> nw.Series[Any] | None:
     if arrow and isinstance(values, arrow.Array):
         values = arrow.chunked_array([values])
     elif pandas and isinstance(values, pandas.Index | pandas.api.extensions.ExtensionArray):
-        values = pandas.Series(pandas.Index(values).to_flat_index())
+        values = pandas.Series(values.to_flat_index() if hasattr(values, "levels") else values)
     series = nw.from_native(values, series_only=True, pass_through=True)
     return series if isinstance(series, nw.Series) else None
 

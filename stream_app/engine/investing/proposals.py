@@ -1,7 +1,6 @@
 """A model's proposals: which rows each is tested on, who pays, and what its verdicts change.
 
-Every test of a live model goes through `Proposals.decide`, and nothing else moves wealth or adds a
-feature.
+Every test of a live model is made here, and nothing else bids or adds a feature.
 """
 
 from collections.abc import Mapping
@@ -21,9 +20,6 @@ from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.investing.trial import Trial, category_notes
 from stream_app.engine.investing.wealth import Account, account_name, open_accounts
 from stream_app.engine.verdicts import Code, Verdicts
-
-# A value that has been through single precision is still the same value.
-_SAME_VALUE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -136,6 +132,16 @@ class Proposals:
         one = Candidates.of_columns([name], [column[covered]], [name] * categorical)
         return self.decide(one, covered, Request(expression=expression, own=True))
 
+    def store(self, name: str, positions: Integers, values: Column) -> None:
+        """Keep a backfill's values. Of an observed field they can only fill the gaps."""
+        window = self.fitted.window
+        if name in self.observed:
+            gaps = missing(window.column(name)[positions])
+            positions, values = positions[gaps], values[gaps]
+        elif self.settings.switches.keeps_observed:
+            self.backfilled = self.backfilled.intersection(window.names) | {name}
+        self.fitted.set_values(name, positions, values)
+
     def _column(self, name: str, expression: str | None) -> Column:
         if expression is None:
             return self.fitted.window.column(name)
@@ -168,7 +174,7 @@ class Proposals:
             set(self.held),
             request.allow_leak,
             observed,
-            lambda at: _differs(fitted.window.column(names[at])[positions], candidates.column(at)),
+            lambda at: differs(fitted.window.column(names[at])[positions], candidates.column(at)),
         )
         trial.run(indices.start, indices.stop)
 
@@ -177,7 +183,7 @@ class Proposals:
         self.count += len(indices)
         for index, feature in trial.kept.items():
             if request.backfill:
-                self._store(feature.name, positions, candidates.column(index), observed)
+                self.store(feature.name, positions, candidates.column(index))
             feature = replace(feature, expression=expression, factor_fills=fills)
             self._keep(feature, positions, request, verdicts.codes[index] == Code.SUSPECTED_LEAK)
         # An observed field's values may differ from the tested ones in their last digits.
@@ -194,15 +200,6 @@ class Proposals:
         fills = numbers and self.settings.switches.fills_factors
         return tuple((name, selected[name].fills[0]) for name in names) if fills else ()
 
-    def _store(self, name: str, positions: Integers, values: Column, observed: set[str]) -> None:
-        window = self.fitted.window
-        if name in observed:
-            gaps = missing(window.column(name)[positions])
-            positions, values = positions[gaps], values[gaps]
-        elif self.settings.switches.keeps_observed:
-            self.backfilled = self.backfilled.intersection(window.names) | {name}
-        self.fitted.set_values(name, positions, values)
-
     def _keep(self, feature: Feature, positions: Integers, request: Request, leak: bool) -> None:
         gaps = np.ones(len(self.fitted.window), dtype=bool)
         gaps[positions] = False
@@ -211,7 +208,8 @@ class Proposals:
             categorical = bool(feature.levels)
             self.held[name] = Held(name, request.source, categorical, uncovered, feature.expression)
         else:
-            self.fitted.admit(replace(feature, uncovered=uncovered * feature.marks_missing))
+            uncovered = uncovered if feature.marks_missing else ()
+            self.fitted.admit(replace(feature, uncovered=uncovered))
 
     def _end_holds(self, verdicts: Verdicts, indices: range) -> None:
         """A held name stays so until a later test settles it."""
@@ -222,9 +220,11 @@ class Proposals:
                 del self.held[name]
 
 
-def _differs(observed: Column, given: Column) -> bool:
-    """Tell whether some row has an observed value, and is given another one or none."""
-    same = np.isclose(as_numbers(observed), as_numbers(given), rtol=_SAME_VALUE, atol=0)
+def differs(observed: Column, given: Column) -> bool:
+    """Tell whether some row has an observed value, and is given none, or more than a rounding."""
+    old, new = as_numbers(observed), as_numbers(given)
+    with np.errstate(over="ignore"):
+        same = np.isclose(old, new, rtol=1e-12, atol=0) | (old.astype(np.float32) == new)
     if observed.dtype == object:
         same |= observed == as_cells(given)
     return not (same | missing(observed)).all()

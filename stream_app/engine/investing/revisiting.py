@@ -12,7 +12,7 @@ Invariants:
 A published retest tells its readers that the candidate was a near miss, which a rejection does not.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from typing import TypeAlias
@@ -36,8 +36,6 @@ _PRODUCTS_A_REVIEW = 200
 
 _Test: TypeAlias = Callable[[str, str | None, bool, int], Verdicts | None]
 """`Proposals.test_own`, which pays from the model's own account."""
-_Held: TypeAlias = Mapping[str, str | None]
-"""Each held name, with its expression if it has one."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,9 @@ class Revisiting:
         misses.sort(key=lambda miss: (not miss.carried, miss.p_value, miss.name))
         self._keep(misses[:MOST_NEAR_MISSES])
 
-    def review(self, settings: SelectorSettings, held: _Held, test: _Test) -> Verdicts | None:
+    def review(
+        self, settings: SelectorSettings, held: Collection[str], test: _Test
+    ) -> Verdicts | None:
         """Make the tests that are due, if there are any."""
         done: list[Verdicts] = []
         if settings.revisit:
@@ -119,7 +119,7 @@ class Revisiting:
             verdicts.notes[index] = one.notes[0]
         return verdicts
 
-    def _retest(self, held: _Held, test: _Test) -> Iterator[Verdicts]:
+    def _retest(self, held: Collection[str], test: _Test) -> Iterator[Verdicts]:
         window = self._fitted.window
         for miss in [miss for miss in self.state.near_misses if miss.due_at <= window.end]:
             self._keep([other for other in self.state.near_misses if other is not miss])
@@ -140,7 +140,7 @@ class Revisiting:
         ]
         self._keep([other for other in counted if other.retests < MOST_RETESTS])
 
-    def _multiply(self, held: _Held, test: _Test, by_formula: bool) -> Iterator[Verdicts]:
+    def _multiply(self, held: Collection[str], test: _Test, by_formula: bool) -> Iterator[Verdicts]:
         features, tried = self._fitted.features, 0
         # A retired feature is forgotten, so that its products are tried again if it comes back.
         multiplied = tuple(name for name in self.state.multiplied if name in features)
@@ -157,20 +157,19 @@ class Revisiting:
                     verdicts.notes[0] = "The model tried this product of its features by itself."
                     yield verdicts
 
-    def _products(self, name: str, held: _Held, by_formula: bool) -> Iterator[tuple[str, str]]:
+    def _products(
+        self, name: str, held: Collection[str], by_formula: bool
+    ) -> Iterator[tuple[str, str]]:
         """Give the name and the expression of each product that a selected feature brings."""
         fitted = self._fitted
         entered = list(fitted.features.values())[: list(fitted.features).index(name)]
         feature, others = fitted.features[name], [f for f in entered if _is_factor(f, by_formula)]
         if not _is_factor(feature, by_formula):
             return
-        formulas = {**held, **{each.name: each.expression for each in fitted.features.values()}}
-        known = {parse_expression(text).factors for text in formulas.values() if text}
-        taken = {*formulas, *fitted.window.names}
+        taken = {*fitted.features, *held, *fitted.window.names}
         discrete = is_discrete(feature, fitted.values(name))
         for product in products_of(feature, discrete, ((other, False) for other in others)):
-            exists = {product.left.name, name} in known if by_formula else product.name in taken
-            if not exists and len(product.expression) <= MAX_LENGTH:
+            if (by_formula or product.name not in taken) and len(product.expression) <= MAX_LENGTH:
                 labels = chain([product.name], (f"{product.name} ({n})" for n in count(2)))
                 yield next(label for label in labels if label not in taken), product.expression
 

@@ -20,12 +20,13 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from msgspec.structs import astuple
 
-from stream_app.runtime.ports import Log, Message, Place
+from stream_app.runtime.ports import Log, Place
 from stream_app.settings import Settings
 from stream_app.wire.events_out import PROSE, Decision, Retrain, read_event
 from stream_app.wire.state import Output, OutputKind
 
 _EVENT_ID = re.compile(r"(?:decisions|retrain)/(.+)-\d+-(\d+)(?:\.\d+)?/(\d+)")
+_READ_AHEAD_BYTES = 1 << 22
 # The share by which a figure may differ. Money is only multiplied; a rejected candidate's p-value
 # may come from single precision.
 _TOLERANCES, _TOLERANCE = {"bid": 1e-11, "wealth": 1e-11, "p_value": 1e-3}, 1e-6
@@ -111,7 +112,7 @@ class Published:
     ) -> None:
         self._log, self._places = log, places
         self._events: dict[Number, Brief] = {}
-        self._readers: dict[OutputKind, tuple[float, Iterator[Message]]] = {}
+        self._values: dict[tuple[OutputKind, int], bytes] = {}
         self.journals: set[str] = set()
         """The journals from which the events since `since` follow."""
         self.ends: dict[OutputKind, int] = {}
@@ -153,7 +154,7 @@ class Published:
 
     def forget(self) -> None:
         self._events.clear()
-        self._readers.clear()
+        self._values.clear()
 
     def models(self) -> set[str]:
         """Name every model that the output topics still know."""
@@ -174,12 +175,16 @@ class Published:
         return None if published == event else published
 
     def _value_at(self, kind: OutputKind, offset: int) -> bytes:
-        """A replay asks in the order of the topic, so one reader serves it."""
-        position, reader = self._readers.get(kind, (math.inf, iter(())))
-        if offset < position:
-            reader = self._log.read(self._places[kind], offset, self.ends[kind])
-        self._readers[kind] = offset + 1, reader
-        return next((each.value or b"" for each in reader if each.offset >= offset), b"")
+        """Read ahead, since a replay asks for events in much the order of the topic."""
+        if (kind, offset) not in self._values:
+            if sum(map(len, self._values.values())) > 3 * _READ_AHEAD_BYTES:
+                self._values.clear()
+            size = 0
+            for each in self._log.read(self._places[kind], offset, self.ends[kind]):
+                value = self._values[kind, each.offset] = each.value or b""
+                if (size := size + len(value)) > _READ_AHEAD_BYTES:
+                    break
+        return self._values.get((kind, offset), b"")
 
     @cached_property
     def _lives(self) -> _Lives:

@@ -114,7 +114,7 @@ class BackfillProposal:
 
         kept = {*selector.selected, *selector.held}
         new = [j for j, name in enumerate(names) if name not in kept]
-        observed = selector.observed - kept
+        observed = selector.observed
         answers = {
             j: _top_up(selector, name, positions, values[j])
             for j, name in enumerate(names)
@@ -127,7 +127,7 @@ class BackfillProposal:
 
         kept = {*selector.selected, *selector.held}
         for j, name in enumerate(names):
-            if name in kept and answers[j].code != "computed":
+            if name in kept and answers[j].code not in ("computed", "name_in_use"):
                 column = columns.to_column(self._values[j, given], name)
                 self._holdout.backfill(name, ids, column, only_gaps=name in observed)
                 if absent:
@@ -162,9 +162,9 @@ def _top_up(selector: Selector, name: str, positions: Integers, values: NDArray[
     column = columns.to_column(values, name)
     count = int(np.count_nonzero(~columns.missing(column)))
     try:
-        selector.top_up(name, positions, column)
+        selector.top_up(name, positions, column, correct=False)
     except InputError as error:
-        return Answer(name, "skipped", "computed", f"{error}.", 0.0, selector.wealth, 0)
+        return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
     reason = f"It is in the model or held already; {count:,} values were stored."
     return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
 
