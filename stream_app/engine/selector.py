@@ -225,8 +225,9 @@ class Selector:
     @property
     def coverage(self) -> dict[str, float]:
         """For each selected feature, the share of the window's rows with a value that it uses."""
-        present = {name: ~missing(self._fitted.usable(name)) for name in self._fitted.features}
-        return {name: float(rows.mean()) if self.rows else 0.0 for name, rows in present.items()}
+        rows, usable = self.rows, self._fitted.usable
+        gaps = {name: int(np.count_nonzero(missing(usable(name)))) for name in self.selected}
+        return {name: (rows - count) / max(rows, 1) for name, count in gaps.items()}
 
     @property
     def observed(self) -> set[str]:
