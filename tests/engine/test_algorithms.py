@@ -118,6 +118,21 @@ def test_a_product_is_tried_whoever_has_its_name_and_costs_nothing_if_it_is_sele
     assert list(verdicts.code) == ["redundant", "significant", "not_significant"]
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "second"),
+    [(1, ("a * b * c", "already_selected")), (2, ("a * b * c (2)", "significant"))],
+)
+def test_two_products_of_one_review_that_have_the_same_name(rng, algorithm, second):
+    a, b, c, d, error = rng.normal(size=(5, ROWS))
+    fields = {"a * b": a, "c": b, "a": c, "b * c": d}
+    selector = Selector(interactions=True, algorithm=algorithm)
+    selector.observe(a + b + c + d + a * b + c * d + error, fields)
+    selector.propose_fields(list(fields))
+    ((_, verdicts),) = selector.review()
+    twins = [(each.name, each.code) for each in verdicts if each.name.startswith("a * b * c")]
+    assert twins == [("a * b * c", "significant"), second]
+
+
 @pytest.mark.parametrize("proposed", [False, True], ids=["the model's own", "proposed"])
 def test_a_product_with_a_gappy_factor_has_the_coefficients_that_select_gives(rng, proposed):
     a, b, error = rng.normal(size=(3, 5_000)) + np.array([[3], [1.5], [0]])

@@ -14,7 +14,7 @@ A published retest tells its readers that the candidate was a near miss, which a
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, count
+from itertools import chain, count, filterfalse
 from typing import TypeAlias
 
 import numpy as np
@@ -147,31 +147,31 @@ class Revisiting:
         self.state = replace(self.state, multiplied=multiplied)
         if len(multiplied) == len(features):
             return
+        taken = set() if by_formula else self._names_in_use(held)
+        factors = [name for name, feature in features.items() if _is_factor(feature, by_formula)]
         for name in [name for name in features if name not in multiplied]:
             if tried >= _PRODUCTS_A_REVIEW:
                 return
             self.state = replace(self.state, multiplied=(*self.state.multiplied, name))
-            for label, expression in self._products(name, held, by_formula):
+            if name not in factors:
+                continue
+            earlier = ((features[other], False) for other in factors[: factors.index(name)])
+            discrete = is_discrete(features[name], self._fitted.values(name))
+            for product in products_of(features[name], discrete, earlier):
+                if product.name in taken or len(product.expression) > MAX_LENGTH:
+                    continue
                 tried += 1
-                if (verdicts := test(label, expression, False, 0)) is not None:
+                label = self._free_name(product.name, held) if by_formula else product.name
+                if (verdicts := test(label, product.expression, False, 0)) is not None:
                     verdicts.notes[0] = "The model tried this product of its features by itself."
                     yield verdicts
 
-    def _products(
-        self, name: str, held: Collection[str], by_formula: bool
-    ) -> Iterator[tuple[str, str]]:
-        """Give the name and the expression of each product that a selected feature brings."""
-        fitted = self._fitted
-        entered = list(fitted.features.values())[: list(fitted.features).index(name)]
-        feature, others = fitted.features[name], [f for f in entered if _is_factor(f, by_formula)]
-        if not _is_factor(feature, by_formula):
-            return
-        taken = {*fitted.features, *held, *fitted.window.names}
-        discrete = is_discrete(feature, fitted.values(name))
-        for product in products_of(feature, discrete, ((other, False) for other in others)):
-            if (by_formula or product.name not in taken) and len(product.expression) <= MAX_LENGTH:
-                labels = chain([product.name], (f"{product.name} ({n})" for n in count(2)))
-                yield next(label for label in labels if label not in taken), product.expression
+    def _names_in_use(self, held: Collection[str]) -> set[str]:
+        return {*self._fitted.features, *held, *self._fitted.window.names}
+
+    def _free_name(self, name: str, held: Collection[str]) -> str:
+        labels = chain([name], (f"{name} ({number})" for number in count(2)))
+        return next(filterfalse(self._names_in_use(held).__contains__, labels))
 
     def _keep(self, misses: list[NearMiss]) -> None:
         self.state = replace(self.state, near_misses=tuple(misses))
