@@ -12,7 +12,6 @@ from stream_app.runtime.journal.published import (
     Number,
     Published,
     numbered_places,
-    read_events,
     to_event,
 )
 from stream_app.runtime.model.announcer import Outbox
@@ -33,7 +32,6 @@ class Replay:
 
     def __init__(self, log: Log, settings: Settings, partition: int) -> None:
         self._log, self._place = log, Place(settings.own_topics.journal, partition)
-        self._outputs = numbered_places(settings, partition)
         first, self._end = log.bounds(self._place)
         self.head = Head(topic_id(log, self._place.topic), settings.partitions, first)
         self.store = MemoryStore()
@@ -54,11 +52,11 @@ class Replay:
         self.head.offset = export.offset
         self.listings[export.model] = Listing(None, export.offset, has_state=True)
 
-    def run(self, model: str | None = None) -> Iterator[Output]:
-        """Apply the records of one model, or of all, and give their output as it stands."""
+    def run(self, model: str | None = None, published: Published | None = None) -> Iterator[Output]:
+        """Apply the records of one model, or of all, and give their output, as `published`."""
         models: dict[str, ServedModel] = {}
-        outbox = Outbox(Published(self._log, self._outputs, {}).standing)
         nothing = Published(self._log, {}, {})
+        outbox = Outbox((published or nothing).standing)
         while self.head.offset < self._end:
             messages = self._log.read(self._place, self.head.offset, self._end)
             wanted = (m for m in messages if model is None or m.key == model.encode())
@@ -96,15 +94,13 @@ def audit_partition(
 ) -> list[Finding]:
     """Judge the published events of one model, or of all. `since` is that model's export."""
     # The output is read first, so that the journal covers all of it while workers run.
+    places = numbered_places(settings, partition)
+    output = Published(log, places, {})
+    whole = {kind: log.bounds(place)[0] == 0 for kind, place in places.items()}
     published: dict[str, dict[Number, set[Brief]]] = {}
-    whole: dict[OutputKind, bool] = {}
-    for kind, place in numbered_places(settings, partition).items():
-        first, end = log.bounds(place)
-        whole[kind] = first == 0
-        for event in read_events(log, kind, place, first, end):
-            if model in (None, event.number.model):
-                numbers = published.setdefault(event.number.model, {})
-                numbers.setdefault(event.number, set()).add(event)
+    for event in (*output.events.values(), *output.clashing):
+        if model in (None, event.number.model):
+            published.setdefault(event.number.model, {}).setdefault(event.number, set()).add(event)
 
     replay = Replay(log, settings, partition)
     start = Birth.at(replay.head.journal_id, replay.head.offset)
@@ -113,7 +109,7 @@ def audit_partition(
         replay.start_from(since)
         outputs = stored.load(since.state, ModelState, "the exported state").outputs
         exported = {"decisions": outputs.decisions, "retrain": outputs.retrains}
-    replayed = {e.number: e for e in map(to_event, replay.run(model)) if e is not None}
+    replayed = {e.number: e for e in map(to_event, replay.run(model, output)) if e is not None}
 
     findings = []
     for name, numbers in published.items():
@@ -131,9 +127,7 @@ def audit_partition(
 
 
 def _began_within(
-    numbers: Mapping[Number, set[Brief]],
-    replayed: Mapping[Number, Brief],
-    start: Birth,
+    numbers: Mapping[Number, set[Brief]], replayed: Mapping[Number, Brief], start: Birth
 ) -> bool:
     """Say whether the journal, which starts at `start`, holds the model's first record."""
     births = {event.birth for events in numbers.values() for event in events}
@@ -145,9 +139,7 @@ def _began_within(
 
 
 def _compare(
-    finding: Finding,
-    numbers: Mapping[Number, set[Brief]],
-    replayed: Mapping[Number, Brief],
+    finding: Finding, numbers: Mapping[Number, set[Brief]], replayed: Mapping[Number, Brief]
 ) -> None:
     for number, events in sorted(numbers.items()):
         if number not in replayed:

@@ -111,7 +111,9 @@ class Published:
         self, log: Log, places: Mapping[OutputKind, Place], since: Mapping[OutputKind, int]
     ) -> None:
         self._log, self._places = log, places
-        self._events: dict[Number, Brief] = {}
+        self.events: dict[Number, Brief] = {}
+        self.clashing: set[Brief] = set()
+        """Events whose number an earlier one has, with other contents."""
         self._values: dict[tuple[OutputKind, int], bytes] = {}
         self.journals: set[str] = set()
         """The journals from which the events since `since` follow."""
@@ -122,13 +124,14 @@ class Published:
             known = since.get(kind, 0)
             start = known if first <= known <= end else first
             for event in read_events(log, kind, place, start, end):
-                self._events.setdefault(event.number, event)
+                if self.events.setdefault(event.number, event) != event:
+                    self.clashing.add(event)
                 self.journals.add(event.birth.journal)
             self.ends[kind] = end
 
     def __contains__(self, output: Output) -> bool:
-        event = to_event(output) if self._events else None
-        return event is not None and self._events.get(event.number) == event
+        event = to_event(output) if self.events else None
+        return event is not None and self.events.get(event.number) == event
 
     def standing(self, output: Output) -> Output:
         """Give the event that was published under this one's number, if it has the same facts."""
@@ -153,7 +156,7 @@ class Published:
             _note(self._lives, event)
 
     def forget(self) -> None:
-        self._events.clear()
+        self.events.clear()
         self._values.clear()
 
     def models(self) -> set[str]:
@@ -170,8 +173,8 @@ class Published:
 
     def _other_than(self, output: Output) -> Brief | None:
         """Find another event that was published under this one's number."""
-        event = to_event(output) if self._events else None
-        published = event and self._events.get(event.number)
+        event = to_event(output) if self.events else None
+        published = event and self.events.get(event.number)
         return None if published == event else published
 
     def _value_at(self, kind: OutputKind, offset: int) -> bytes:
