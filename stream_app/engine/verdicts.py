@@ -206,8 +206,9 @@ class Verdicts:
 
 def copy_verdicts(source: Verdicts, into: Verdicts, indices: NDArray[np.int64]) -> None:
     """Write the first of the source's verdicts, less their notes, at the given indices."""
-    for name in ("bid", "p_value", "wealth", "rows", "codes", "degrees", "freedom"):
-        getattr(into, name)[indices] = getattr(source, name)[: len(indices)]
+    for name, values in vars(Verdicts([])).items():
+        if isinstance(values, np.ndarray):
+            getattr(into, name)[indices] = getattr(source, name)[: len(indices)]
 
 
 # Bids are given to two digits, so long runs of rejections share one sentence.

@@ -4,7 +4,7 @@ Every test of a live model is made here, and nothing else bids or adds a feature
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -61,10 +61,10 @@ class Proposals:
     fitted: FittedWindow
     revisiting: Revisiting
     accounts: dict[str, Account]
-    held: dict[str, Held] = field(default_factory=dict)
-    count: int = 0
+    held: dict[str, Held]
+    count: int
     """How many candidates there have been."""
-    backfilled: set[str] = field(default_factory=set)
+    backfilled: set[str]
     """As in `SelectorState`. It is empty unless the algorithm keeps observed fields."""
 
     @property

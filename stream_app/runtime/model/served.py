@@ -135,14 +135,18 @@ class ServedModel:
         self._announcer = Announcer(
             self.name, state, remembered, self._history, self._outbox, lambda: self.selector.wealth
         )
-        self._use(Selector.restore(state.selector, window))
+        self.selector = Selector.restore(state.selector, window)
+        self._candidates = self._new_candidates()
 
     def _use(self, selector: Selector) -> None:
         """Go on with another selector."""
-        self.selector, pending = selector, self._tables[tables.PENDING]
-        self._candidates = PendingCandidates(
-            selector, self.state, pending, self._announcer, self._holdout
-        )
+        self._candidates.save()
+        self.selector = selector
+        self._candidates = self._new_candidates()
+
+    def _new_candidates(self) -> PendingCandidates:
+        pending = self._tables[tables.PENDING]
+        return PendingCandidates(self.selector, self.state, pending, self._announcer, self._holdout)
 
     def _receive(
         self, entry: Observed | Proposed | Order, origin: Origin, record: Record, life: str
@@ -249,7 +253,6 @@ class ServedModel:
         if order.action == "reset":
             accounts = tuple(open_accounts(selector.settings).items())
             renewed = replace(selector.snapshot(), accounts=accounts)
-            self._candidates.save()
             self._use(Selector.restore(renewed, selector.window))
             return (
                 f"Wealth was reset from {selector.wealth:.3g} to {self.selector.wealth:.3g}. "
@@ -272,7 +275,6 @@ class ServedModel:
             # Nothing is tested yet, so a window of another size can start from the same rows.
             rows = old.window.export(np.arange(old.window.first, old.window.end))
             self._chunks.clear()
-            self._candidates.save()
             self._use(Selector.from_settings(settings.selector))
             self.selector.observe_rows(replace(rows, categorical=old.window.categorical))
         self.state.service = settings.service
