@@ -21,22 +21,22 @@ except ImportError as error:
 
 from stream_app.engine import columns
 from stream_app.engine.batch import select
-from stream_app.engine.columns import Floats, Mask
+from stream_app.engine.columns import Column, Mask
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.frames import to_frame
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.verdicts import Code
 
 __all__ = ["AlphaInvestingSelector"]
 
 
 @dataclass(eq=False, repr=False, match_args=False)
 class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
-    """Keep the columns that improve a linear model, with a bound on false discoveries.
+    """Keep the columns that improve a model, with a bound on false discoveries.
 
     X may have missing values, and a pandas or polars DataFrame may have text and category columns.
-    `transform` gives the kept columns unchanged. y is a number, or has two classes. Rows are taken
-    to be in time order. Suspected leaks and suppressor pairs are reported as warnings.
+    `transform` gives the kept columns unchanged. y is a number, or has two classes, or more with
+    the multinomial family. Rows are taken to be in time order. Suspected leaks and suppressor pairs
+    are reported as warnings.
 
     Parameters
     ----------
@@ -49,6 +49,9 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         Whether to keep a column with which the model explains nearly all of the target.
     rule, test, initial_wealth, payout, max_bid, leak_r2, max_features, max_levels, algorithm
         As for `stream_app.Selector`. Only "stream" uses `rule`.
+    family, baseline, baseline_inputs, groups, shape, min_gain
+        As for `stream_app.Selector`, with columns given by name or position. Those columns are no
+        candidates, and `transform` does not keep them.
 
     Attributes
     ----------
@@ -79,9 +82,18 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
     max_features: int = SelectorSettings.max_features
     max_levels: int = SelectorSettings.max_levels
     algorithm: int = SelectorSettings.algorithm
+    family: str = SelectorSettings.family
+    baseline: str | int | None = None
+    baseline_inputs: Sequence[str | int] = ()
+    groups: Sequence[str | int] = ()
+    shape: str | None = SelectorSettings.shape
+    min_gain: float = SelectorSettings.min_gain
 
-    def fit(self, X: Any, y: Any, times: Any = None) -> Self:
-        """Select among X's columns. `times` gives each row's time, if they are not in order."""
+    def fit(self, X: Any, y: Any, times: Any = None, sample_weight: Any = None) -> Self:
+        """Select among X's columns. `times` gives each row's time, if they are not in order.
+
+        A row's `sample_weight` is how many rows it stands for. It is still one row of evidence.
+        """
         X, y = validate_data(self, X, y, skip_check_array=True)
         if to_frame(X) is None:
             X = validate_data(self, X, ensure_all_finite="allow-nan")
@@ -89,9 +101,15 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
             names = self.feature_names_in_.tolist()
         else:
             names = [f"x{position}" for position in range(self.n_features_in_)]
-        options = self.get_params() | {"categorical": _names_of(self.categorical, names)}
-        self.selection_ = select(_to_target(y), X, names=names, times=times, **options)
-        self.support_: Mask = self.selection_.verdicts.codes == Code.SIGNIFICANT
+        options = self.get_params() | {"names": names, "times": times}
+        for setting in ("categorical", "baseline_inputs", "groups"):
+            options[setting] = _names_of(options[setting], names, setting)
+        if self.baseline is not None:
+            (options["baseline"],) = _names_of([self.baseline], names, "baseline")
+        target = _to_target(y, self.family)
+        self.selection_ = select(target, X, sample_weight=sample_weight, **options)
+        kept = set(self.selection_.selected)
+        self.support_: Mask = np.array([name in kept for name in names])
         for message in self.selection_.warnings:
             warnings.warn(message, UserWarning, stacklevel=2)
         return self
@@ -119,22 +137,25 @@ class AlphaInvestingSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc
         return tags
 
 
-def _to_target(y: Any) -> Floats:
+def _to_target(y: Any, family: str) -> Column:
     column = columns.to_column(column_or_1d(y, warn=True), "y")
     if (absent := columns.missing(column)).any():
         raise InputError(f"y is missing (NaN) at index {absent.argmax()}; leave such rows out")
-    if columns.is_numeric(column):
-        return columns.as_numbers(column)
+    if family == "binomial" and columns.is_numeric(column):
+        classes, codes = np.unique(columns.as_numbers(column), return_inverse=True)
+        return codes.astype(np.float64) if len(classes) == 2 else column
+    if family != "gaussian" or columns.is_numeric(column):
+        return column
     classes, codes = np.unique(np.array(columns.as_levels(column)), return_inverse=True)
     if len(classes) > 2:
         raise InputError(
             f"y has {len(classes):,} classes, but must be a number or have two; "
-            "select for each class against the rest"
+            'use family="multinomial"'
         )
     return codes.astype(np.float64)
 
 
-def _names_of(wanted: Any, names: list[str]) -> list[str]:
+def _names_of(wanted: Any, names: list[str], setting: str) -> list[str]:
     found = []
     for column in [wanted] if isinstance(wanted, str | Integral) else wanted:
         if isinstance(column, str):
@@ -147,7 +168,7 @@ def _names_of(wanted: Any, names: list[str]) -> list[str]:
             found.append(names[int(column)])
         else:
             raise InputError(
-                f"categorical: {quoted(column)} is neither a name nor the position of one of the "
+                f"{setting}: {quoted(column)} is neither a name nor the position of one of the "
                 f"{len(names):,} columns"
             )
     return found

@@ -16,6 +16,14 @@ class Switches(NamedTuple):
     """In a product of selected numbers, a missing factor counts as it does on its own."""
     text_is_missing: bool = False
     """Where a selected number holds text that is no number, the row is no evidence on it."""
+    own_model: bool = False
+    """A model may have a family, a baseline, groups, weights, curves, vectors and a least gain."""
+    notices_entities: bool = False
+    """The guard takes rows that share a candidate's value for one entity's, if they behave so."""
+    tests_slow_features: bool = False
+    """Where the guard filters by time, a share of the bid tests what the filter takes away."""
+    explains: bool = False
+    """An acceptance has an interval for its gain, and a rejection names what vetoed it."""
 
 
 ALGORITHMS = {1: Switches(), 2: Switches(*(True for _ in Switches._fields))}

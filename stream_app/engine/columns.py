@@ -6,6 +6,9 @@ A column is a 1-D array: float64 with NaN for missing, or, once it holds text, o
 each a float, a str or None. Every cell is converted on its own, and nothing is lost: text becomes
 a float only if that float prints as the same text. So the meaning of a column never depends on how
 its rows were cut into blocks, and "007" and "7" can still be two levels of a category.
+
+A vector, such as an embedding, is a 2-D array of floats, with a row for each row. It is stored as
+the fields `name.0`, `name.1` and so on, and it is missing where any of those is.
 """
 
 import math
@@ -14,6 +17,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, TypeAlias, TypeVar
 from uuid import UUID
 
@@ -50,6 +54,7 @@ _LARGEST_EPOCH_SECONDS = 1e11
 _LARGEST_EXACT_INTEGER = 2**53
 _LARGEST_SQUARE = LARGEST_VALUE**2
 _FLOAT = np.dtype(np.float64)
+_LISTS = (list, tuple, np.ndarray)
 
 
 def to_column(values: Any, name: str) -> Column:
@@ -65,6 +70,32 @@ def to_column(values: Any, name: str) -> Column:
         if not np.count_nonzero(np.abs(numbers) > LARGEST_VALUE):
             return numbers
     return from_cells(each(to_cell, array, name))
+
+
+def to_values(values: Any, name: str) -> Column:
+    """Convert a column, or a vector: a matrix, or a column of lists of equal length."""
+    if not isinstance(values, list | tuple | range):
+        values = np.asanyarray(values)
+    if getattr(values, "ndim", 1) < 2:
+        boxed = getattr(values, "dtype", object) == np.dtype(object) and getattr(values, "ndim", 1)
+        first = next(filterfalse(_is_absent, values), None) if boxed else None
+        if not isinstance(first, _LISTS):
+            return to_column(values, name)
+        values = _as_matrix(list(values), len(first), name)
+    matrix = np.asanyarray(values)
+    if matrix.ndim != 2 or not matrix.shape[1]:
+        raise InputError(f"{quoted(name)} is no vector: it has shape {matrix.shape}", "wrong_type")
+    parts = [to_column(part, field) for field, part in spread(name, matrix).items()]
+    if word := next(filter(None, map(first_word, parts)), None):
+        raise InputError(f"the vector {quoted(name)} holds the text {quoted(word)}", "wrong_type")
+    return np.array(list(map(as_numbers, parts))).T
+
+
+def spread(name: str, values: Column) -> dict[str, Column]:
+    """Give the fields that hold a column or a vector."""
+    if values.ndim == 1:
+        return {name: values}
+    return {f"{name}.{index}": part for index, part in enumerate(values.T)}
 
 
 def each(convert: Callable[[object], _T], values: Any, name: str) -> list[_T]:
@@ -123,14 +154,18 @@ def to_cell(value: object) -> Cell:
     )
 
 
-def to_label(value: object) -> float:
-    """Convert one value of the target."""
+def to_class(value: object) -> Cell:
+    """Convert one value of the target: a number however it is written, or a class's name."""
     cell = to_cell(value)
-    if not isinstance(cell, str):
-        return math.nan if cell is None else cell
-    if math.isnan(number := _parse_number(cell)):
+    number = _parse_number(cell) if isinstance(cell, str) else math.nan
+    return cell if math.isnan(number) else number
+
+
+def to_label(value: object) -> float:
+    """Convert one value that must be a number."""
+    if isinstance(cell := to_class(value), str):
         raise InputError(f"a label must be a number, not {quoted(cell)}", "wrong_type")
-    return number
+    return math.nan if cell is None else cell
 
 
 def to_id(value: object) -> str | None:
@@ -139,7 +174,7 @@ def to_id(value: object) -> str | None:
         return str(value) or None
     if isinstance(value, int | np.integer | UUID) and not isinstance(value, bool):
         return str(value)
-    if is_null(value) or (isinstance(value, float) and math.isnan(value)):
+    if _is_absent(value):
         return None
     if isinstance(value, float) and is_whole(value):
         return str(int(value))
@@ -195,7 +230,7 @@ def as_cells(column: Column) -> Column:
 def missing(column: Column) -> Mask:
     """Mark the rows that have no value."""
     absent: Mask = column == np.array(None) if column.dtype == object else np.isnan(column)
-    return absent
+    return absent if absent.ndim == 1 else np.logical_or.reduce(absent, axis=1)
 
 
 def first_word(column: Column) -> str | None:
@@ -243,6 +278,21 @@ def seconds(array: NDArray[Any]) -> Floats:
     """Give NumPy times as seconds since 1970, and durations as seconds."""
     spans = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array
     return np.asarray(spans / np.timedelta64(1, "s"), dtype=np.float64)
+
+
+def _is_absent(cell: object) -> bool:
+    return is_null(cell) or (isinstance(cell, float) and math.isnan(cell))
+
+
+def _as_matrix(cells: list[Any], width: int, name: str) -> NDArray[Any]:
+    matrix = np.full((len(cells), width), None)
+    for index, cell in enumerate(cells):
+        if isinstance(cell, _LISTS) and len(cell) == width:
+            matrix[index] = to_array(cell, name)
+        elif not _is_absent(cell):
+            problem = f"a list of {width:,} numbers was expected, not {quoted(cell)}"
+            raise InputError(f"{quoted(name)} at index {index}: {problem}", "wrong_type")
+    return matrix
 
 
 @lru_cache(maxsize=4096)

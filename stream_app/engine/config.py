@@ -10,6 +10,11 @@ from stream_app.engine.errors import InputError, quoted
 
 RULES = ("steady", "vif", "streamwise")
 TESTS = ("guarded", "paper")
+FAMILY_NAMES = ("gaussian", "binomial", "poisson", "multinomial")
+SHAPES = ("line", "auto")
+PROBLEM_SETTINGS = ("family", "baseline", "baseline_inputs", "groups", "weight")
+"""The settings that say what a fit is asked. With none of them it is plain least squares."""
+OWN_MODEL_SETTINGS = (*PROBLEM_SETTINGS, "shape", "min_gain")
 
 SHARED_ACCOUNT = "shared"
 REVISIT_ACCOUNT = "revisit"
@@ -20,6 +25,9 @@ MIN_GROUP_ROWS = 10
 """The fewest rows of a binary target's class, of a level, or of missing values, that count."""
 MAX_TERMS = 1_000
 """The most columns that a fit has. A category takes one for each level."""
+MAX_CLASSES = 20
+MAX_INPUTS = 500
+MAX_GROUPS = 4
 
 # Shares such as 0.1, 0.2 and 0.7 do not add up to exactly 1.
 _SHARE_ROUNDING = 1e-9
@@ -56,6 +64,20 @@ class SelectorSettings:
     """How many of a category's most frequent levels are kept. The rest are pooled."""
     algorithm: int = NEWEST_ALGORITHM
     """The version of the algorithm. 1 gives release 1's verdicts."""
+    family: str = "gaussian"
+    """The kind of target: gaussian, binomial, poisson or multinomial."""
+    baseline: str | None = None
+    """The field with the deployed model's prediction. Multinomial has `name.class` for each."""
+    baseline_inputs: tuple[str, ...] = ()
+    """The fields that the deployed model already uses."""
+    groups: tuple[str, ...] = ()
+    """The fields that name entities, such as users or shops."""
+    weight: str | None = None
+    """The field with a row's sampling weight."""
+    shape: str | None = None
+    """line, or auto to find curves too. None is auto where there is a baseline, and else line."""
+    min_gain: float = 0.0
+    """The smallest share of the loss that a feature must save."""
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("max_features", 1), ("max_levels", 2)):
@@ -65,14 +87,17 @@ class SelectorSettings:
             self._set(name, _fraction(name, getattr(self, name)))
         if self.leak_r2 is not None:
             self._set("leak_r2", _fraction("leak_r2", self.leak_r2))
-        for name, choices in (("rule", RULES), ("test", TESTS), ("algorithm", ALGORITHMS)):
+        options = ("rule", RULES), ("test", TESTS), ("algorithm", ALGORITHMS)
+        for name, choices in (*options, ("family", FAMILY_NAMES)):
             if getattr(self, name) not in choices:
                 raise _bad(name, f"one of {', '.join(map(str, choices))}", getattr(self, name))
         for name in ("revisit", "interactions"):
             if not isinstance(getattr(self, name), bool):
                 raise _bad(name, "true or false", getattr(self, name))
         self._set("sources", _shares(self.sources))
-        self._set("categorical", tuple(sorted(name_set(self.categorical, "categorical"))))
+        for name in ("categorical", "baseline_inputs", "groups"):
+            self._set(name, tuple(sorted(name_set(getattr(self, name), name))))
+        self._check_own_model()
 
     @property
     def shares(self) -> dict[str, float]:
@@ -87,6 +112,66 @@ class SelectorSettings:
     @property
     def switches(self) -> Switches:
         return ALGORITHMS[self.algorithm]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the fit is least squares on equal rows, with nothing but the features in it."""
+        return self.family == "gaussian" and not self.fields
+
+    @property
+    def finds_curves(self) -> bool:
+        return self.shape == "auto" or (self.shape is None and self.baseline is not None)
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The fields that settings name, each with its setting. None of them is a candidate."""
+        named = {
+            "baseline_inputs": self.baseline_inputs,
+            "groups": self.groups,
+            "weight": [self.weight],
+            "baseline": [self.baseline],
+        }
+        return {name: key for key, names in named.items() for name in names if name is not None}
+
+    def reserves(self, name: str) -> bool:
+        """Tell whether a setting names this field, or the vector or the scores that it is in."""
+        whole = name.rpartition(".")[0] if name.rpartition(".")[2].isdecimal() else name
+        return name in self.fields or whole in self.fields or self.is_score(name)
+
+    def is_score(self, name: str) -> bool:
+        if self.baseline is None or self.family != "multinomial":
+            return name == self.baseline
+        return name.startswith(f"{self.baseline}.")
+
+    def require_own_model(self, what: str) -> None:
+        if not self.switches.own_model:
+            raise InputError(
+                f"{what} needs algorithm {NEWEST_ALGORITHM}, and this model has {self.algorithm}. "
+                f"Move it with: stream-app configure MODEL algorithm={NEWEST_ALGORITHM}"
+            )
+
+    def _check_own_model(self) -> None:
+        for name in ("baseline", "weight"):
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, str) and value
+            ):
+                raise _bad(name, "the name of a field", value)
+        for name, most in (("baseline_inputs", MAX_INPUTS), ("groups", MAX_GROUPS)):
+            if "" in (names := getattr(self, name)) or len(names) > most:
+                raise _bad(name, f"at most {most} names of fields", list(names))
+        if self.baseline in (*self.baseline_inputs, *self.groups, self.weight or ""):
+            raise InputError(
+                f"{quoted(self.baseline)} is the baseline, so it can have no other use"
+            )
+        if self.shape is not None and self.shape not in SHAPES:
+            raise _bad("shape", f"one of {', '.join(SHAPES)}", self.shape)
+        gain: object = self.min_gain
+        if isinstance(gain, bool) or not isinstance(gain, Real) or not 0 <= float(gain) < 1:
+            raise _bad("min_gain", "a share of the loss, from 0 to below 1", gain)
+        self._set("min_gain", float(gain))
+        for name in OWN_MODEL_SETTINGS:
+            if getattr(self, name) != getattr(SelectorSettings, name):
+                self.require_own_model(name)
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)

@@ -205,7 +205,7 @@ def to_query(
             f"These features have {terms:,} coefficients. A fit can have {MAX_TERMS:,}, and needs "
             f"{MIN_ROWS} rows more than it has coefficients; the window holds {len(window):,}."
         )
-    sides = [FittedWindow(w, settings.switches, features.values()) for w in (window, holdout)]
+    sides = [FittedWindow(w, settings, features.values()) for w in (window, holdout)]
     for name in names:
         if not sides[1].carried(name).any():
             raise InputError(f"No held-out row has a value for {quoted(name)}.")

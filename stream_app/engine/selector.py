@@ -5,16 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, missing, to_column
-from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings, name_set
+from stream_app.engine.columns import Column, Integers, missing, to_values
+from stream_app.engine.config import (
+    PROBLEM_SETTINGS,
+    REVISIT_ACCOUNT,
+    SHARED_ACCOUNT,
+    SelectorSettings,
+    name_set,
+)
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
+from stream_app.engine.data.checks import check_rows
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.investing.proposals import Proposals, Request, differs
+from stream_app.engine.investing.proposals import Proposals, Request
 from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.investing.wealth import (
     AccountSummary,
@@ -28,7 +35,7 @@ from stream_app.engine.verdicts import Verdicts
 
 
 class Selector:
-    """Decides, one candidate after another, which features deserve a place in a linear model.
+    """Decides, one candidate after another, which features deserve a place in a model.
 
     It keeps the latest `window` rows, and tests each candidate against the features selected so
     far, at a bid paid from its alpha wealth. `SelectorSettings` describes every argument.
@@ -89,7 +96,13 @@ class Selector:
         """Change settings. The window's size is fixed, and so is wealth once any has been bid."""
         if settings.window != self.settings.window:
             raise InputError(f"window is fixed at {self.settings.window:,} for this model")
+        earlier = self.settings
+        changes_fit = any(getattr(settings, n) != getattr(earlier, n) for n in PROBLEM_SETTINGS)
+        if changes_fit:
+            self.upkeep.enrol()
         self._proposals.reconfigure(settings)
+        if changes_fit:
+            self.upkeep.follow_settings(earlier)
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
@@ -97,6 +110,7 @@ class Selector:
 
     def observe_rows(self, rows: Rows) -> Integers:
         """Add rows that are already converted, and give their numbers as `Window.write` does."""
+        check_rows(rows, self.settings)
         numbers = self.upkeep.write(rows)
         self._proposals.note_carried(rows.features)
         self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
@@ -121,12 +135,35 @@ class Selector:
         categorical = name_set(categorical, "categorical")
         candidates = to_candidates(X, names, self._categorical | categorical, self._proposals.count)
         check_categorical(categorical, candidates.names)
+        if len(candidates.wide) > len(candidates.categories):
+            self.settings.require_own_model("A vector")
         covered = None if positions is None else to_positions(positions, self.rows)
         if len(candidates):
             rows = ("the window", self.rows) if covered is None else ("positions", len(covered))
             common_length([rows, ("each candidate", candidates.rows)])
         request = Request(source, allow_leak, backfill=True)
         return self._proposals.decide(candidates, covered, request)
+
+    def propose_vector(
+        self,
+        name: str,
+        values: Any = None,
+        *,
+        source: str | None = None,
+        positions: Any = None,
+        allow_leak: bool = False,
+    ) -> Verdicts:
+        """Test a matrix, such as an embedding, as one candidate with one verdict.
+
+        It has a row for each row, as in `propose`. Its columns are the fields `name.0`, `name.1`
+        and so on, which is how a matrix given to `observe` is stored. With no values, those fields
+        are tested.
+        """
+        self.settings.require_own_model("A vector")
+        if values is None:
+            return self.propose_fields(name, source=source, allow_leak=allow_leak)
+        vector = {name: to_values(values, name)}
+        return self.propose(vector, name, source=source, positions=positions, allow_leak=allow_leak)
 
     def propose_fields(
         self,
@@ -162,10 +199,18 @@ class Selector:
         if feature.expression is not None:
             problem = f"{quoted(name)} is computed from an expression, so it takes no values"
             raise InputError(problem, "computed")
-        covered, column = to_positions(positions, self.rows), to_column(values, name)
+        covered, column = to_positions(positions, self.rows), to_values(values, name)
+        if column.shape[1:] != (feature.width,) * bool(feature.width):
+            expected = f"{feature.width} values" if feature.width else "one value"
+            raise InputError(f"{quoted(name)} has {expected} for each row", "wrong_type")
         common_length([("positions", len(covered)), (quoted(name), len(column))])
         covered, column = covered[given := ~missing(column)], column[given]
-        if not correct and name in self.observed and differs(self.values(name)[covered], column):
+        check_rows(Rows(np.full(len(column), np.nan), {name: column}), self.settings)
+        if (
+            not correct
+            and name in self.observed
+            and self._proposals.would_change(name, covered, column)
+        ):
             raise InputError(f"Rows carry {quoted(name)} with other values", "name_in_use")
         (self._fitted.set_values if correct else self._proposals.store)(name, covered, column)
         self.upkeep.count_written(len(covered))
@@ -186,6 +231,8 @@ class Selector:
         With `revisit` or `interactions` on, call it after each event: they act only here.
         """
         proposals = self._proposals
+        if self.settings.proposes_itself and self.problem:
+            return []
         verdicts = proposals.revisiting.review(self.settings, proposals.held, proposals.test_own)
         return [] if verdicts is None else [("revisit", verdicts)]
 
@@ -204,8 +251,12 @@ class Selector:
 
     @property
     def selected(self) -> list[str]:
-        """The accepted features that have not been retired, in order of entry."""
-        return list(self._fitted.features)
+        """The accepted features that have not been retired, in order of entry.
+
+        One that has since been named among the baseline's inputs is only in `shipped`.
+        """
+        reserved = self.settings.fields
+        return [name for name in self._fitted.features if name not in reserved]
 
     @property
     def features(self) -> list[Feature]:
@@ -214,8 +265,22 @@ class Selector:
 
     @property
     def confirmed(self) -> list[str]:
-        """The selected features that rows from after their proposal have confirmed."""
+        """The features that rows from after their proposal have confirmed, and the shipped."""
         return self.upkeep.confirmed
+
+    @property
+    def shipped(self) -> list[str]:
+        """The features that the deployed model has taken in. They are never retired."""
+        return [name for name, each in self.upkeep.standings.items() if each.shipped]
+
+    @property
+    def problem(self) -> str | None:
+        """Why nothing can be tested, if the rows lack what the settings ask of them."""
+        try:
+            self._fitted.check()
+        except InputError as error:
+            return str(error)
+        return None
 
     @property
     def held(self) -> list[str]:
@@ -226,7 +291,9 @@ class Selector:
     def coverage(self) -> dict[str, float]:
         """For each selected feature, the share of the window's rows with a value that it uses."""
         rows, usable = self.rows, self._fitted.usable
-        gaps = {name: int(np.count_nonzero(missing(usable(name)))) for name in self.selected}
+        gaps = {
+            name: int(np.count_nonzero(missing(usable(name)))) for name in self._fitted.features
+        }
         return {name: (rows - count) / max(rows, 1) for name, count in gaps.items()}
 
     @property
@@ -237,9 +304,11 @@ class Selector:
     @property
     def coefficients(self) -> dict[str, float]:
         """By name. A category has "name=level", against its most frequent level, and "name is
-        other". Where being missing counts, there is also "name is missing"."""
+        other". Where being missing counts, there is also "name is missing". A curve has "name from
+        a to b", for the slope that is added there. They are on the link's scale, and a multinomial
+        fit has "term [class]" and "intercept [class]"."""
         values = self._fitted.solve().coefficients.tolist()
-        return dict(zip(self._fitted.term_names, values, strict=True))
+        return dict(zip(self._fitted.coefficient_names, values, strict=True))
 
     @property
     def intercept(self) -> float:
@@ -287,7 +356,7 @@ class Selector:
         return self.window.categorical.union(self.settings.categorical)
 
     def _start(self, state: SelectorState, window: Window) -> None:
-        self._fitted = FittedWindow(window, state.settings.switches, state.features)
+        self._fitted = FittedWindow(window, state.settings, state.features)
         self._proposals = Proposals(
             state.settings,
             self._fitted,

@@ -1,8 +1,9 @@
 """The answers to a proposal, kept in columns, and the sentences that explain them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum, StrEnum, auto
+from enum import IntEnum, IntFlag, StrEnum, auto
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, overload
 
@@ -44,6 +45,29 @@ class Code(IntEnum):
     MODEL_FULL = auto()
     NO_BUDGET = auto()
     NAME_IN_USE = auto()
+    ECHO = auto()
+    RESERVED = auto()
+
+
+class Veto(IntEnum):
+    """What rejected a candidate that the textbook test would have accepted."""
+
+    NONE = 0
+    TIME = auto()
+    ENTITIES = auto()
+    REPEATED_VALUES = auto()
+    UNEQUAL_NOISE = auto()
+    FEW_ROWS = auto()
+    NARROW = auto()
+    ABSORBED = auto()
+    MIN_GAIN = auto()
+
+
+class Remark(IntFlag):
+    """What else there is to say of an acceptance."""
+
+    CURVE = auto()
+    MAY_LEAK = auto()
 
 
 _TESTED = {
@@ -53,6 +77,8 @@ _TESTED = {
 }
 _STATUSES = np.array([_TESTED.get(code, Status.SKIPPED) for code in Code], dtype=object)
 _WORDS = np.array([code.name.lower() for code in Code], dtype=object)
+_VETO_WORDS = np.array([veto.name.lower() if veto else None for veto in Veto], dtype=object)
+_BELOW_MIN_GAIN = "below_min_gain"
 
 _REASONS = {
     Code.NOT_SIGNIFICANT: "No clear gain over the selected features on {rows:,} rows. {reach}",
@@ -94,6 +120,54 @@ _REASONS = {
         "Rows carry a field of this name, with other values, which stand. Propose these values "
         "under another name, or propose the field itself with no values."
     ),
+    Code.ECHO: (
+        "It is an echo: the baseline or its inputs already determine nearly all of it, so the "
+        "deployed model has what it says."
+    ),
+    Code.RESERVED: (
+        "The model's settings name it as the baseline, one of its inputs, a group or the weight, "
+        "so it is no candidate."
+    ),
+}
+
+_VETOED = "It would pass on {rows:,} independent, equally noisy rows, but "
+_VETOES = {
+    Veto.TIME: _VETOED + (
+        "it and the target both move slowly over time, so these rows hold too few separate "
+        "episodes to rule out chance. A window that spans more time would settle it."
+    ),
+    Veto.ENTITIES: _VETOED + (
+        "rows of one entity are not separate evidence, and there are too few entities to rule out "
+        "chance. More entities would settle it; more rows of the same ones would not."
+    ),
+    Veto.REPEATED_VALUES: _VETOED + (
+        "rows that share a value of it err together, as one customer's rows do, and there are too "
+        "few distinct values to rule out chance. More entities would settle it. If the values "
+        "themselves matter, propose it as a category, or set shape to auto."
+    ),
+    Veto.UNEQUAL_NOISE: _VETOED + (
+        "the target is noisiest just where it varies most, so chance could give as much. More "
+        "rows would settle it, and so might its logarithm or its rank."
+    ),
+    Veto.FEW_ROWS: _VETOED + (
+        "the evidence rests on a few rows, with rare or extreme values. More rows like those "
+        "would settle it."
+    ),
+    Veto.NARROW: (
+        "On {rows:,} rows it passes the textbook test too narrowly to pass the guard, which found "
+        "no marked dependence. More rows would settle it."
+    ),
+    Veto.ABSORBED: (
+        "It helps on the older of these {rows:,} rows, but the baseline has changed since, and now "
+        "holds what it says. If the deployed model uses it, add it to baseline_inputs."
+    ),
+    Veto.MIN_GAIN: "It improves the fit on {rows:,} rows, but by less than min_gain asks.",
+}  # fmt: skip
+_REMARKS = {
+    Remark.CURVE: "Its effect is a curve.",
+    Remark.MAY_LEAK: (
+        "So large a gain may be a leak: check that it is known before the target is."
+    ),
 }
 
 
@@ -110,6 +184,12 @@ class Verdict:
     wealth: float
     """The model's total, after this candidate."""
     rows: int
+    gain: float = 0.0
+    """The estimated share of the model's loss that it saves."""
+    gain_interval: tuple[float, float] | None = None
+    """A 95% interval for the gain of a candidate that passed its test."""
+    veto: str | None = None
+    """What rejected it, if the textbook test would not have."""
 
 
 class LazySequence(Sequence[_T]):
@@ -157,6 +237,14 @@ class Verdicts:
         """Each test's degrees of freedom."""
         self.freedom = np.ones(count, dtype=np.int64)
         """The residual's degrees of freedom at each test."""
+        self.gain = np.zeros(count)
+        """The estimated share of the model's loss that each saves."""
+        self.gain_low, self.gain_high = np.full(count, np.nan), np.full(count, np.nan)
+        """A 95% interval for the gain, or NaN where the candidate did not pass its test."""
+        self.vetoes = np.zeros(count, dtype=np.uint8)
+        """Each candidate's `Veto`."""
+        self.remarks = np.zeros(count, dtype=np.uint8)
+        """Each candidate's `Remark` flags."""
         self.notes: dict[int, str] = {}
         """Sentences to add to some of the reasons."""
 
@@ -167,7 +255,14 @@ class Verdicts:
     @cached_property
     def code(self) -> NDArray[Any]:
         """One word for each reason, such as "constant"."""
-        return _WORDS[self.codes]
+        words = _WORDS[self.codes]
+        words[self.vetoes == Veto.MIN_GAIN] = _BELOW_MIN_GAIN
+        return words
+
+    @cached_property
+    def veto(self) -> NDArray[Any]:
+        """One word for what vetoed each, such as "entities", or None."""
+        return _VETO_WORDS[self.vetoes]
 
     @property
     def reason(self) -> Sequence[str]:
@@ -182,13 +277,20 @@ class Verdicts:
         return Verdict(
             self.names[index],
             _STATUSES[self.codes[index]],
-            _WORDS[self.codes[index]],
+            _BELOW_MIN_GAIN if self.vetoes[index] == Veto.MIN_GAIN else _WORDS[self.codes[index]],
             self._reason(index),
             float(self.bid[index]),
             float(self.p_value[index]),
             float(self.wealth[index]),
             int(self.rows[index]),
+            float(self.gain[index]),
+            self.interval(index),
+            _VETO_WORDS[self.vetoes[index]],
         )
+
+    def interval(self, index: int) -> tuple[float, float] | None:
+        low, high = float(self.gain_low[index]), float(self.gain_high[index])
+        return None if math.isnan(low) else (low, high)
 
     def __iter__(self) -> Iterator[Verdict]:
         return map(self.__getitem__, range(len(self)))
@@ -200,8 +302,26 @@ class Verdicts:
     def _reason(self, index: int) -> str:
         code, bid = int(self.codes[index]), float(self.bid[index])
         shape = int(self.rows[index]), int(self.freedom[index]), int(self.degrees[index])
-        reason = _sentence(code, f"{bid:.2g}", *shape)
-        return f"{reason} {self.notes[index]}" if index in self.notes else reason
+        if veto := int(self.vetoes[index]):
+            reason = _VETOES[Veto(veto)].format(rows=shape[0])
+        else:
+            reason = _sentence(code, f"{bid:.2g}", *shape)
+        return self._with_details(reason, index) if code or self.notes else reason
+
+    def _with_details(self, reason: str, index: int) -> str:
+        sentences = [reason]
+        if self.codes[index] == Code.SIGNIFICANT and (interval := self.interval(index)):
+            low, gain, high = (f"{100 * n:g}%" for n in rounded_gain(self.gain[index], *interval))
+            sentences.append(f"It saves about {gain} of the loss ({low} to {high}).")
+            sentences += [_REMARKS[remark] for remark in Remark(int(self.remarks[index]))]
+        return " ".join([*sentences, self.notes[index]] if index in self.notes else sentences)
+
+
+def rounded_gain(gain: float, low: float, high: float) -> tuple[float, float, float]:
+    """Give the low end, the gain and the high end, to a digit of the interval's half width."""
+    scale = 10 ** -math.floor(math.log10(max(high - low, 1e-6) / 2))
+    ends = math.floor(low * scale) / scale, math.ceil(high * scale) / scale
+    return ends[0], round(gain * scale) / scale, ends[1]
 
 
 def copy_verdicts(source: Verdicts, into: Verdicts, indices: NDArray[np.int64]) -> None:

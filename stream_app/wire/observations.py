@@ -8,6 +8,8 @@ from msgspec import Struct
 
 from stream_app.engine import columns
 from stream_app.engine.columns import LARGEST_VALUE, Cell, to_id, to_label, to_time
+from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.checks import check_rows
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
@@ -79,6 +81,7 @@ def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
 
 
 def check_block(rows: Rows) -> None:
+    check_rows(rows, SelectorSettings())
     limits.check_count(len(rows.features), limits.COLUMNS, "fields")
     limits.check_count(len(rows.categorical), limits.COLUMNS, "categorical fields")
     limits.check_names(rows.features, "the field name")

@@ -42,6 +42,12 @@ def _verdicts(verdicts):
     return {fact: [getattr(each, fact) for each in verdicts] for fact in facts}
 
 
+def _as_released(value):
+    """Leave out the fields that release 1 lacks, provided that they are empty."""
+    later = ("anchor", "label", "classes", "equation")
+    return asdict(value, dict_factory=lambda pairs: {k: v for k, v in pairs if v or k not in later})
+
+
 def _figures(selector):
     upkeep = selector.upkeep
     return {
@@ -51,8 +57,8 @@ def _figures(selector):
         "coefficients": selector.coefficients,
         "fit": [selector.intercept, selector.r_squared],
         "accounts": {name: list(each) for name, each in selector.accounts.items()},
-        "standings": [asdict(each) for each in upkeep.standings.values()],
-        "drift": asdict(upkeep.drift),
+        "standings": [_as_released(each) for each in upkeep.standings.values()],
+        "drift": _as_released(upkeep.drift),
         "changes": [[each.name, each.code, each.rows] for each in upkeep.take_changes()],
         "drifts": upkeep.take_drifts(),
     }

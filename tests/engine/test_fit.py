@@ -6,7 +6,7 @@ from statsmodels.datasets import longley
 
 from stream_app import Selector
 from stream_app.engine import compiled
-from stream_app.engine.algorithms import Switches
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.rows import to_rows
 from stream_app.engine.data.window import Window
@@ -33,7 +33,9 @@ def fit_of(selector):
 
 
 def model_of(names, window):
-    return FittedWindow(Window(window), Switches(), [Feature(name, (0.0,)) for name in names])
+    return FittedWindow(
+        Window(window), SelectorSettings(algorithm=1), [Feature(name, (0.0,)) for name in names]
+    )
 
 
 def test_200_000_badly_scaled_rows_with_outliers_that_have_left():

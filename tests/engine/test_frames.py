@@ -107,15 +107,14 @@ def test_a_frame_of_floats_is_not_copied():
     [
         pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
         pa.array([[[1]]], pa.list_(pa.list_(pa.int8(), 1), 1)),
-        pa.array([[1]], pa.list_view(pa.int8())),
         pa.array([(1, 2, 3)], pa.month_day_nano_interval()),
         pa.array([b"a"], pa.binary(1)),
-        pd.MultiIndex.from_tuples([(1, 2)]),
+        pd.MultiIndex.from_tuples([(1, (2, 3))]),
     ],
 )
 def test_a_column_of_neither_numbers_nor_text_is_refused(column):
     table = pa.table({"c": column}) if isinstance(column, pa.Array) else {"c": column}
-    with pytest.raises(InputError, match="'c' at index 0") as refusal:
+    with pytest.raises(InputError, match=r"'c(\.\d)?' at index 0") as refusal:
         to_table(table)
     assert refusal.value.code == "wrong_type"
 

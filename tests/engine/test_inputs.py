@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from stream_app import Selector
-from stream_app.engine.algorithms import Switches
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.rows import to_rows
 from stream_app.engine.data.window import Window
@@ -17,7 +17,7 @@ X4, Y4 = [1, 2, 3, 4], [2, 4, 5, 9]
 
 def line(*blocks):
     """Give the intercept and slope after each block of y, x, and perhaps more arguments."""
-    model = FittedWindow(Window(100), Switches(), [Feature("x", (0.0,))])
+    model = FittedWindow(Window(100), SelectorSettings(algorithm=1), [Feature("x", (0.0,))])
     fits = []
     for y, x, *more in blocks:
         extra = dict(*more)

@@ -10,8 +10,9 @@ from stream_app import Selector
 from stream_app.engine.config import RULES, SelectorSettings
 from stream_app.engine.data.candidates import to_candidates
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference.examination import examine
 from stream_app.engine.inference.guard import p_value
-from stream_app.engine.inference.scoring import examine, score
+from stream_app.engine.inference.scoring import score
 from stream_app.engine.verdicts import Code
 
 ROWS = 600
@@ -83,8 +84,11 @@ def test_a_block_is_scored_as_each_of_its_columns_is_alone(rng):
         if isinstance(found, Code):
             assert scores.codes[index] == found
         else:
-            assert (scores.codes[index], scores.degrees[index]) == (0, len(found.directions))
-            alone = p_value(basis, found.directions, found.gain, "paper")
+            assert (scores.codes[index], scores.degrees[index]) == (
+                0,
+                len(found.looks[0].directions),
+            )
+            alone = p_value(basis, found.looks[0].directions, found.looks[0].gain, "paper")
             np.testing.assert_allclose(scores.p_values[index], alone, rtol=1e-9)
 
 

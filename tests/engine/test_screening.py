@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stream_app import Selector
-from stream_app.engine.algorithms import Switches
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.fitted_window import FittedWindow
@@ -118,7 +118,9 @@ def test_the_fit_that_a_proposal_leaves_is_kept_and_equals_a_rebuilt_one(rng, mo
     selector = Selector(test="paper")
     selector.observe(y)
     selector.propose(X[:, :SELECTED].astype(np.float32))
-    rebuilt = FittedWindow(selector.window, Switches(), selector.features).basis()
+    rebuilt = FittedWindow(
+        selector.window, SelectorSettings(algorithm=1), selector.features
+    ).basis()
     monkeypatch.setattr(Basis, "extended", None)
     kept = selector._fitted.basis()
     assert len(kept.vectors) > SELECTED

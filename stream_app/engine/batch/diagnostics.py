@@ -17,6 +17,7 @@ from scipy import special
 from stream_app.engine.batch.search import Search, Suspect
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS
+from stream_app.engine.fitting.general import GeneralBasis
 from stream_app.engine.inference.guard import p_value
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.verdicts import Code
@@ -43,8 +44,8 @@ class SuppressorPair:
 
 
 def submodularity_ratio(search: Search) -> float | None:
-    """Give (1) for the selected set, given the intercept, or None if the set is empty."""
-    if not search.selected:
+    """Give (1) for the selected set, given the intercept, or None unless that is least squares."""
+    if not search.selected or isinstance(search.target, GeneralBasis):
         return None
     target = search.target
     alone = math.fsum(
@@ -90,13 +91,19 @@ def leak_partners(search: Search, suspect: Suspect) -> list[str]:
     groups = [search.terms(*entry) for entry in (*earlier, (suspect.index, suspect.feature))]
     owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
     terms = orthogonal.standardised(np.concatenate(groups))
-    gram, products = terms @ terms.T, terms @ search.target.residual
+    target = search.target
+    gram, products = terms @ terms.T, terms @ target.residual
     kept = np.ones(len(owners), dtype=bool)
     partners = []
     for owner in reversed(range(len(earlier))):
         rest = kept & (owners != owner)
-        fitted = np.linalg.lstsq(gram[np.ix_(rest, rest)], products[rest])[0]
-        if products[rest] @ fitted >= (search.settings.leak_r2 or 1):
+        if target.problem is None:
+            r_squared = (
+                products[rest] @ np.linalg.lstsq(gram[np.ix_(rest, rest)], products[rest])[0]
+            )
+        else:
+            r_squared = 1 - target.extended(terms[rest]).rss
+        if r_squared >= (search.settings.leak_r2 or 1):
             kept = rest
         else:
             partners.append(earlier[owner][1].name)

@@ -25,8 +25,8 @@ import numpy as np
 from stream_app.engine.batch.search import Search, strengths
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference import guard
-from stream_app.engine.inference.scoring import Examination, Scores
+from stream_app.engine.inference.judgement import Judgement, judge
+from stream_app.engine.inference.scoring import Scores
 from stream_app.engine.verdicts import Code
 
 # Shares of the wealth: what the first pass spends, what a pass may cost and still be repeated,
@@ -135,21 +135,22 @@ class _Pass:
             found = self._test(index, search.basis)
             if found is None:
                 continue
-            p_value = float(search.verdicts.p_value[index])
             if search.basis is not self._opening and self._test(index, self._opening) is None:
                 continue
-            if search.settle(index, found, self._level, p_value):
+            if search.settle(index, found, self._level):
                 search.wealth += search.settings.payout
                 search.verdicts.wealth[index] = search.wealth
                 return int(at)
         return None
 
-    def _test(self, index: int, basis: Basis) -> Examination | None:
+    def _test(self, index: int, basis: Basis) -> Judgement | None:
         search, level = self._search, self._level
         found = search.pool.examine(basis, index)
         if isinstance(found, Code):
             search.record(index, found)
             return None
-        p_value = guard.p_value(basis, found.directions, found.gain, search.settings.test, level)
-        search.verdicts.p_value[index] = p_value
-        return found if p_value <= level else None
+        judgement = judge(found, search.settings, level)
+        search.verdicts.p_value[index] = judgement.p_value
+        if judgement.entrant is None:
+            judgement.describe(search.verdicts, index, search.settings)
+        return judgement if judgement.entrant else None

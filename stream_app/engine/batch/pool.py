@@ -11,7 +11,8 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import Product, is_discrete, products_of
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference.scoring import Examination, Scores, examine, score
+from stream_app.engine.inference.examination import Examination, examine
+from stream_app.engine.inference.scoring import Scores, score
 from stream_app.engine.verdicts import Code, LazySequence
 
 _BLOCK_COLUMNS = 4096
@@ -78,7 +79,9 @@ class Pool:
 
     def score(self, basis: Basis, indices: Integers) -> Scores:
         """Run the VIF test on the candidates at these ascending indices."""
-        parts = [Scores(np.empty(0, np.uint8), np.empty(0), np.empty(0, np.int64), np.empty(0))]
+        parts = [
+            Scores(np.empty(0, np.uint8), np.empty(0), np.empty(0, np.int64), *np.empty((2, 0)))
+        ]
         for block in self.blocks(indices):
             read = self._cheapest_cover(block)
             found = score(basis, self.take(read), 0, len(read), self._settings)

@@ -11,7 +11,8 @@ from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference.scoring import Examination, Scores
+from stream_app.engine.inference.judgement import Judgement
+from stream_app.engine.inference.scoring import Scores
 from stream_app.engine.investing.admission import admission, why_closed
 from stream_app.engine.verdicts import Code, LazySequence, Verdicts
 
@@ -71,7 +72,13 @@ class Search:
         scores = self.pool.score(self.basis, indices)
         testable = scores.codes == 0
         self.record(indices[~testable], scores.codes[~testable])
-        self.verdicts.degrees[indices] = scores.degrees
+        verdicts = self.verdicts
+        verdicts.degrees[indices], verdicts.gain[indices] = scores.degrees, scores.savings
+        verdicts.vetoes[indices], verdicts.gain_low[indices], verdicts.gain_high[indices] = (
+            0,
+            np.nan,
+            np.nan,
+        )
         if not testable.any():
             return None
         return indices[testable], scores.at(testable)
@@ -85,14 +92,17 @@ class Search:
     ) -> None:
         verdicts = self.verdicts
         verdicts.codes[indices] = codes
+        verdicts.vetoes[indices] *= np.equal(codes, Code.NOT_SIGNIFICANT)
         verdicts.bid[indices] = bid
         verdicts.p_value[indices] = p_values
         verdicts.wealth[indices] = self.wealth
         verdicts.freedom[indices] = self.basis.freedom
 
-    def settle(self, index: int, found: Examination, bid: float, p_value: float) -> bool:
+    def settle(self, index: int, judgement: Judgement, bid: float) -> bool:
         """Close a candidate that passed its test, and tell whether it was accepted."""
-        decisive = found.gain >= _DECISIVE_GAIN
+        found = judgement.entrant
+        assert found is not None
+        decisive = found.explained >= _DECISIVE_GAIN
         # Beside what is left of a leak, R² is high, and an ordinary feature may tip it over.
         excused = self._leak_found and not decisive
         code = admission(found, self.selected.values(), self.settings, excused)
@@ -100,13 +110,14 @@ class Search:
             self._closed[index] = True
             self.record(index, code)
             return False
-        self.record(index, code, bid, p_value)
+        self.record(index, code, bid, judgement.p_value)
+        judgement.describe(self.verdicts, index, self.settings)
         if code is Code.SUSPECTED_LEAK:
             self._leak_found |= decisive
             self.hold(index, found.feature)
             return False
         self.admit(index, found.feature)
-        self.basis = self.basis.extended(found.terms)
+        self.basis = found.after
         return True
 
     def admit(self, index: int, feature: Feature) -> None:

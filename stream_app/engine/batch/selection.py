@@ -13,13 +13,10 @@ from stream_app.engine.batch.passes import revisit
 from stream_app.engine.batch.search import Search
 from stream_app.engine.batch.stepwise import StepwiseVerdicts, stepwise
 from stream_app.engine.batch.stream import stream
+from stream_app.engine.batch.table import SAMPLE_WEIGHT, PartedTable, part_table
 from stream_app.engine.columns import Floats
-from stream_app.engine.config import SelectorSettings, name_set
-from stream_app.engine.data.candidates import Candidates, to_candidates
-from stream_app.engine.data.rows import Rows, common_length, to_rows
-from stream_app.engine.data.window import Window
+from stream_app.engine.config import OWN_MODEL_SETTINGS, SelectorSettings, name_set
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.investing.trial import category_notes
 from stream_app.engine.verdicts import Code, Verdicts, copy_verdicts
 
@@ -35,6 +32,7 @@ _SETTINGS = (
     "max_features",
     "max_levels",
     "algorithm",
+    *OWN_MODEL_SETTINGS,
 )
 _LEAKS_NAMED = 5
 
@@ -45,7 +43,7 @@ class Selection:
 
     method: str
     rows: int
-    """How many rows had a label."""
+    """How many rows were used."""
     tested: int
     """How many candidates were accepted or rejected, each counted once."""
     wealth: float
@@ -67,8 +65,17 @@ class Selection:
     _predictor: Formula = field(repr=False)
 
     def predict(self, features: Any) -> Floats:
-        """Predict from a table with the selected columns, or a matrix with all of the columns."""
+        """Predict from a table with the selected columns, or a matrix with all of the columns.
+
+        Predictions are on the target's scale. With a baseline, the table needs it and its inputs.
+        A multinomial target gets a column of probabilities for each of `classes`.
+        """
         return self._predictor.predict(features)
+
+    @property
+    def classes(self) -> list[str]:
+        """The target's classes, if it names any. Of two, predictions are for the second."""
+        return list(self._predictor.classes.labels)
 
 
 def select(
@@ -82,13 +89,16 @@ def select(
     times: Any = None,
     allow_leaks: bool = False,
     progress: Callable[[str], None] | None = None,
+    sample_weight: Any = None,
     **settings: Any,
 ) -> Selection:
     """Select among the columns of a mapping, a DataFrame or a matrix.
 
     Rows are taken to be in time order unless `times` gives another. `progress` is called with a
     line of text now and then. `settings` are a `Selector`'s: rule (which only "stream" uses), test,
-    initial_wealth, payout, max_bid, leak_r2, max_features, max_levels and algorithm.
+    initial_wealth, payout, max_bid, leak_r2, max_features, max_levels, algorithm, family, baseline,
+    baseline_inputs, groups, weight, shape and min_gain. The columns that they name are no
+    candidates. `sample_weight` gives the weights as an array, in place of `weight`.
 
     >>> X = np.random.default_rng(0).normal(size=(500, 5))
     >>> select(X[:, 0] + X[:, 2] + 2 * X[:, 4], X[:, 1:], names=list("abcd")).selected
@@ -100,62 +110,36 @@ def select(
         raise InputError(f"{quoted(name)} is not a setting; there are {', '.join(_SETTINGS)}")
     if allow_leaks:
         settings["leak_r2"] = None
+    if sample_weight is not None:
+        if settings.get("weight") is not None:
+            raise InputError("give `weight` or `sample_weight`, not both")
+        settings["weight"] = SAMPLE_WEIGHT
     chosen = SelectorSettings(interactions=interactions, **settings)
-    rows = to_rows(y, times=times)
-    columns = _read_columns(features, names, name_set(categorical, "categorical"), len(rows))
-
-    labelled = np.flatnonzero(~np.isnan(rows.y))
-    warnings = []
-    if not len(labelled):
-        raise InputError("no row has a value for the target")
-    if len(labelled) < len(rows):
-        left_out = len(rows) - len(labelled)
-        warnings.append(f"Rows with no target were left out: {left_out:,} of {len(rows):,}.")
-        rows, columns = rows.take(labelled), columns.on_rows(labelled)
-
-    search = Search(_fit_of_target(rows), columns, chosen, progress)
+    categorical = name_set(categorical, "categorical")
+    table = part_table(y, features, names, categorical, times, sample_weight, chosen)
+    search = Search(table.first, table.candidates, chosen, progress)
     _SEARCHES[method](search)
-    return _conclude(search, method, rows.y, warnings)
+    return _conclude(search, method, table)
 
 
-def _read_columns(features: Any, names: Any, categorical: frozenset[str], rows: int) -> Candidates:
-    columns = to_candidates(features, names, categorical)
-    if not len(columns):
-        raise InputError("there are no columns to select from")
-    common_length([("y", rows), ("each column", columns.rows)])
-    if names is not None or categorical:
-        distinct = set(columns.names)
-        if len(distinct) < len(columns):
-            raise InputError("two columns have the same name")
-        for name in sorted(categorical - distinct):
-            raise InputError(f"categorical: there is no column {quoted(name)}")
-    return columns
-
-
-def _fit_of_target(rows: Rows) -> Basis:
-    window = Window(len(rows))
-    window.write(rows)
-    return Basis.of_target(rows.y, window.time_order())
-
-
-def _conclude(search: Search, method: str, y: Floats, warnings: list[str]) -> Selection:
+def _conclude(search: Search, method: str, table: PartedTable) -> Selection:
     pool = search.pool
     names = [*pool.columns.names, *(product.name for product in pool.products)]
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
     copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
     verdicts.notes = category_notes(pool.columns)
     suppressors = diagnostics.suppressor_pairs(search)
-    formula = Formula.fit(search, y)
+    formula = Formula.fit(search, table)
     coefficients, intercept = formula.equation()
     return Selection(
         method=method,
-        rows=len(y),
+        rows=len(table.y),
         tested=int(np.isin(verdicts.codes, (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT)).sum()),
         wealth=search.wealth,
         selected=[feature.name for feature in search.selected.values()],
         held=[suspect.feature.name for suspect in search.suspects],
         verdicts=verdicts,
-        warnings=[*warnings, *_warnings(search, verdicts, suppressors)],
+        warnings=[*table.warnings, *_warnings(search, verdicts, suppressors)],
         r_squared=formula.solution.r_squared,
         coefficients=coefficients,
         intercept=intercept,

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from stream_app.engine.batch.search import Search
+from stream_app.engine.inference.judgement import Entrant, Judgement, objection
 from stream_app.engine.verdicts import Code, Verdicts
 
 
@@ -29,7 +30,14 @@ def stepwise(search: Search) -> None:
             found = search.pool.examine(search.basis, index)
             if isinstance(found, Code):
                 search.record(index, found)
-            elif search.settle(index, found, float(levels[at]), float(scores.p_values[at])):
+                continue
+            entrant = Entrant(found, found.looks[0])
+            judgement = Judgement(
+                float(scores.p_values[at]), entrant, objection(entrant, search.settings)
+            )
+            if judgement.veto:
+                judgement.describe(search.verdicts, index, search.settings)
+            elif search.settle(index, judgement, float(levels[at])):
                 break
         else:
             return
@@ -40,11 +48,11 @@ class StepwiseVerdicts(Verdicts):
 
     def _reason(self, index: int) -> str:
         code = Code(self.codes[index])
-        if code not in (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT):
+        if code not in (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT) or self.vetoes[index]:
             return super()._reason(index)
         amount = "more" if code is Code.SIGNIFICANT else "less"
         reason = (
             f"On {self.rows[index]:,} rows it improves the fit by {amount} than the risk inflation "
             "criterion asks."
         )
-        return f"{reason} {self.notes[index]}" if index in self.notes else reason
+        return self._with_details(reason, index)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from operator import countOf
 from typing import Any
 
@@ -29,7 +30,7 @@ class Candidates:
 
     names: Sequence[str]
     values: NDArray[Any] | list[Column]
-    """A numeric matrix with a column for each candidate, or a list of columns."""
+    """A numeric matrix with a column for each candidate, or a list of columns and vectors."""
     categories: dict[int, str | None]
     """The index of each category, with the text that made it one if it was not declared."""
 
@@ -41,7 +42,7 @@ class Candidates:
         values = list(columns)
         categories: dict[int, str | None] = {}
         for index, (name, column) in enumerate(zip(names, columns, strict=True)):
-            if name in categorical:
+            if name in categorical and column.ndim == 1:
                 categories[index] = None
             elif (word := first_word(column)) is not None:
                 categories[index] = word
@@ -56,18 +57,26 @@ class Candidates:
     def rows(self) -> int:
         return len(self.values[0]) if isinstance(self.values, list) else len(self.values)
 
+    @cached_property
+    def wide(self) -> frozenset[int]:
+        """The indices of the categories and the vectors, which are scored one at a time."""
+        columns = self.values if isinstance(self.values, list) else ()
+        return frozenset(i for i, each in enumerate(columns) if each.ndim > 1).union(
+            self.categories
+        )
+
     def column(self, index: int) -> Column:
         if isinstance(self.values, list):
             return self.values[index]
         return to_column(self.values[:, index], self.names[index])
 
     def matrix(self, start: int, stop: int) -> NDArray[Any]:
-        """Give a run of the candidates as numbers. A category's column means nothing here."""
+        """Give a run of the candidates as numbers. A wide one's column means nothing here."""
         if not isinstance(self.values, list):
             return self.values[:, start:stop]
         blank = np.zeros(self.rows)
         columns = self.values[start:stop]
-        return np.stack([blank if column.dtype == object else column for column in columns]).T
+        return np.stack([blank if c.dtype == object or c.ndim > 1 else c for c in columns]).T
 
     def refuse_infinite(self, start: int, stop: int) -> None:
         """Raise InputError if a value in this run of candidates is infinite, or nearly."""
@@ -77,6 +86,14 @@ class Candidates:
             if any(abs(float(extreme)) > LARGEST_VALUE for extreme in extremes):
                 for index in range(block.shape[1]):
                     self.column(start + index)
+
+    def only(self, indices: list[int]) -> "Candidates":
+        names, values = [self.names[index] for index in indices], self.values
+        categories = {
+            at: self.categories[i] for at, i in enumerate(indices) if i in self.categories
+        }
+        kept = [values[i] for i in indices] if isinstance(values, list) else values[:, indices]
+        return Candidates(names, kept, categories)
 
     def on_rows(self, rows: slice | Integers) -> "Candidates":
         if isinstance(self.values, list):

@@ -44,19 +44,22 @@ def products_of(
 ) -> list[Product]:
     """Pair a feature with the earlier ones, each of which may be `discrete` too, and itself.
 
-    A category is crossed only with discrete features. Only other numbers are squared.
+    A category is crossed only with discrete features. Only other numbers are squared, unless they
+    are curves already. Vectors are left out.
     """
+    if feature.width:
+        return []
     return [
         Product(other, feature)
         for other, other_discrete in earlier
-        if (discrete and other_discrete) or not (feature.levels or other.levels)
-    ] + [Product(feature, feature)] * (not discrete)
+        if (discrete and other_discrete) or (feature.is_number and other.is_number)
+    ] + [Product(feature, feature)] * (not discrete and not feature.knots)
 
 
 def is_discrete(feature: Feature, column: Column) -> bool:
     """Tell whether it is a category, or has at most two values, so that a square adds nothing."""
-    if feature.levels:
-        return True
+    if not feature.is_number:
+        return bool(feature.levels)
     numbers = as_numbers(column)
     return len(np.unique(numbers[~np.isnan(numbers)])) <= 2
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Column, Floats, Integers, to_id, to_label, to_time
+from stream_app.engine.columns import Column, Floats, Integers, to_class, to_id, to_time
 from stream_app.engine.data import frames
 from stream_app.engine.errors import InputError, quoted
 
@@ -16,7 +16,8 @@ from stream_app.engine.errors import InputError, quoted
 class Rows:
     """Rows in columns of equal length. NaN and None mark what a row does not say."""
 
-    y: Floats
+    y: Column
+    """Numbers, or the names of classes."""
     features: Mapping[str, Column] = field(default_factory=dict)
     ids: list[str | None] | None = None
     times: Floats | None = None
@@ -47,6 +48,8 @@ class Rows:
 def to_rows(y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> Rows:
     """Check and convert labels and features. `y` may be None where labels come later."""
     table, categorical = to_table(features) if features is not None else ({}, frozenset[str]())
+    if any(column.ndim > 1 for column in table.values()):
+        table = _spread_vectors(table)
     labels = None if y is None else to_labels(y)
     row_ids = None if ids is None else to_ids(ids)
     row_times = None if times is None else to_times(times)
@@ -82,16 +85,18 @@ def to_table(table: Any) -> tuple[dict[str, Column], frozenset[str]]:
         name = str(key)
         if name in converted:
             raise InputError(f"two columns are named {quoted(name)}")
-        converted[name] = columns.to_column(values, name)
+        converted[name] = columns.to_values(values, name)
         if typed:
             categorical.add(name)
     return converted, frozenset(categorical)
 
 
-def to_labels(y: Any) -> Floats:
-    """Convert the target. NaN marks a row that has no label."""
+def to_labels(y: Any) -> Column:
+    """Convert the target. It is missing where a row has no label."""
     column = columns.to_column(y, "y")
-    return np.array(columns.each(to_label, column, "y")) if column.dtype == object else column
+    if column.dtype != object:
+        return column
+    return columns.from_cells(columns.each(to_class, column, "y"))
 
 
 def to_ids(ids: Any) -> list[str | None]:
@@ -107,3 +112,13 @@ def to_times(times: Any) -> Floats:
     if array.dtype.kind == "M":
         return columns.seconds(array)
     return np.array(columns.each(to_time, array, "times"), dtype=np.float64)
+
+
+def _spread_vectors(table: Mapping[str, Column]) -> dict[str, Column]:
+    fields: dict[str, Column] = {}
+    for name, values in table.items():
+        parts = columns.spread(name, values)
+        for repeated in fields.keys() & parts.keys():
+            raise InputError(f"two columns are named {quoted(repeated)}")
+        fields |= parts
+    return fields

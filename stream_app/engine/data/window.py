@@ -13,12 +13,20 @@ rows back to the buffer's start costs O(1) a row.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Floats, Integers, as_cells, is_plain, missing
+from stream_app.engine.columns import (
+    Column,
+    Floats,
+    Integers,
+    as_cells,
+    as_numbers,
+    is_plain,
+    missing,
+)
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 
@@ -35,7 +43,7 @@ class Window:
         self.base = 0
         """The number of the row at the start of the buffers."""
         self._live = slice(0, 0)  # the window's part of the buffers
-        self._y = np.empty(0)
+        self._y: Column = np.empty(0)
         self._times = np.empty(0)
         self._sent = np.empty(0)
         self._ids = np.empty(0, dtype=object)
@@ -52,7 +60,7 @@ class Window:
         return max(self.end - self.capacity, 0)
 
     @property
-    def y(self) -> Floats:
+    def y(self) -> Column:
         return self._y[self._live]
 
     @property
@@ -73,6 +81,18 @@ class Window:
         """Give a field's values, oldest first. They are all missing if no row carries it."""
         buffer = self._columns.get(name)
         return np.full(len(self), np.nan) if buffer is None else buffer[self._live]
+
+    def width(self, name: str) -> int:
+        """Count the fields of the vector of this name. A field of the name itself goes first."""
+        if name in self._columns:
+            return 0
+        return next(index for index in count() if f"{name}.{index}" not in self._columns)
+
+    def values(self, name: str, width: int, part: slice | Integers = slice(None)) -> Column:
+        """Give some rows of a vector of this width, or of a field if the width is 0."""
+        if not width:
+            return self.column(name)[part]
+        return np.array([as_numbers(self.column(f"{name}.{j}")[part]) for j in range(width)]).T
 
     def buffers(self, names: Iterable[str]) -> tuple[Column, ...]:
         """Give these fields' buffers and then `y`'s, or nothing if no row carries one of them.
@@ -174,7 +194,7 @@ class Window:
         return window
 
     def _place(self, rows: Rows) -> tuple[Integers, int]:
-        labelled = ~np.isnan(rows.y)
+        labelled = ~missing(rows.y)
         if rows.ids is None or (
             len(set(rows.ids)) == len(rows) and self._numbers.keys().isdisjoint(rows.ids)
         ):
@@ -206,7 +226,7 @@ class Window:
             del self._columns[name], self._last_carried[name]
         if end - self.base > len(self._y):
             size = 2 * (end - first)
-            self._y = _moved(self._y, staying, size, np.nan)
+            self._y = _moved(self._y, staying, size, None if self._y.dtype == object else np.nan)
             self._times = _moved(self._times, staying, size, np.nan)
             self._sent = _moved(self._sent, staying, size, np.nan)
             self._ids = _moved(self._ids, staying, size, None)
@@ -226,11 +246,14 @@ class Window:
         # New rows lie side by side, and a slice is far quicker to write than their indices.
         side_by_side = (slots[1:] - slots[:-1] == 1).all()
         all_slots = slice(int(slots[0]), int(slots[-1]) + 1) if side_by_side else slots
-        for buffer, values in ((self._y, rows.y), (self._times, rows.times)):
+        y = rows.y
+        if y.dtype.hasobject or self._y.dtype.hasobject:
+            self._y, y = as_cells(self._y), as_cells(y)
+        for buffer, values in ((self._y, y), (self._times, rows.times)):
             if values is not None and is_plain(values):
                 buffer[all_slots] = values
             elif values is not None:
-                given = ~np.isnan(values)
+                given = ~missing(values)
                 buffer[slots[given]] = values[given]
         if rows.sent is not None:
             np.fmin.at(self._sent, slots, rows.sent)
@@ -285,6 +308,6 @@ def to_positions(positions: Any, window_rows: int) -> Integers:
 
 
 def _moved(buffer: Column, staying: slice, size: int, blank: Any) -> Column:
-    moved, count = np.empty(size, buffer.dtype), staying.stop - staying.start
-    moved[:count], moved[count:] = buffer[staying], blank
+    moved, kept = np.empty(size, buffer.dtype), staying.stop - staying.start
+    moved[:kept], moved[kept:] = buffer[staying], blank
     return moved

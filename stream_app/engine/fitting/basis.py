@@ -1,5 +1,6 @@
 """The current fit, in the form that tests need: orthonormal vectors, and the residual."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS
+from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands, banded_count
 from stream_app.engine.verdicts import Code
@@ -34,6 +36,20 @@ class _Stack:
 
 
 @dataclass(frozen=True, eq=False)
+class Working:
+    """What makes one part of a general fit least squares: each row is multiplied by a scale."""
+
+    scale: Floats
+    """The root of each row's working weight. The mean square is 1."""
+    span: Floats
+    """Orthonormal rows that span the same terms with no scale."""
+    worth: float
+    """The share of the whole fit's loss that a gain of 1 in this part stands for."""
+    part: int
+    """Its row of the targets."""
+
+
+@dataclass(frozen=True, eq=False)
 class Basis:
     """The least-squares fit of a target on some rows. A feature enters in O(nk), with no refit."""
 
@@ -45,6 +61,11 @@ class Basis:
     target_fault: Code | None
     rounding_rss: float
     """A residual sum of squares this small is only rounding."""
+    problem: Problem | None = None
+    controls: int = 1
+    """How many of the vectors span the intercept and the controls."""
+    working: Working | None = None
+    """Only in a part of a general fit."""
     _stack: _Stack | None = None
     _earlier_bands: Bands | None = None
 
@@ -87,7 +108,35 @@ class Basis:
 
     def directions(self, terms: Floats) -> Floats:
         """Give orthonormal directions for what the terms would add."""
-        return orthogonal.new_directions(self.vectors, orthogonal.standardised(terms))
+        return orthogonal.new_directions(self.vectors, self.scaled(orthogonal.standardised(terms)))
+
+    def scaled(self, vectors: Floats) -> Floats:
+        return vectors if self.working is None else vectors * self.working.scale
+
+    def unscaled(self, vectors: Floats) -> Floats:
+        return vectors if self.working is None else vectors / self.working.scale
+
+    @property
+    def parts(self) -> Sequence["Basis"]:
+        """The least-squares fits in which candidates are tested."""
+        return (self,)
+
+    def part(self, at: int) -> "Basis":
+        """Give the least-squares fit for this row of the targets."""
+        return self
+
+    @property
+    def groups(self) -> tuple[Integers, ...]:
+        return () if self.problem is None else self.problem.groups
+
+    @property
+    def worth(self) -> float:
+        return 1.0 if self.working is None else self.working.worth
+
+    @property
+    def losses(self) -> Floats:
+        """Each row's part of `rss`."""
+        return np.square(self.residual)
 
     @property
     def rows(self) -> int:
@@ -101,7 +150,8 @@ class Basis:
     @cached_property
     def rss(self) -> float:
         """The share of the target's variance that is unexplained, 1 − R²."""
-        return float(self.residual @ self.residual)
+        scores = self.scaled(self.residual)
+        return float(scores @ scores)
 
     @property
     def fault(self) -> Code | None:

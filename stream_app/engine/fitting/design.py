@@ -9,6 +9,7 @@ import numpy as np
 
 from stream_app.engine.columns import Column, Floats, Mask, is_plain
 from stream_app.engine.data.features import Feature
+from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.linalg.moments import Moments, moments_of
 
 _FEWEST_GLITCHES = 5
@@ -24,6 +25,8 @@ class Design:
     """One row for each term, and a last one for the target."""
     features: Sequence[Feature]
     known_moments: Moments | None = None
+    problem: Problem | None = None
+    """Where the fit is more than plain least squares. Its last target is then the last row."""
 
     @classmethod
     def of(
@@ -32,7 +35,7 @@ class Design:
         """Expand each feature's column into its terms. The rows are numbered from `first`."""
         rows: list[Floats] = []
         for feature, column in zip(features, columns, strict=True):
-            if feature.levels or feature.marks_missing or column.dtype.hasobject:
+            if not feature.is_line or column.dtype.hasobject:
                 rows.extend(feature.terms(column, first))
             else:
                 rows.append(column)
@@ -66,7 +69,10 @@ class Design:
 
     def without_glitches(self) -> "Design":
         kept = ordinary(self.values, self.moments)
-        return self if kept.all() else Design(self.values[:, kept], self.features)
+        if kept.all():
+            return self
+        problem = self.problem and self.problem.take(kept)
+        return Design(self.values[:, kept], self.features, problem=problem)
 
 
 def ordinary(values: Floats, moments: Moments | None = None) -> Mask:

@@ -10,8 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_app.engine.algorithms import Switches
-from stream_app.engine.columns import Column, Floats, Integers, Mask, as_numbers, missing
+from stream_app.engine.columns import Column, Floats, Integers, Mask, as_numbers, missing, spread
+from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.checks import check_carried
+from stream_app.engine.data.classes import Classes, check_classes, classes_of
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import filled
 from stream_app.engine.data.rows import Rows
@@ -20,6 +22,9 @@ from stream_app.engine.errors import InputError
 from stream_app.engine.expression import Expression, parse_expression, written_out
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.design import Design
+from stream_app.engine.fitting.fit import Fit, coefficient_names
+from stream_app.engine.fitting.general import GeneralBasis, first_basis
+from stream_app.engine.fitting.problem import Problem, usable
 from stream_app.engine.linalg.moments import Moments, moments_in_place, moments_of
 from stream_app.engine.linalg.sliding import SlidingSolver, Solution
 
@@ -31,15 +36,20 @@ _MOST_SUMMED_FIELDS = 63
 @dataclass
 class _KeptBasis:
     positions: Integers
+    categorical: frozenset[str]
+    first: Basis
+    """The fit with no feature."""
     basis: Basis
     features: int = 0
 
 
 class FittedWindow:
     def __init__(
-        self, window: Window, switches: Switches, features: Iterable[Feature] = ()
+        self, window: Window, settings: SelectorSettings, features: Iterable[Feature] = ()
     ) -> None:
-        self.window, self.switches = window, switches
+        self.window, self.settings = window, settings
+        self._classes: Classes | None = None
+        self._solution: Solution | None = None  # of a general fit
         self.features: dict[str, Feature] = {}
         """By name, in order of entry."""
         # For each computed feature: its expression, and the earlier computed features it reads.
@@ -50,6 +60,11 @@ class FittedWindow:
         for feature in features:
             self.admit(feature)
 
+    def configure(self, settings: SelectorSettings) -> None:
+        plain, self.settings = self.settings.is_plain and settings.is_plain, settings
+        if not plain:
+            self._forget(np.arange(self.window.first, self.window.end))
+
     def write(self, rows: Rows) -> Integers:
         """Add or update rows, as `Window.write` does."""
         numbers = self.window.write(rows)
@@ -57,9 +72,15 @@ class FittedWindow:
         return numbers
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
-        self.window.set_values(name, positions, values)
-        if name in self.features or any(name in e.fields for e, _ in self._computed.values()):
-            self._forget(positions + self.window.first)
+        for field, column in spread(name, values).items():
+            self.window.set_values(field, positions, column)
+            if (
+                field in self.features
+                or field.rpartition(".")[0] in self.features
+                or any(field in e.fields for e, _ in self._computed.values())
+                or self.settings.reserves(field)
+            ):
+                self._forget(positions + self.window.first)
 
     def admit(self, feature: Feature) -> None:
         """Add a feature. Unless it is computed, its values are in the window under its name."""
@@ -91,10 +112,14 @@ class FittedWindow:
         return removed
 
     def values(self, name: str, part: slice = slice(None)) -> Column:
-        """Give the values of a field, or of a selected expression."""
+        """Give the values of a field or a vector, or of a selected expression."""
         if name in self._computed:
             return self._evaluate(*self._computed[name], part, {})
-        return self.window.column(name)[part]
+        if name in self.features:
+            return self.window.values(name, self.features[name].width, part)
+        return self.window.values(
+            name, self.settings.switches.own_model and self.window.width(name), part
+        )
 
     def evaluate(self, expression: Expression, fills: Iterable[tuple[str, float]] = ()) -> Floats:
         """Compute an expression of fields and selected features for every row."""
@@ -107,7 +132,8 @@ class FittedWindow:
 
     def carried(self, name: str, part: slice = slice(None)) -> Mask:
         """Mark the rows that are evidence on a feature."""
-        return ~missing((self.usable if self.switches.text_is_missing else self.values)(name, part))
+        read = self.usable if self.settings.switches.text_is_missing else self.values
+        return ~missing(read(name, part))
 
     def carried_end(self, names: Iterable[str], start: int) -> int:
         """Give the number after the last row, from number `start` on, that has any of the features.
@@ -123,18 +149,44 @@ class FittedWindow:
             end = max(end, start + int(present.max(initial=-1)) + 1)
         return end
 
-    def design(self, names: Collection[str], positions: Integers, to_fit: bool = False) -> Design:
-        """Read the rows at these distinct positions, in that order. There is at least one.
+    @property
+    def classes(self) -> Classes:
+        if self._classes is None:
+            self._classes = classes_of(self.window, self.settings)
+        return self._classes
+
+    def check(self) -> None:
+        """Raise InputError if the rows cannot give what the settings ask of them."""
+        if not self.settings.is_plain:
+            check_carried(self.window, self.settings)
+            check_classes(self.window, self.settings, self.classes)
+
+    def counts(self, positions: Integers, classes: Classes | None = None) -> Mask:
+        """Mark the rows that a fit can use."""
+        return usable(self.window, self.settings, classes or self.classes, positions)
+
+    def counted(self, positions: Integers, classes: Classes | None = None) -> Integers:
+        return positions if self.settings.is_plain else positions[self.counts(positions, classes)]
+
+    def design(
+        self,
+        names: Collection[str],
+        positions: Integers,
+        to_fit: bool = False,
+        classes: Classes | None = None,
+    ) -> Design:
+        """Read the rows at these distinct positions, in that order. At least one, and all, count.
 
         `to_fit` also takes their moments from the window's fit, so they are not summed again.
         """
-        part = slice(int(positions.min()), int(positions.max()) + 1)
-        design = self._design([self.features[name] for name in names], part)
-        values, no_gaps = design.values, len(positions) == part.stop - part.start
-        if not no_gaps or (positions[1:] < positions[:-1]).any():
-            values = values[:, positions - part.start]
-        moments = self._kept_moments(list(names), part) if to_fit and no_gaps else None
-        return Design(values, design.features, moments)
+        features = [self.features[name] for name in names]
+        values, part = self._values(features, positions)
+        if not self.settings.is_plain:
+            problem = Problem.of(self.window, self.settings, classes or self.classes, positions)
+            values[-1] = problem.targets[-1]
+            return Design(values, features, problem=problem)
+        summed = to_fit and len(positions) == part.stop - part.start
+        return Design(values, features, self._kept_moments(list(names), part) if summed else None)
 
     def in_time_order(self, positions: Integers) -> Integers:
         order = self._time_order(positions)
@@ -147,33 +199,65 @@ class FittedWindow:
         if positions is None:
             positions = np.arange(len(window))
         kept = self._bases.get(whole)
-        if kept is None or not np.array_equal(kept.positions, positions):
-            target = Basis.of_target(window.y[positions], self._time_order(positions))
-            kept = self._bases[whole] = _KeptBasis(positions.copy(), target)
-        for name in list(self.features)[kept.features :] if len(positions) else ():
-            terms = self.design([name], positions).values[:-1]
+        same = kept is not None and kept.categorical == window.categorical
+        if kept is None or not same or not np.array_equal(kept.positions, positions):
+            first = self._first_basis(positions)
+            kept = self._bases[whole] = _KeptBasis(
+                positions.copy(), window.categorical, first, first
+            )
+        features = list(self.features.values()) if len(positions) else []
+        steps = [[feature] for feature in features[kept.features :]]
+        if steps and isinstance(kept.first, GeneralBasis):
+            kept.basis, steps = kept.first, [features]
+        for step in steps:
+            terms = self._values(step, positions)[0][:-1]
             kept.basis = kept.basis.extended(np.ascontiguousarray(terms))
-            kept.features += 1
+        kept.features = len(features)
         return kept.basis
 
     def keep_basis(self, before: Basis, after: Basis) -> None:
         """Spare `basis` the work of extending `before` by the features admitted since it gave it.
 
-        `after` must be that extension, by their terms on the same rows.
+        `after` must be that extension, by their terms on the same rows. A general fit is not kept,
+        since its last digits depend on the steps by which it was reached, and a restart has none.
         """
-        for kept in self._bases.values():
+        for kept in () if isinstance(before, GeneralBasis) else self._bases.values():
             if kept.basis is before:
                 kept.basis, kept.features = after, len(self.features)
 
     def solve(self) -> Solution:
-        """Give the fit on the whole window, with one coefficient for each term."""
-        if not len(self.window):
-            return Solution(np.zeros(len(self.term_names)), 0.0, 0.0)
-        return self._solver.solve(self.window.first, self.window.end)
+        """Give the fit on the whole window, with one coefficient for each of its names."""
+        if self.settings.is_plain and len(self.window):
+            return self._solver.solve(self.window.first, self.window.end)
+        if self._solution is None:
+            if not len(positions := self.counted(np.arange(len(self.window)))):
+                return Solution(np.zeros(len(self.coefficient_names)), 0.0, 0.0)
+            self._solution = Fit(
+                self.design(self.features, self.in_time_order(positions))
+            ).solution()
+        return self._solution
+
+    @property
+    def coefficient_names(self) -> list[str]:
+        return coefficient_names(self.term_names, self.classes)
+
+    def _first_basis(self, positions: Integers) -> Basis:
+        window, order = self.window, self._time_order(positions)
+        if self.settings.is_plain:
+            return Basis.of_target(as_numbers(window.y[positions]), order)
+        return first_basis(Problem.of(window, self.settings, self.classes, positions, order))
+
+    def _values(self, features: Sequence[Feature], positions: Integers) -> tuple[Floats, slice]:
+        """Give a design's values at these positions, and the run of rows that holds them."""
+        part = slice(int(positions.min()), int(positions.max()) + 1)
+        values = self._design(features, part).values
+        if len(positions) < part.stop - part.start or (positions[1:] < positions[:-1]).any():
+            values = values[:, positions - part.start]
+        return values, part
 
     def _refit(self) -> None:
         """Start the fit again, for the features as they now are."""
-        features = self.features.values()
+        features, self._solution = self.features.values(), None
         self.term_names = [name for feature in features for name in feature.term_names]
         summed = len(features) <= _MOST_SUMMED_FIELDS and all(each.is_field for each in features)
         self._solver = SlidingSolver(self._read, self._moments if summed else None)
@@ -195,15 +279,16 @@ class FittedWindow:
         columns = (
             self._evaluate(*self._computed[each.name], part, dict(each.factor_fills))
             if each.expression
-            else window.column(each.name)[part]
+            else window.values(each.name, each.width, part)
             for each in features
         )
-        return Design.of(features, columns, window.y[part], window.first + part.start)
+        return Design.of(features, columns, as_numbers(window.y[part]), window.first + part.start)
 
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:
             self._solver.forget(numbers)
             self._bases.clear()
+            self._classes = self._solution = None
 
     def _read(self, start: int, stop: int) -> Floats:
         first = self.window.first

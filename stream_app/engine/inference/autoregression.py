@@ -7,7 +7,7 @@ fitted by least squares, since Yule–Walker estimates fall too far short of a r
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
+from scipy import fft, sparse
 
 from stream_app.engine.columns import Floats, Integers
 
@@ -38,6 +38,17 @@ class Autoregression:
             past = vectors[:, : -self.season]
             vectors = vectors[:, self.season :] - self.season_coefficient * past
         return np.array([np.convolve(vector, self.taps, "valid") for vector in vectors])
+
+    def matrix(self, count: int) -> "sparse.csr_array[np.float64]":
+        """Give the same filter as a matrix, for a series of this length."""
+        seasonal = np.zeros(self.season + 1)
+        seasonal[-1], seasonal[0] = -self.season_coefficient, 1
+        taps = np.convolve(seasonal, self.taps)[::-1]
+        used, shape = np.flatnonzero(taps), (count + 1 - len(taps), count)
+        return sparse.diags_array(taps[used], offsets=used.tolist(), shape=shape, format="csr")
+
+
+NO_FILTER = Autoregression(np.ones(1), 0.0)
 
 
 def fit_autoregression(series: Floats) -> Autoregression:

@@ -24,10 +24,13 @@ _MAX_STEPS = 60
 _LEAST_NORMAL_SHARE = 1e-3
 
 
-def normal_score(z: Floats, e: Floats) -> float:
-    """Give r* for a positive z·e, where z has length 1 and e has mean 0."""
+def normal_score(z: Floats, e: Floats, variance: float = 1.0) -> float:
+    """Give r* for a positive z·e, where z has length 1 and e has mean 0.
+
+    `variance` is that of z·e, as a multiple of what equally noisy rows would give.
+    """
     e = e / math.sqrt(float(e @ e) / len(e))
-    observed = float(z @ e)
+    observed = float(z @ e) / math.sqrt(variance)
     if observed < 1:  # (2) is unstable near the mean, where no correction is needed
         return observed
     z_values, z_counts = _binned(z)

@@ -9,23 +9,24 @@ which is its partial R². `score` gets all three for a block in one pass over me
 each. Candidates that are far from their bid can be settled for less: by a bound from some of the
 rows where k is large (see `bands`), or else in single precision if that is what they come in.
 
-`examine` looks at one candidate alone, so its result is the same to the bit in any block. Every
-acceptance rests on it.
+With curves, controls or a general fit, a candidate has several terms, and `looks` scores them.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, Mask, missing
-from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
+from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, Mask
+from stream_app.engine.config import MIN_GROUP_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
-from stream_app.engine.data.features import Feature, to_feature
+from stream_app.engine.data.features import KNOTS
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference import looks
+from stream_app.engine.inference.examination import Examination, examine, faults, is_simple
 from stream_app.engine.inference.guard import vif_p_values
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands
@@ -37,6 +38,7 @@ Read: TypeAlias = Callable[[Matrix], Matrix]
 
 _CAREFUL_CELLS = 1 << 16
 _COPIED_CELLS = 1 << 21
+_LOOKED_CELLS = 1 << 20
 # Where the subtraction in (1) leaves less than this share, too few digits are left.
 _TRUSTED_SHARE = 1e-8
 _DOUBLE_RANGE = (1e-250, LARGEST_VALUE**2)
@@ -60,21 +62,11 @@ class Scores(NamedTuple):
     """The share of the residual's sum of squares that each explains."""
     degrees: Integers
     p_values: Floats
+    savings: Floats
+    """The estimated share of the whole fit's loss that each saves."""
 
     def at(self, kept: Mask | Integers) -> "Scores":
         return Scores._make(values[kept] for values in self)
-
-
-@dataclass(frozen=True)
-class Examination:
-    """The test of one candidate, and what it takes to admit it."""
-
-    basis: Basis
-    feature: Feature
-    terms: Floats
-    """`basis.extended(terms)` is the fit with this candidate in it."""
-    directions: Floats
-    gain: float
 
 
 def score(
@@ -91,9 +83,31 @@ def score(
     A p-value that is surely above `exact_below` may be an estimate, which is above it too. The
     scores may also end early if one is well below it, since an acceptance outdates the rest.
     """
+    if is_simple(basis, settings):
+        scores = _score_lines(basis, candidates, start, stop, read, exact_below)
+    else:
+        scores = _score_looks(basis, candidates, start, stop, settings.finds_curves)
+    wide = candidates.wide
+    for index in wide.intersection(range(start, start + len(scores.codes))) if wide else ():
+        found = examine(basis, candidates, index, settings)
+        entries = (found, 0, 1, 1, 0) if isinstance(found, Code) else _summary(found)
+        for values, entry in zip(list[Any](scores), entries, strict=True):
+            np.put(values, index - start, entry)
+    return scores
+
+
+def _summary(found: Examination) -> tuple[int, float, int, float, float]:
+    best = found.looks[0]
+    p_value = min(each.textbook / found.share for each in found.looks)
+    return 0, best.gain, len(best.directions), min(p_value, 1), found.saving(best)
+
+
+def _score_lines(
+    basis: Basis, candidates: Candidates, start: int, stop: int, read: Read | None, level: float
+) -> Scores:
     matrix = candidates.matrix(start, stop)
     with np.errstate(all="ignore"):
-        gains = _screened_gains(basis, matrix, exact_below, read or partial(sums_of, matrix=matrix))
+        gains = _screened_gains(basis, matrix, level, read or partial(sums_of, matrix=matrix))
     stop = start + len(gains)
     codes, degrees = np.zeros(len(gains), dtype=np.uint8), np.ones(len(gains), dtype=np.int64)
     doubtful = np.flatnonzero(np.isnan(gains))
@@ -104,52 +118,49 @@ def score(
         if (np.abs(vectors) > LARGEST_VALUE).any():
             candidates.refuse_infinite(start, stop)
         codes[chosen], gains[chosen], degrees[chosen] = _score_with_care(basis, vectors)
-    for index in candidates.categories.keys() & range(start, stop) if candidates.categories else ():
-        found, at = examine(basis, candidates, index, settings), index - start
-        if isinstance(found, Code):
-            codes[at], gains[at], degrees[at] = found, 0, 1
-        else:
-            codes[at], gains[at], degrees[at] = 0, found.gain, len(found.directions)
-    return Scores(codes, gains, degrees, vif_p_values(basis, gains, degrees))
+    savings = np.maximum(gains - degrees / basis.freedom, 0)
+    return Scores(codes, gains, degrees, vif_p_values(basis, gains, degrees), savings)
 
 
-def examine(
-    basis: Basis, candidates: Candidates, index: int, settings: SelectorSettings
-) -> Examination | Code:
-    """Look at one candidate, or say why it cannot be tested. The basis must have no fault."""
-    name, column = candidates.names[index], candidates.column(index)
-    present = column[~missing(column)]
-    if fault := _first_fault(basis, len(present)):
-        return fault
-    feature = to_feature(name, column, index in candidates.categories, settings.max_levels)
-    if feature is None:
-        return Code.RARE_LEVELS
-    terms = feature.terms(column)
-    tested = orthogonal.standardised(terms)
-    pool = len(feature.levels) - 1
-    small_pool = pool >= 0 and 0 < round(feature.fills[pool] * len(present)) < MIN_GROUP_ROWS
-    if small_pool:
-        tested[pool] = 0
-    directions = orthogonal.new_directions(basis.vectors, tested)
-    if fault := _first_fault(basis, len(present), tested.any(), len(directions)):
-        return Code.RARE_LEVELS if small_pool and fault is Code.CONSTANT else fault
-    gain = float(np.square(directions @ basis.unit_residual).sum())
-    return Examination(basis, feature, terms, directions, min(gain, 1.0))
-
-
-def _faults(basis: Basis, present: Any, varies: Any = True, degrees: Any = 1) -> dict[Code, Any]:
-    """The rule for whether a candidate can be tested, for one or for an array of them."""
-    return {
-        Code.ALL_MISSING: present == 0,
-        Code.TOO_FEW_VALUES: present < MIN_ROWS,
-        Code.CONSTANT: varies == 0,
-        Code.REDUNDANT: degrees == 0,
-        Code.TOO_FEW_ROWS: basis.freedom - degrees < MIN_GROUP_ROWS,
-    }
-
-
-def _first_fault(basis: Basis, *facts: Any) -> Code | None:
-    return next((code for code, found in _faults(basis, *facts).items() if found), None)
+def _score_looks(
+    basis: Basis, candidates: Candidates, start: int, stop: int, curves: bool
+) -> Scores:
+    """Give each candidate its best look's p-value, and the gain that a line would need for it."""
+    candidates.refuse_infinite(start, stop)
+    matrix, parts = candidates.matrix(start, stop), basis.parts
+    marks = bool(np.isnan(matrix).any())
+    width = max(1, _LOOKED_CELLS // (basis.rows * (KNOTS if curves else 1)))
+    present, bends, sums = [], [], []
+    for first in range(0, stop - start, width):
+        numbers = np.ascontiguousarray(matrix.T[first : first + width], dtype=np.float64)
+        expanded = looks.number_terms(numbers, curves, marks)
+        present.append(expanded.present)
+        bends.append(expanded.bends)
+        sums.append([looks.products(part, expanded.terms) for part in parts])
+    bending, shapes = np.concatenate(bends), looks.shapes(expanded.terms.shape[1], curves)
+    found = [
+        [looks.added(part, gram[:, terms][:, :, terms], probed[:, terms]) for terms in shapes]
+        for part, chunks in zip(parts, zip(*sums, strict=True), strict=True)
+        for gram, probed in [map(np.concatenate, zip(*chunks, strict=True))]
+    ]
+    # Each has the axes part, shape and candidate.
+    degrees, gains, varies, is_echo = (
+        np.array([[each[field] for each in row] for row in found]) for field in range(1, 5)
+    )
+    degrees[:, 1:] *= bending
+    is_echo[:, 1:] |= ~bending
+    squares = np.where(degrees, gains, 0) * basis.freedom
+    tails = np.where(degrees, special.chdtrc(np.maximum(degrees, 1), squares), 1).min(axis=(0, 1))
+    p_values = np.minimum(tails * len(parts) * (1 + bending), 1)
+    worths = np.array([part.worth for part in parts]) / basis.freedom
+    savings = np.tensordot(worths, squares - degrees, 1).max(axis=0).clip(0, 1)
+    facts = varies.any(axis=(0, 1)), degrees.max(axis=(0, 1)), is_echo.all(axis=(0, 1))
+    found_faults = faults(basis, np.concatenate(present), *facts)
+    codes = np.select(list(found_faults.values()), list(found_faults)).astype(np.uint8)
+    line = np.maximum(degrees[:, 0].max(axis=0), 1)
+    equal = np.where(p_values > 1e-300, special.chdtri(line, p_values), squares.max(axis=(0, 1)))
+    p_values[codes > 0] = 1
+    return Scores(codes, equal / basis.freedom, line, p_values, np.where(codes, 0, savings))
 
 
 def _gains(sums: Matrix, trusted_share: float, limits: tuple[float, float]) -> Floats:
@@ -235,6 +246,6 @@ def _score_with_care(basis: Basis, vectors: Floats) -> tuple[Integers, Floats, I
         direction = rest / np.sqrt(np.where(new, shares, np.inf))[:, None]
         gains += (direction @ basis.unit_residual) ** 2
         degrees += new
-    faults = _faults(basis, present, varies, degrees)
-    codes = np.select(list(faults.values()), list(faults))
+    found = faults(basis, present, varies, degrees)
+    codes = np.select(list(found.values()), list(found))
     return codes, np.where(codes, 0, gains), np.maximum(degrees, 1)

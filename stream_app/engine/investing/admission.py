@@ -5,7 +5,7 @@ from collections.abc import Collection
 from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference.scoring import Examination
+from stream_app.engine.inference.judgement import Entrant
 from stream_app.engine.verdicts import Code
 
 
@@ -15,7 +15,7 @@ def why_closed(basis: Basis, selected: int, settings: SelectorSettings) -> Code 
 
 
 def admission(
-    found: Examination,
+    found: Entrant,
     selected: Collection[Feature],
     settings: SelectorSettings,
     allow_leak: bool,
@@ -30,7 +30,7 @@ def admission(
     return Code.SUSPECTED_LEAK if held < settings.max_features else Code.MODEL_FULL
 
 
-def _looks_like_leak(found: Examination, leak_r2: float) -> bool:
+def _looks_like_leak(found: Entrant, leak_r2: float) -> bool:
     """Tell whether it lifts R² to `leak_r2`, or, past that, explains as much of the rest."""
     unexplained = found.basis.rss if found.basis.rss > 1 - leak_r2 else 1.0
-    return 1 - unexplained * (1 - found.gain) >= leak_r2
+    return 1 - unexplained * (1 - found.explained) >= leak_r2

@@ -9,9 +9,10 @@ from itertools import groupby
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, as_cells, as_numbers, missing
-from stream_app.engine.config import REVISIT_ACCOUNT, SelectorSettings
+from stream_app.engine.columns import Column, Integers, as_cells, as_numbers, missing, spread
+from stream_app.engine.config import PROBLEM_SETTINGS, REVISIT_ACCOUNT, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.features import Feature, runs_of, within_runs
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
@@ -43,6 +44,7 @@ class Held:
     uncovered: tuple[int, ...]
     """As in `Feature`."""
     expression: str | None = None
+    width: int = 0
 
     def covered(self, column: Column, first: int) -> Integers:
         """Find the positions that are evidence on it, in a window that begins at row `first`.
@@ -71,7 +73,8 @@ class Proposals:
     def observed(self) -> set[str]:
         """The fields whose values a proposal may not change."""
         keeps = self.settings.switches.keeps_observed
-        return set(self.fitted.window.names) - self.backfilled if keeps else set()
+        fields = set(self.fitted.window.names) - self.backfilled if keeps else set()
+        return fields | {name.removesuffix(".0") for name in fields}
 
     def reconfigure(self, settings: SelectorSettings) -> None:
         tested = any(account.tested for account in self.accounts.values())
@@ -81,8 +84,13 @@ class Proposals:
                     f"{name} cannot change once a candidate has been tested: "
                     "that would void the bound on false discoveries"
                 )
+        if any(getattr(settings, n) != getattr(self.settings, n) for n in PROBLEM_SETTINGS):
+            check_window(self.fitted.window, settings)
+        if any(each.width or each.knots for each in self.fitted.features.values()):
+            settings.require_own_model("A selected curve or vector")
         self.accounts = open_accounts(settings, self.accounts if tested else None)
-        self.settings, self.fitted.switches = settings, settings.switches
+        self.settings = settings
+        self.fitted.configure(settings)
         if not settings.switches.keeps_observed:
             self.backfilled.clear()
 
@@ -115,7 +123,7 @@ class Proposals:
         return verdicts
 
     def release(self, held: Held) -> Verdicts:
-        column = self._column(held.name, held.expression)
+        column = self._column(held.name, held.expression, held.width)
         covered = held.covered(column, self.fitted.window.first)
         one = Candidates.of_columns([held.name], [column[covered]], [held.name] * held.categorical)
         return self.decide(one, covered, Request(held.source, True, held.expression))
@@ -135,16 +143,24 @@ class Proposals:
     def store(self, name: str, positions: Integers, values: Column) -> None:
         """Keep a backfill's values. Of an observed field they can only fill the gaps."""
         window = self.fitted.window
-        if name in self.observed:
-            gaps = missing(window.column(name)[positions])
-            positions, values = positions[gaps], values[gaps]
-        elif self.settings.switches.keeps_observed:
-            self.backfilled = self.backfilled.intersection(window.names) | {name}
-        self.fitted.set_values(name, positions, values)
+        observed, keeps = self.observed, self.settings.switches.keeps_observed
+        fields = spread(name, values)
+        if keeps and (new := fields.keys() - observed.intersection(window.names)):
+            self.backfilled = self.backfilled.intersection(window.names) | new
+        for field, column in fields.items():
+            gaps = missing(window.column(field)[positions]) if field in observed else slice(None)
+            self.fitted.set_values(field, positions[gaps], column[gaps])
 
-    def _column(self, name: str, expression: str | None) -> Column:
+    def would_change(self, name: str, positions: Integers, values: Column) -> bool:
+        """Tell whether these values differ from those that the window has."""
+        fields, window = spread(name, values).items(), self.fitted.window
+        return any(differs(window.column(field)[positions], given) for field, given in fields)
+
+    def _column(self, name: str, expression: str | None, width: int | None = None) -> Column:
         if expression is None:
-            return self.fitted.window.column(name)
+            window = self.fitted.window
+            vectors = self.settings.switches.own_model
+            return window.values(name, vectors * window.width(name) if width is None else width)
         return self.fitted.evaluate(parse_expression(expression))
 
     def _decide(
@@ -162,11 +178,16 @@ class Proposals:
         if expression and fills:
             product = fitted.evaluate(parse_expression(expression), fills)
             candidates = Candidates.of_columns(names, [product[positions]])
+        tested = candidates
+        if not self.settings.is_plain:
+            fitted.check()
+            if not (counts := fitted.counts(positions)).all():
+                covered, tested = positions[counts], candidates.on_rows(np.flatnonzero(counts))
         basis, observed = fitted.basis(covered), self.observed if request.backfill else set()
         trial = Trial(
             self.settings,
             basis,
-            candidates,
+            tested,
             verdicts,
             dict(self.accounts),
             REVISIT_ACCOUNT if request.own else account_name(request.source, self.settings),
@@ -174,7 +195,8 @@ class Proposals:
             set(self.held),
             request.allow_leak,
             observed,
-            lambda at: differs(fitted.window.column(names[at])[positions], candidates.column(at)),
+            lambda at: self.would_change(names[at], positions, candidates.column(at)),
+            self._reserved(),
         )
         trial.run(indices.start, indices.stop)
 
@@ -193,10 +215,14 @@ class Proposals:
         if self.held:
             self._end_holds(verdicts, indices)
 
+    def _reserved(self) -> set[str]:
+        named = self.settings.fields
+        return {*named, *filter(self.settings.reserves, self.fitted.window.names if named else ())}
+
     def _factor_fills(self, expression: str) -> tuple[tuple[str, float], ...]:
         """Give the fills of the factors, if it is a product of selected numbers."""
         names, selected = sorted(parse_expression(expression).factors), self.fitted.features
-        numbers = all(name in selected and not selected[name].levels for name in names)
+        numbers = all(name in selected and selected[name].is_number for name in names)
         fills = numbers and self.settings.switches.fills_factors
         return tuple((name, selected[name].fills[0]) for name in names) if fills else ()
 
@@ -206,14 +232,15 @@ class Proposals:
         name, uncovered = feature.name, runs_of(gaps, self.fitted.window.first)
         if leak:
             categorical = bool(feature.levels)
-            self.held[name] = Held(name, request.source, categorical, uncovered, feature.expression)
+            described = categorical, uncovered, feature.expression, feature.width
+            self.held[name] = Held(name, request.source, *described)
         else:
             uncovered = uncovered if feature.marks_missing else ()
             self.fitted.admit(replace(feature, uncovered=uncovered))
 
     def _end_holds(self, verdicts: Verdicts, indices: range) -> None:
         """A held name stays so until a later test settles it."""
-        settled = (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT, Code.REDUNDANT)
+        settled = (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT, Code.REDUNDANT, Code.ECHO)
         latest = {verdicts.names[i]: i for i in indices if verdicts.names[i] in self.held}
         for name, index in latest.items():
             if name in self.fitted.features or verdicts.codes[index] in settled:

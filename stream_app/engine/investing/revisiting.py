@@ -25,7 +25,7 @@ from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import is_discrete, products_of
 from stream_app.engine.expression import MAX_LENGTH, parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.verdicts import Code, Verdicts, copy_verdicts
+from stream_app.engine.verdicts import Code, Verdicts, Veto, copy_verdicts
 
 NEAR_MISS_P_VALUE = 0.05
 MOST_NEAR_MISSES = 64
@@ -79,6 +79,7 @@ class Revisiting:
             return
         window, span = self._fitted.window, slice(indices.start, indices.stop)
         rejected = verdicts.codes[span] == Code.NOT_SIGNIFICANT
+        rejected &= ~np.isin(verdicts.vetoes[span], (Veto.MIN_GAIN, Veto.ABSORBED))
         latest = {candidates.names[i]: i for i in (indices.start + rejected.nonzero()[0]).tolist()}
         fields = set(window.names)
         superseded = latest.keys() | self._fitted.features.keys()
@@ -180,6 +181,6 @@ class Revisiting:
 def _is_factor(feature: Feature, by_formula: bool) -> bool:
     """Tell whether a feature is a number, and is not itself a product."""
     if feature.expression is None:
-        return not feature.levels
+        return feature.is_number
     multiplies = feature.factor_fills or parse_expression(feature.expression).factors
     return not (feature.levels or (multiplies if by_formula else " * " in feature.name))

@@ -21,9 +21,10 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.errors import quoted
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference import guard
+from stream_app.engine.inference.examination import examine, is_simple
+from stream_app.engine.inference.judgement import Entrant, judge
 from stream_app.engine.inference.reader import Reader
-from stream_app.engine.inference.scoring import Examination, Read, examine, score
+from stream_app.engine.inference.scoring import Read, score
 from stream_app.engine.investing.admission import admission, why_closed
 from stream_app.engine.investing.wealth import Account, plan_bids, total_wealth
 from stream_app.engine.verdicts import Code, Verdicts
@@ -55,6 +56,8 @@ class Trial:
     """The fields that a candidate of the same name may not change."""
     differs: Callable[[int], bool] = lambda index: False
     """Tells whether a candidate would change that field."""
+    reserved: Collection[str] = ()
+    """The fields that the settings name, which are no candidates."""
     kept: dict[int, Feature] = field(default_factory=dict)
     """The candidates that were accepted or held, by index."""
 
@@ -62,7 +65,9 @@ class Trial:
         """Decide the candidates from `start` to `stop`."""
         self.verdicts.rows[start:stop] = self.basis.rows
         values, rows = self.candidates.values, max(self.basis.rows, 1)
-        if isinstance(values, list):
+        if not is_simple(self.basis, self.settings):
+            self._decide_runs(start, stop, None, min(_SHORTEST_RUN, 1 + _STACKED_CELLS // rows))
+        elif isinstance(values, list):
             self._decide_runs(start, stop, None, 1 + _STACKED_CELLS // rows)
         else:
             with closing(Reader(values)) as reader:
@@ -86,13 +91,13 @@ class Trial:
                 length = shortest
 
     def _run_from(self, start: int, stop: int) -> slice:
-        # A category is costly to score, so nothing is put at risk of being scored again.
-        categories = self.candidates.categories
-        return slice(start, min((i + 1 for i in categories if start <= i < stop), default=stop))
+        # A wide candidate is costly to score, so nothing is put at risk of being scored again.
+        wide = self.candidates.wide
+        return slice(start, min((i + 1 for i in wide if start <= i < stop), default=stop))
 
     def _skip_all(self, start: int, stop: int, fault: Code) -> None:
         self.candidates.refuse_infinite(start, stop)
-        self.verdicts.codes[start:stop] = fault
+        self.verdicts.codes[start:stop], self.verdicts.gain[start:stop] = fault, 0
         self._mark_names(self.verdicts.codes[start:stop], start)
         self.verdicts.wealth[start:stop] = total_wealth(self.accounts)
 
@@ -109,6 +114,7 @@ class Trial:
         near = p_values[tested] <= _NEAR_BID * plan.bids[: len(tested)]
 
         lost, decided, found = len(tested), stop - start, None
+        self.verdicts.gain[start:stop] = scores.savings
         for turn in np.flatnonzero(near).tolist():
             at = int(tested[turn])
             codes[at], p_values[at], found = self._judge(start + at, float(plan.bids[turn]))
@@ -121,6 +127,8 @@ class Trial:
         # Where none was skipped, a slice serves, which is far quicker than indices.
         bidders = slice(bids) if bids == decided else tested[:bids]
         verdicts.codes[run] = codes[:decided]
+        if bids < decided:
+            verdicts.gain[run][codes[:decided] > Code.SUSPECTED_LEAK] = 0
         verdicts.degrees[run] = scores.degrees[:decided]
         verdicts.freedom[run] = self.basis.freedom
         verdicts.bid[run][bidders] = plan.bids[:bids]
@@ -137,25 +145,30 @@ class Trial:
                 self.accounts[self.payer] = plan.after_acceptance(lost)
                 verdicts.wealth[last] = total_wealth(self.accounts)
                 self.selected[found.feature.name] = found.feature
-                self.basis = self.basis.extended(found.terms)
+                self.basis = found.after
         return run.stop
 
-    def _judge(self, index: int, bid: float) -> tuple[Code, float, Examination | None]:
-        """Test one candidate alone. Its examination comes back if it is accepted or held."""
+    def _judge(self, index: int, bid: float) -> tuple[Code, float, Entrant | None]:
+        """Test one candidate alone. It comes back if it is accepted or held."""
         candidates, settings = self.candidates, self.settings
         found = self._name_fault(index) or examine(self.basis, candidates, index, settings)
         if isinstance(found, Code):
             return found, 1.0, None
-        p_value = guard.p_value(self.basis, found.directions, found.gain, settings.test, bid)
-        # Written so that neither NaN, nor a p-value that underflows beside no wealth, can pass.
-        if not (p_value <= bid and bid > 0):
-            return Code.NOT_SIGNIFICANT, p_value, None
-        held = len(self.held - {candidates.names[index]})
-        code = admission(found, self.selected.values(), settings, self.allow_leak, held)
-        return (code, 1.0, None) if code is Code.MODEL_FULL else (code, p_value, found)
+        judgement, code = judge(found, settings, bid), Code.NOT_SIGNIFICANT
+        if judgement.entrant is not None:
+            held = len(self.held - {candidates.names[index]})
+            code = admission(
+                judgement.entrant, self.selected.values(), settings, self.allow_leak, held
+            )
+        if code is Code.MODEL_FULL:
+            return code, 1.0, None
+        judgement.describe(self.verdicts, index, settings)
+        return code, judgement.p_value, judgement.entrant
 
     def _name_fault(self, index: int) -> Code | None:
         name = self.candidates.names[index]
+        if name in self.reserved:
+            return Code.RESERVED
         if name in self.selected:
             return Code.ALREADY_SELECTED
         return Code.NAME_IN_USE if name in self.observed and self.differs(index) else None
@@ -164,7 +177,7 @@ class Trial:
         """Give their codes to those of the candidates from `start` whose names are not free."""
         # Generated names are not spelled out for this: `_judge` still keeps such a one out.
         if isinstance(self.candidates.names, list):
-            taken = {*self.selected, *self.observed}
+            taken = {*self.selected, *self.observed, *self.reserved}
             names = self.candidates.names[start : start + len(codes)]
             for at, name in () if taken.isdisjoint(names) else enumerate(names):
                 if name in taken and (fault := self._name_fault(start + at)):

@@ -46,7 +46,7 @@ class NormalEquations:
         """What turns a slope into a coefficient in the data's own units."""
         self.inverse: Floats = np.asarray(np.linalg.inv(self._gram[:-1, :-1]), dtype=np.float64)
         self.slopes: Floats = self.inverse @ self._gram[:-1, -1]
-        self.freedom = max(values.shape[1] - len(values), 1)
+        self.freedom = max(moments.rows - len(values), 1)
 
     @cached_property
     def residual(self) -> Floats:
@@ -61,6 +61,11 @@ class NormalEquations:
         products -= np.outer(np.add.reduceat(self.residual, starts), self._centres)
         scores: Floats = (products / self._lengths).T[:-1]
         return scores
+
+    def influences(self) -> Floats:
+        """Give each observation's pull on each slope."""
+        centred = (self._values[:-1] - self._centres[:-1, None]) / self._lengths[:-1, None]
+        return self.inverse @ (centred * self.residual)
 
     @cached_property
     def variance(self) -> float:

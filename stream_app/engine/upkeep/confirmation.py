@@ -10,6 +10,9 @@ stage begins, so that a small window can gather any number of rows. Over stages 
 
     Z = Σ √mᵢ zᵢ / √m,  where m = Σ mᵢ                                                      (1)
 
+Stages that repeat the same entities are no new evidence on what varies between entities. For that
+share of the column, a stage weighs √m less the root of the rows before it, in place of √mᵢ.
+
 The K looks come at m = 250, 500, 1,000, ... up to 4 times the n rows of the acceptance. Each
 confirms at the two-sided level 0.02/K, and only in the accepted direction. So a feature that adds
 nothing is confirmed with a chance of at most 2%, however it was chosen. A look gives up where
@@ -29,7 +32,8 @@ from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.data.features import Feature
 from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.inference.guard import p_value
+from stream_app.engine.inference.entities import between_share
+from stream_app.engine.inference.guard import p_value, telling_ties
 
 FALSE_CONFIRMATION_RATE = 0.02
 FIRST_LOOK = 250
@@ -59,6 +63,8 @@ class Probation:
     """Z at the last look."""
     uncarried: bool = False
     """Many fresh rows have come, and none of them has a value."""
+    label: str = ""
+    """The class whose coefficients the weights are."""
 
     @property
     def confirmed(self) -> bool:
@@ -111,7 +117,9 @@ class Examiner:
         looks, banks = rows >= probation.next_look, window.end - start >= window.capacity
         total = probation.banked_sum
         if len(used) and (looks or banks):
-            total += math.sqrt(len(used)) * self._score(feature, probation.weights, used)
+            score, repeated = self._score(feature, probation, used)
+            added = math.sqrt(rows) - math.sqrt(probation.banked_rows)
+            total += ((1 - repeated) * math.sqrt(len(used)) + repeated * added) * score
         if looks:
             next_look = FIRST_LOOK << (rows // FIRST_LOOK).bit_length()
             probation = replace(
@@ -137,20 +145,31 @@ class Examiner:
         used = fresh[present]
         if feature.marks_missing and len(used):
             used = fresh[(fresh >= used[0]) & (fresh <= used[-1])]
-        return fresh, used
+        return fresh, self._fitted.counted(used)
 
-    def _score(self, feature: Feature, weights: tuple[float, ...], positions: Integers) -> float:
+    def _score(
+        self, feature: Feature, probation: Probation, positions: Integers
+    ) -> tuple[float, float]:
+        """Give z, and the share of the column that varies between entities."""
+        fitted = self._fitted
         if self._latest is None or not np.array_equal(self._latest[0], positions):
-            fitted = self._fitted
             design = fitted.design(fitted.features, fitted.in_time_order(positions))
             self._latest = positions, Fit(design.without_glitches())
-        fit = self._latest[1]
-        basis, terms = fit.basis_before(feature.name), fit.design.terms[feature.name]
+        fit, switches = self._latest[1], fitted.settings.switches
+        basis = fit.basis_before(feature.name)
         if basis.fault is not None:
-            return 0.0
-        direction = basis.directions((np.array(weights) @ fit.design.values[terms])[None])
+            return 0.0, 0.0
+        part = basis.part(fitted.classes.index(probation.label))
+        terms = fit.design.values[fit.design.terms[feature.name]]
+        direction = part.directions((np.array(probation.weights) @ terms)[None])
         if not len(direction):
-            return 0.0
-        correlation = float(direction[0] @ basis.unit_residual)
-        tail = max(p_value(basis, direction, correlation**2), _SMALLEST_P_VALUE) / 2
-        return math.copysign(float(special.ndtri(tail)), correlation)
+            return 0.0, 0.0
+        correlation = float(direction[0] @ part.unit_residual)
+        tested = part, direction, correlation**2, "guarded", 1.0, switches
+        found, groups = p_value(*tested), [*part.groups]
+        ties = telling_ties(part, direction, feature, terms) if switches.notices_entities else None
+        if ties is not None:
+            found, groups = max(found, p_value(*tested, ties)), [*groups, ties]
+        repeated = max((between_share(direction[0], each) for each in groups), default=0.0)
+        tail = max(found, _SMALLEST_P_VALUE) / 2
+        return math.copysign(float(special.ndtri(tail)), correlation), repeated

@@ -9,6 +9,9 @@ glitches, is z standard deviations above the usual one, and Page's CUSUM
 reports drift at 6, which takes at least three batches. The standard deviation is the largest of
 that between batches, that implied by runs of rows within them, and 3% of the usual error.
 
+Where there is a baseline, that is the predictor: it is the deployed model's own error that is
+watched, so a better model never looks like drift.
+
 After a drift the predictor follows the window, with no alarm, until the window has turned over.
 """
 
@@ -20,8 +23,9 @@ import numpy as np
 
 from stream_app.engine.columns import LARGEST_VALUE, Floats, is_plain
 from stream_app.engine.config import MIN_ROWS
+from stream_app.engine.data.classes import Classes
 from stream_app.engine.fitting.design import Design, ordinary
-from stream_app.engine.fitting.fit import Fit
+from stream_app.engine.fitting.fit import Equation, Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
 
 _ALARM = 6.0
@@ -63,9 +67,18 @@ class Predictor:
     end: int
     """It has learned from no row of this number or later."""
     negligible: float
+    classes: Classes | None = None
+    equation: Equation | None = None
+    """For a general fit with no baseline, in place of the coefficients."""
 
     def errors(self, design: Design) -> Floats:
-        errors: Floats = design.values[-1] - design.predictions(self.coefficients, self.intercept)
+        errors: Floats
+        if (problem := design.problem) is None:
+            errors = design.values[-1] - design.predictions(self.coefficients, self.intercept)
+        else:
+            means = self.equation.means(design) if self.equation else problem.deployed.scores
+            with np.errstate(over="ignore"):
+                errors = problem.errors(means)
         if is_plain(errors):
             return errors
         return np.nan_to_num(errors, nan=LARGEST_VALUE).clip(-LARGEST_VALUE, LARGEST_VALUE)
@@ -90,11 +103,15 @@ def scored(fitted: FittedWindow, state: DriftState, batch: int, *, alert: bool) 
     if predictor is None:
         return state
     start = max(state.scored_end, window.first)
-    end = fitted.carried_end(predictor.names, start)
-    if 2 * (end - start) < batch:
+    end = fitted.carried_end(predictor.names, start) if predictor.names else window.end
+    positions = fitted.counted(np.arange(start, end) - window.first, predictor.classes)
+    if 2 * len(positions) < batch:
         return state
-    errors = predictor.errors(fitted.design(predictor.names, np.arange(start, end) - window.first))
-    error, variance = _level(errors[ordinary(errors[None])])
+    design = fitted.design(predictor.names, positions, classes=predictor.classes)
+    errors = predictor.errors(design)
+    # A class's error is bounded, and a rare class's is no glitch.
+    bounded = design.problem is not None and design.problem.family.most_classes
+    error, variance = _level(errors if bounded else errors[ordinary(errors[None])])
     baseline = state.baseline
     score = (error - baseline.mean) / max(baseline.deviation, predictor.negligible)
     if score < _UNUSUAL_SCORE:
@@ -122,21 +139,26 @@ def kept_current(
         )
         if not settling and rows < 2 * predictor.rows:
             return state
-    end = fitted.carried_end(names, window.first)
-    if end - window.first < MIN_ROWS:
+    end = fitted.carried_end(names, window.first) if names else window.end
+    if len(positions := fitted.counted(np.arange(end - window.first))) < MIN_ROWS:
         return replace(state, predictor=None, alarm=0.0)
-    design = fitted.design(names, np.arange(end - window.first)).without_glitches()
-    fit = Fit(design).normal
-    predictor = Predictor(
-        tuple(names),
-        tuple(fit.coefficients.tolist()),
-        fit.intercept,
-        end - window.first,
-        end,
-        max(_NEGLIGIBLE * float(design.values[-1].std()), 1 / LARGEST_VALUE),
+    design = fitted.design(names, positions).without_glitches()
+    negligible = max(_NEGLIGIBLE * float(design.values[-1].std()), 1 / LARGEST_VALUE)
+    predictor, fit = (
+        Predictor(tuple(names), (), 0.0, end - window.first, end, negligible),
+        Fit(design),
     )
+    if design.problem is None:
+        coefficients, intercept = tuple(fit.normal.coefficients.tolist()), fit.normal.intercept
+        predictor = replace(predictor, coefficients=coefficients, intercept=intercept)
+    else:
+        equation = fit.equation if names else None
+        predictor = replace(predictor, classes=design.problem.classes, equation=equation)
     # Akaike's final prediction error: a fit errs less on its own rows than on new ones.
-    errors = predictor.errors(design) * math.sqrt((design.rows + len(design.values)) / fit.freedom)
+    terms = len(design.values)
+    errors = predictor.errors(design) * math.sqrt(
+        (design.rows + terms) / max(design.rows - terms, 1)
+    )
     baseline = UsualError()
     for part in np.array_split(errors, max(1, round(design.rows / batch))):
         baseline = baseline.including(*_level(part))

@@ -6,23 +6,27 @@ Invariants:
   not depend on how rows were cut into blocks, and the cost of a row not on the window's size.
 - A feature is enrolled before any row that follows its acceptance is written.
 - A feature only goes from provisional to confirmed to retired. It returns by a new acceptance.
+- One that the deployed model has taken in is shipped instead, and stays so. Retiring it would tell
+  the team to take it out of their model, after which it would be accepted again.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
 from stream_app.engine.columns import Integers
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.rows import Rows
-from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.inference.dependence import standard_errors
 from stream_app.engine.upkeep import confirmation, drift, retirement
 from stream_app.engine.upkeep.confirmation import Probation
 from stream_app.engine.upkeep.drift import DriftState
+from stream_app.engine.upkeep.estimates import Estimates, Estimator
 from stream_app.engine.upkeep.retirement import Watch
+from stream_app.engine.upkeep.shipped import Anchor, shipped
 
 _SHORTEST_SPAN = 250
 _LONGEST_BATCH = 1_024
@@ -30,6 +34,10 @@ _CHANGES_KEPT = 1_000
 
 _CHANGES = {
     "confirmed": ("confirmed", "It also improves the fit on {rows:,} fresh rows."),
+    "in_baseline": (
+        "shipped",
+        "The deployed model now has it, so it adds nothing further, and will not be retired.",
+    ),
     "never_carried": (
         "uncarried",
         "No fresh row carries it, so it cannot be confirmed. Send it with new rows, or backfill "
@@ -74,16 +82,8 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Estimates:
-    """One value and one standard error for each of a feature's terms."""
-
-    values: tuple[float, ...]
-    errors: tuple[float, ...]
-
-
-@dataclass(frozen=True)
 class Standing:
-    """A selected feature has either a probation or, once it is confirmed, a watch."""
+    """A selected feature has a probation, a watch once it is confirmed, or neither if shipped."""
 
     name: str
     estimates: Estimates
@@ -94,11 +94,17 @@ class Standing:
     """While no row in the window has a value, the number of a row from which none has had one."""
     due: int = 0
     """The count of written rows at which the probation continues."""
+    anchor: Anchor | None = None
+    """Where the model has a baseline."""
 
     @property
-    def state(self) -> Literal["provisional", "uncarried", "confirmed"]:
+    def shipped(self) -> bool:
+        return self.probation is None and self.watch is None
+
+    @property
+    def state(self) -> Literal["provisional", "uncarried", "confirmed", "shipped"]:
         if self.probation is None:
-            return "confirmed"
+            return "shipped" if self.shipped else "confirmed"
         return "uncarried" if self.probation.uncarried else "provisional"
 
 
@@ -138,7 +144,7 @@ class Keeper:
 
     @property
     def confirmed(self) -> list[str]:
-        return [name for name, each in self.standings.items() if each.watch is not None]
+        return [name for name, each in self.standings.items() if each.probation is None]
 
     def take_changes(self) -> list[Change]:
         """Give the changes of status since the last call, or the latest 1,000 of them."""
@@ -157,17 +163,36 @@ class Keeper:
             return
         if not self.standings:
             self._batch_due = self._written + self._batch
-        fit = self._fit_window()
-        for name, estimates in _estimates(fit).items():
+        estimator = self._estimator()
+        assert estimator is not None  # A feature was just accepted on these rows.
+        for name, estimates in estimator.estimates().items():
             if name in self.standings:
                 self._update(name, estimates=estimates)
                 continue
-            weights = fit.normal.coefficients_on_entry(fit.design.terms[name])
+            weights, label = estimator.on_entry(name)
             probation = confirmation.begin(fitted, fitted.features[name], weights, proposed_at)
-            due = self._written + probation.wait
+            probation, due = replace(probation, label=label), self._written + probation.wait
             self.standings[name] = Standing(name, estimates, probation, due=due)
+            if fitted.settings.baseline is not None:
+                self._update(name, anchor=Anchor.of(estimator.design, name, weights, label))
         if self.drift.predictor is None:
             self._keep_predictor_current()
+
+    def follow_settings(self, earlier: SelectorSettings) -> None:
+        """Carry on under another family, baseline, inputs, groups or weight."""
+        settings = self._fitted.settings
+        for name, standing in list(self.standings.items()):
+            if settings.baseline is not None and earlier.baseline is None:
+                # The deployed model may have had it all along, so the score's slope starts at 0.
+                classes = standing.estimates.classes or ("",)
+                weights = standing.estimates.values[:: len(classes)]
+                self._update(name, anchor=Anchor(weights, classes[0]))
+            if standing.watch is not None:
+                self._update(name, watch=replace(standing.watch, noise=None))
+        self._ship(name for name in settings.baseline_inputs if name in self.standings)
+        self.drift = DriftState()
+        self._estimate()
+        self._keep_predictor_current()
 
     def write(self, rows: Rows) -> Integers:
         """Add or update rows as `Window.write` does, and do the work that falls due among them."""
@@ -207,7 +232,7 @@ class Keeper:
             due = self._written + probation.wait
             self._update(name, probation=probation, fresh_rows=probation.fresh_rows, due=due)
             if probation.confirmed:
-                if not self.confirmed:
+                if not any(each.watch for each in self.standings.values()):
                     self._watched_end = self._fitted.window.end - self._batch_age()
                 strength = probation.score**2 * self._span / probation.fresh_rows
                 self._update(name, probation=None, watch=Watch(strength))
@@ -216,7 +241,7 @@ class Keeper:
                 failed.append(name)
             elif probation.uncarried and not standing.probation.uncarried:
                 self._report(name, "never_carried")
-        self._retire(failed, "not_confirmed")
+        self._retire(self._unshipped(failed), "not_confirmed")
 
     def _batch_age(self) -> int:
         return self._batch - (self._batch_due - self._written)
@@ -246,12 +271,25 @@ class Keeper:
             for name, watch in watches.items():
                 self._update(name, watch=watch)
             self._watched_end = end
-            self._retire(gone, "contribution_gone")
+            self._retire(self._unshipped(gone), "contribution_gone")
+            self._unshipped(list(self.standings), failing=False)
+
+    def _unshipped(self, names: list[str], failing: bool = True) -> list[str]:
+        """Mark those that the deployed model has taken in, and give the others."""
+        standings = (self.standings[name] for name in names)
+        anchors = {each.name: each.anchor for each in standings if each.anchor}
+        self._ship(found := shipped(self._fitted, anchors, self._span, failing))
+        return [name for name in names if name not in found]
+
+    def _ship(self, names: Iterable[str]) -> None:
+        for name in [name for name in names if not self.standings[name].shipped]:
+            self._update(name, probation=None, watch=None, anchor=None)
+            self._report(name, "in_baseline")
 
     def _retire_uncarried(self) -> None:
         window, gone = self._fitted.window, []
         for name, standing in list(self.standings.items()):
-            if self._fitted.carried_end([name], window.first) > window.first:
+            if standing.shipped or self._fitted.carried_end([name], window.first) > window.first:
                 if standing.bare_since is not None:
                     self._update(name, bare_since=None)
             elif standing.bare_since is None:
@@ -273,19 +311,21 @@ class Keeper:
             self._keep_predictor_current()
 
     def _estimate(self) -> None:
-        if self.standings:
-            for name, estimates in _estimates(self._fit_window()).items():
+        if self.standings and (estimator := self._estimator()):
+            for name, estimates in estimator.estimates().items():
                 self._update(name, estimates=estimates)
 
-    def _fit_window(self) -> Fit:
+    def _estimator(self) -> Estimator | None:
         fitted = self._fitted
         self._estimated_end = fitted.window.end
-        positions = fitted.in_time_order(np.arange(len(fitted.window)))
-        return Fit(fitted.design(fitted.features, positions, to_fit=True))
+        if not len(positions := fitted.counted(np.arange(len(fitted.window)))):
+            return None
+        return Estimator(fitted.design(fitted.features, fitted.in_time_order(positions), True))
 
     def _keep_predictor_current(self) -> None:
         if self.standings:
             names = self.confirmed or list(self.standings)
+            names = names if self._fitted.settings.baseline is None else []
             self.drift = drift.kept_current(self._fitted, self.drift, names, self._batch)
         else:
             self.drift = DriftState()
@@ -296,8 +336,3 @@ class Keeper:
     def _report(self, name: str, code: str) -> None:
         self._changes.append(Change(name, code, self.standings[name].fresh_rows))
         del self._changes[:-_CHANGES_KEPT]
-
-
-def _estimates(fit: Fit) -> dict[str, Estimates]:
-    values, errors = tuple(fit.normal.coefficients.tolist()), tuple(standard_errors(fit).tolist())
-    return {name: Estimates(values[at], errors[at]) for name, at in fit.design.terms.items()}

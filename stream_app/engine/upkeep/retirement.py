@@ -10,8 +10,9 @@ confirmed ones. With λ its usual noncentrality, the log likelihood ratio of gon
 Page's CUSUM adds these up, never falling below 0, and retires at 8.5, so a feature that keeps its λ
 lasts thousands of windows on average. λ is capped, so a large effect that shrinks is kept
 while it is still clear, and no half window can retire a feature alone. Glitched rows are left out,
-and the residual's first autocorrelation is filtered away. A half window that is noisier than usual,
-as heavy tails often make one, is expected to show a λ that is smaller in proportion.
+and the residual's first autocorrelation, or its entities' effects, are whitened away. A half window
+that is noisier than usual, as heavy tails often make one, is expected to show a λ that is smaller
+in proportion.
 """
 
 import math
@@ -25,7 +26,7 @@ from stream_app.engine.columns import Integers, is_plain
 from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.inference.dependence import without_first_lag
+from stream_app.engine.inference.dependence import independent, without_first_lag
 
 _RETIRING_DOUBT = 8.5
 _MOST_DOUBT_AT_ONCE = 8.0
@@ -49,18 +50,20 @@ def watch(
     fitted: FittedWindow, watches: Mapping[str, Watch], positions: Integers
 ) -> tuple[dict[str, Watch], list[str]]:
     """Take in the rows at these positions. Give the watches, and the features to retire."""
-    updated, retired = dict(watches), list[str]()
+    updated, retired, positions = dict(watches), list[str](), fitted.counted(positions)
     if len(positions) < MIN_ROWS + sum(len(fitted.features[name].fills) for name in watches):
         return updated, retired
     part = slice(int(positions[0]), int(positions[-1]) + 1)
     ordered = fitted.in_time_order(positions)
     contributions = _contributions(fitted, list(watches), ordered)
     for name, earlier in watches.items():
-        plain = is_plain(fitted.values(name, part))
-        present = len(positions) if plain else np.count_nonzero(fitted.carried(name, part))
-        if present < MIN_ROWS:
+        plain = not fitted.features[name].width and is_plain(fitted.values(name, part))
+        carried = (
+            positions if plain else positions[fitted.carried(name, part)[positions - part.start]]
+        )
+        if (present := len(carried)) < MIN_ROWS or name not in contributions:
             continue
-        updated[name] = _updated(earlier, *contributions[name], int(present) / len(positions))
+        updated[name] = _updated(earlier, *contributions[name], present / len(positions))
         if updated[name].doubt >= _RETIRING_DOUBT:
             retired.append(name)
             # What it shared with a later feature now counts for that one, so both cannot go.
@@ -73,9 +76,25 @@ def _contributions(
     fitted: FittedWindow, names: list[str], positions: Integers
 ) -> dict[str, tuple[float, int, float]]:
     design = fitted.design(names, positions, to_fit=True).without_glitches()
-    fit = without_first_lag(Fit(design)).normal
-    noise = math.log(fit.variance) + 2 * math.log(fit.target_length or 1)
-    return {name: (*fit.contribution(terms), noise) for name, terms in design.terms.items()}
+    if design.problem is None:
+        return _statistics(without_first_lag(Fit(design)))
+    fit = Fit(design)
+    if fit.general is None or not names:
+        return {}
+    parts = [_statistics(independent(part, design.problem.groups)) for part in fit.unweighted()]
+    found = {}
+    for name in names:
+        statistics, degrees, noises = np.array([part[name] for part in parts]).T
+        joint = round(degrees.max() * max(len(parts) - 1, 1))
+        found[name] = float(fit.general.class_weights @ statistics), joint, float(noises.mean())
+    return found
+
+
+def _statistics(fit: Fit) -> dict[str, tuple[float, int, float]]:
+    """Give each feature's q and d, and the logarithm of the residual variance."""
+    normal = fit.normal
+    noise = math.log(normal.variance) + 2 * math.log(normal.target_length or 1)
+    return {name: (*normal.contribution(terms), noise) for name, terms in fit.design.terms.items()}
 
 
 def _updated(

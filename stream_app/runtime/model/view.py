@@ -59,15 +59,20 @@ def summarise(
 
 
 def _features(selector: Selector, service: ServiceSettings) -> Iterator[FeatureView]:
-    # Rounded estimates need not follow every row, which spares each commit a fit.
-    current = selector.coefficients if service.disclosure == "full" else {}
+    # Rounded estimates need not follow every row, which spares each commit a fit. Nor can a
+    # general fit's, which is not incremental.
+    current = (
+        selector.coefficients if service.disclosure == "full" and selector.settings.is_plain else {}
+    )
     coverage = selector.coverage
     for feature in selector.features:
         standing = selector.upkeep.standings[feature.name]
         values, errors = standing.estimates.values, standing.estimates.errors
         estimates = [
             EstimateView(term, *disclosed(current.get(term, value), error, service))
-            for term, value, error in zip(feature.term_names, values, errors, strict=True)
+            for term, value, error in zip(
+                standing.estimates.names(feature), values, errors, strict=True
+            )
         ]
         yield FeatureView(
             feature.name,

@@ -1,0 +1,139 @@
+"""One candidate alone against a fit: whether it can be tested, and each look at it.
+
+The result is the same to the bit in any block. Every acceptance rests on it.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from stream_app.engine.columns import Column, Floats, missing
+from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
+from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.data.features import Feature, to_curve, to_feature
+from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.fitting.general import GeneralBasis
+from stream_app.engine.inference import looks
+from stream_app.engine.inference.guard import vif_p_values
+from stream_app.engine.linalg import orthogonal
+from stream_app.engine.verdicts import Code
+
+# A look goes before one with fewer directions if each further direction adds this much to its χ².
+_WORTH_A_DIRECTION = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    """One shape of a candidate, in one part of the fit."""
+
+    part: Basis
+    feature: Feature
+    directions: Floats
+
+    @cached_property
+    def gain(self) -> float:
+        return min(float(np.square(self.directions @ self.part.unit_residual).sum()), 1.0)
+
+    @property
+    def textbook(self) -> float:
+        degrees = np.array([len(self.directions)])
+        return float(vif_p_values(self.part, np.array([self.gain]), degrees)[0])
+
+
+@dataclass(frozen=True)
+class Examination:
+    basis: Basis
+    column: Column
+    looks: list[Look]
+    """The most promising first."""
+    share: float = 1.0
+    """The share of the bid that each look has."""
+
+    def saving(self, look: Look) -> float:
+        """Estimate the share of the loss that this shape saves, in all the parts together."""
+        alike = [each for each in self.looks if each.feature is look.feature]
+        found = sum(each.part.worth * each.gain for each in alike)
+        return min(max(found - self.optimism(look), 0.0), 1.0)
+
+    def optimism(self, look: Look) -> float:
+        """Give the share of the loss that noise of this shape would seem to save."""
+        alike = [each for each in self.looks if each.feature is look.feature]
+        return sum(each.part.worth * len(each.directions) for each in alike) / self.basis.freedom
+
+
+def is_simple(basis: Basis, settings: SelectorSettings) -> bool:
+    """Tell whether a candidate has one look, at all that it adds to plain least squares."""
+    return not (isinstance(basis, GeneralBasis) or basis.controls > 1 or settings.finds_curves)
+
+
+def examine(
+    basis: Basis, candidates: Candidates, index: int, settings: SelectorSettings
+) -> Examination | Code:
+    """Look at one candidate, or say why it cannot be tested. The basis must have no fault."""
+    name, column = candidates.names[index], candidates.column(index)
+    present = int(np.count_nonzero(~missing(column)))
+    if fault := _first_fault(basis, present):
+        return fault
+    feature = to_feature(name, column, index in candidates.categories, settings.max_levels)
+    if feature is None:
+        return Code.RARE_LEVELS
+    tested = orthogonal.standardised(feature.terms(column))
+    pool = len(feature.levels) - 1
+    small_pool = pool >= 0 and 0 < round(feature.fills[pool] * present) < MIN_GROUP_ROWS
+    if small_pool:
+        tested[pool] = 0
+    if is_simple(basis, settings):
+        found = [Look(basis, feature, orthogonal.new_directions(basis.vectors, tested))]
+        is_echo = False
+    else:
+        found, is_echo = _looks(basis, feature, column, tested, settings.finds_curves)
+    degrees = max(len(look.directions) for look in found)
+    if fault := _first_fault(basis, present, tested.any(), degrees, is_echo):
+        return Code.RARE_LEVELS if small_pool and fault is Code.CONSTANT else fault
+    ranked = sorted((look for look in found if len(look.directions)), key=_promise, reverse=True)
+    return Examination(basis, column, ranked, 1 / len(found))
+
+
+def faults(
+    basis: Basis, present: Any, varies: Any = True, degrees: Any = 1, is_echo: Any = False
+) -> dict[Code, Any]:
+    """The rule for whether a candidate can be tested, for one or for an array of them."""
+    return {
+        Code.ALL_MISSING: present == 0,
+        Code.TOO_FEW_VALUES: present < MIN_ROWS,
+        Code.CONSTANT: varies == 0,
+        Code.ECHO: is_echo,
+        Code.REDUNDANT: degrees == 0,
+        Code.TOO_FEW_ROWS: basis.freedom - degrees < MIN_GROUP_ROWS,
+    }
+
+
+def _first_fault(basis: Basis, *facts: Any) -> Code | None:
+    return next((code for code, found in faults(basis, *facts).items() if found), None)
+
+
+def _looks(
+    basis: Basis, feature: Feature, column: Column, tested: Floats, curves: bool
+) -> tuple[list[Look], bool]:
+    """Give every look, even one that adds no direction, and whether the candidate is an echo."""
+    shapes = [(feature, tested)]
+    if curves and feature.is_number:
+        expanded = looks.number_terms(column[None], curves)
+        if expanded.bends[0]:
+            terms = expanded.terms[0]
+            shapes.append((to_curve(feature, column), terms[looks.shapes(len(terms), curves)[1]]))
+    found, is_echo = [], True
+    for shape, terms in shapes:
+        for part in basis.parts:
+            directions, added = looks.directions(part, terms)
+            found.append(Look(part, shape, directions))
+            is_echo &= bool(added.is_echo[0])
+    if basis.problem is not None and feature.is_number:
+        is_echo = is_echo or basis.problem.deployed.determines(column)
+    return found, is_echo
+
+
+def _promise(look: Look) -> float:
+    return look.gain * look.part.freedom - _WORTH_A_DIRECTION * len(look.directions)
