@@ -1,9 +1,9 @@
 """The answers to a proposal, kept in columns, and the sentences that explain them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import IntEnum, IntFlag, StrEnum, auto
+from enum import IntEnum, StrEnum, auto
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar, overload
 
@@ -61,13 +61,6 @@ class Veto(IntEnum):
     NARROW = auto()
     ABSORBED = auto()
     MIN_GAIN = auto()
-
-
-class Remark(IntFlag):
-    """What else there is to say of an acceptance."""
-
-    CURVE = auto()
-    MAY_LEAK = auto()
 
 
 _TESTED = {
@@ -163,12 +156,6 @@ _VETOES = {
     ),
     Veto.MIN_GAIN: "It improves the fit on {rows:,} rows, but by less than min_gain asks.",
 }  # fmt: skip
-_REMARKS = {
-    Remark.CURVE: "Its effect is a curve.",
-    Remark.MAY_LEAK: (
-        "So large a gain may be a leak: check that it is known before the target is."
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -243,8 +230,6 @@ class Verdicts:
         """A 95% interval for the gain, or NaN where the candidate did not pass its test."""
         self.vetoes = np.zeros(count, dtype=np.uint8)
         """Each candidate's `Veto`."""
-        self.remarks = np.zeros(count, dtype=np.uint8)
-        """Each candidate's `Remark` flags."""
         self.notes: dict[int, str] = {}
         """Sentences to add to some of the reasons."""
 
@@ -288,6 +273,10 @@ class Verdicts:
             _VETO_WORDS[self.vetoes[index]],
         )
 
+    def add_notes(self, notes: Mapping[int, str]) -> None:
+        for index, note in notes.items():
+            self.notes[index] = f"{self.notes[index]} {note}" if index in self.notes else note
+
     def interval(self, index: int) -> tuple[float, float] | None:
         low, high = float(self.gain_low[index]), float(self.gain_high[index])
         return None if math.isnan(low) else (low, high)
@@ -313,7 +302,6 @@ class Verdicts:
         if self.codes[index] == Code.SIGNIFICANT and (interval := self.interval(index)):
             low, gain, high = (f"{100 * n:g}%" for n in rounded_gain(self.gain[index], *interval))
             sentences.append(f"It saves about {gain} of the loss ({low} to {high}).")
-            sentences += [_REMARKS[remark] for remark in Remark(int(self.remarks[index]))]
         return " ".join([*sentences, self.notes[index]] if index in self.notes else sentences)
 
 
@@ -325,7 +313,8 @@ def rounded_gain(gain: float, low: float, high: float) -> tuple[float, float, fl
 
 
 def copy_verdicts(source: Verdicts, into: Verdicts, indices: NDArray[np.int64]) -> None:
-    """Write the first of the source's verdicts, less their notes, at the given indices."""
+    """Write the first of the source's verdicts at the given indices."""
+    into.add_notes({int(indices[at]): note for at, note in source.notes.items()})
     for name, values in vars(Verdicts([])).items():
         if isinstance(values, np.ndarray):
             getattr(into, name)[indices] = getattr(source, name)[: len(indices)]

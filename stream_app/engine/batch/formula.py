@@ -39,7 +39,9 @@ class Formula:
     def fit(cls, search: Search, table: PartedTable) -> "Formula":
         features, problem = tuple(search.selected.values()), table.first.problem
         y = table.y if problem is None else problem.targets[-1]
-        design = Design.of(features, map(search.pool.column, search.selected), y)
+        design = Design.of(
+            features, map(search.pool.column, search.selected), y, 0, table.first.input
+        )
         fit = Fit(replace(design, problem=problem))
         products, positions = {}, {}
         for index, feature in search.selected.items():
@@ -88,7 +90,7 @@ class Formula:
                     "wrong_type",
                 )
             read.append(column)
-        design = Design.of(self.features, read, np.zeros(rows))
+        design = Design.of(self.features, read, np.zeros(rows), 0, columns.__getitem__)
         if self.general is None:
             return design.predictions(self.solution.coefficients, self.solution.intercept)
         named = {name: each for name, each in columns.items() if self.settings.reserves(name)}

@@ -131,7 +131,7 @@ class Search:
         self.suspects.append(Suspect(index, feature, len(self.selected)))
 
     def terms(self, index: int, feature: Feature) -> Floats:
-        return feature.terms(self.pool.column(index))
+        return feature.terms(self.pool.column(index), inputs=self.target.input)
 
     def report(self, doing: str) -> None:
         if self._progress is not None:

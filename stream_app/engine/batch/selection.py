@@ -127,7 +127,7 @@ def _conclude(search: Search, method: str, table: PartedTable) -> Selection:
     names = [*pool.columns.names, *(product.name for product in pool.products)]
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
     copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
-    verdicts.notes = category_notes(pool.columns)
+    verdicts.add_notes(category_notes(pool.columns))
     suppressors = diagnostics.suppressor_pairs(search)
     formula = Formula.fit(search, table)
     coefficients, intercept = formula.equation()

@@ -3,23 +3,44 @@
 A number has one term. A category has one for each level but the most frequent, and one for all
 other levels, rare or not yet seen. A vector has one for each of its fields. A curve has the number
 itself, and a *ramp* between each two neighbouring knots, which rises with the number there and is
-level elsewhere; ramps span the same as hat functions do. Any feature may have a last term that
+level elsewhere; ramps span the same as hat functions do. An interaction has the number, and its
+product with each term of a partner, both about their means. Any feature may have a last term that
 marks missing values. All of this is fixed when the feature is accepted, so a row's terms never
 depend on other rows.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count, pairwise
+from itertools import compress, count, pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from stream_app.engine.columns import Column, Floats, Integers, Mask, as_levels, as_numbers, missing
 from stream_app.engine.config import MIN_GROUP_ROWS
 
+Inputs: TypeAlias = Callable[[str], Column]
+"""Gives a field's values on the same rows, for a feature that has a partner."""
+
 KNOTS = 7
 # The share of the values beyond each outer knot.
 _TAIL = 0.02
+
+
+@dataclass(frozen=True)
+class Partner:
+    """An input of the deployed model on which a feature's effect depends. Fields as `Feature`'s."""
+
+    name: str
+    fills: tuple[float, ...]
+    levels: tuple[str, ...]
+    marks_missing: bool
+    knots: tuple[float, ...]
+
+    @property
+    def feature(self) -> "Feature":
+        return Feature(**vars(self))
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,13 @@ class Feature:
     """A curve's, in rising order."""
     width: int = 0
     """How many fields a vector has."""
+    partner: Partner | None = None
+
+    @property
+    def shape(self) -> str:
+        """One of line, curve, interaction, category and vector."""
+        marks = self.knots, self.partner, self.levels, self.width
+        return next(compress(("curve", "interaction", "category", "vector"), marks), "line")
 
     @property
     def is_number(self) -> bool:
@@ -50,7 +78,7 @@ class Feature:
     @property
     def is_line(self) -> bool:
         """Whether its values are its one term."""
-        return self.is_number and not (self.knots or self.marks_missing)
+        return self.is_number and not (self.knots or self.partner or self.marks_missing)
 
     @property
     def is_field(self) -> bool:
@@ -65,10 +93,12 @@ class Feature:
             names.append(f"{self.name} is other")
         elif self.width:
             names = [f"{self.name}.{index}" for index in range(self.width)]
+        elif self.partner:
+            names += [f"{self.name} * {term}" for term in self.partner.feature.term_names]
         names += [f"{self.name} from {a} to {b}" for a, b in pairwise(_told_apart(self.knots))]
         return [*names, f"{self.name} is missing"] if self.marks_missing else names
 
-    def terms(self, column: Column, first: int = 0) -> Floats:
+    def terms(self, column: Column, first: int = 0, inputs: Inputs | None = None) -> Floats:
         """Give one row for each term. The column's rows are numbered from `first`."""
         terms = np.zeros((len(self.fills), len(column)))
         if self.levels:
@@ -85,6 +115,11 @@ class Feature:
             absent = np.isnan(terms[0])
             if self.knots:
                 terms[1 : len(self.knots)] = ramps(terms[0], np.array(self.knots))
+            elif self.partner:
+                assert inputs is not None
+                factors = self.partner.feature.terms(inputs(self.partner.name))
+                factors -= np.array(self.partner.fills)[:, None]
+                terms[1 : 1 + len(factors)] = (terms[0] - self.fills[0]) * factors
         if absent.any():
             terms[:, absent] = np.array(self.fills)[:, None]
         if self.marks_missing:
@@ -123,6 +158,13 @@ def to_curve(line: Feature, column: Floats, most_knots: int = KNOTS) -> Feature:
         knots = knots[1:]  # or else the ramps would add up to the number
     fills = (line.fills[0], *ramps(ordered, knots).mean(axis=1).tolist(), *line.fills[1:])
     return replace(line, fills=fills, knots=tuple(knots.tolist()))
+
+
+def to_interaction(line: Feature, other: Feature) -> Feature:
+    """Let a number's slope depend on an input that is not a vector."""
+    partner = Partner(other.name, other.fills, other.levels, other.marks_missing, other.knots)
+    fills = (line.fills[0], *[0.0] * len(other.fills), *line.fills[1:])
+    return replace(line, fills=fills, partner=partner)
 
 
 def knots_of(ordered: Floats, present: Integers, knots: int = KNOTS) -> tuple[Floats, Mask]:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.columns import Column, Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS
 from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.linalg import orthogonal
@@ -124,6 +124,11 @@ class Basis:
     def part(self, at: int) -> "Basis":
         """Give the least-squares fit for this row of the targets."""
         return self
+
+    def input(self, name: str) -> Column:
+        """Give the values of one of the deployed model's inputs."""
+        assert self.problem is not None
+        return self.problem.deployed.inputs[name]
 
     @property
     def groups(self) -> tuple[Integers, ...]:

@@ -20,7 +20,7 @@ from stream_app.engine.data.families import Family
 from stream_app.engine.data.features import KNOTS, Feature, to_curve, to_feature
 from stream_app.engine.linalg import orthogonal
 
-ECHO_SHARE = 0.2
+ECHO_SHARE = 1e-3
 """A direction of which the controls leave less than this share is an echo of them."""
 
 # Inputs get fewer knots and levels until the controls are within all three of these.
@@ -32,6 +32,7 @@ _SHORTEST_DEPLOYMENT = 100
 _REDEPLOYED = 50
 _TARGET_MOVES = 4
 _MOST_TURNS = 3
+_MOST_PARTNER_TERMS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +84,14 @@ class Deployed:
         terms = self.terms(self.features)
         scored = np.vstack((np.ones(terms.shape[1]), terms[: self._score_terms]))
         return np.vstack([terms, *(scored * earlier for earlier in self._earlier_deployments())])
+
+    @cached_property
+    def partners(self) -> list[Feature]:
+        """The inputs on which a candidate's effect may depend."""
+        inputs = self.features[len(self.scores) :]
+        return [
+            each for each in inputs if not each.width and len(each.fills) <= _MOST_PARTNER_TERMS
+        ]
 
     def new_to_inputs(self, vectors: Floats) -> Floats:
         """Take away what the inputs explain, leaving the score aside."""

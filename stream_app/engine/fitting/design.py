@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from stream_app.engine.columns import Column, Floats, Mask, is_plain
-from stream_app.engine.data.features import Feature
+from stream_app.engine.data.features import Feature, Inputs
 from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.linalg.moments import Moments, moments_of
 
@@ -30,13 +30,18 @@ class Design:
 
     @classmethod
     def of(
-        cls, features: Sequence[Feature], columns: Iterable[Column], y: Floats, first: int = 0
+        cls,
+        features: Sequence[Feature],
+        columns: Iterable[Column],
+        y: Floats,
+        first: int = 0,
+        inputs: Inputs | None = None,
     ) -> "Design":
         """Expand each feature's column into its terms. The rows are numbered from `first`."""
         rows: list[Floats] = []
         for feature, column in zip(features, columns, strict=True):
             if not feature.is_line or column.dtype.hasobject:
-                rows.extend(feature.terms(column, first))
+                rows.extend(feature.terms(column, first, inputs))
             else:
                 rows.append(column)
         values = np.array([*rows, y])

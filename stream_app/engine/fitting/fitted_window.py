@@ -79,6 +79,7 @@ class FittedWindow:
                 or field.rpartition(".")[0] in self.features
                 or any(field in e.fields for e, _ in self._computed.values())
                 or self.settings.reserves(field)
+                or any(f.partner and f.partner.name == field for f in self.features.values())
             ):
                 self._forget(positions + self.window.first)
 
@@ -282,7 +283,8 @@ class FittedWindow:
             else window.values(each.name, each.width, part)
             for each in features
         )
-        return Design.of(features, columns, as_numbers(window.y[part]), window.first + part.start)
+        y, first = as_numbers(window.y[part]), window.first + part.start
+        return Design.of(features, columns, y, first, lambda name: window.column(name)[part])
 
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:

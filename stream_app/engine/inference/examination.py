@@ -3,8 +3,10 @@
 The result is the same to the bit in any block. Every acceptance rests on it.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -12,11 +14,12 @@ import numpy as np
 from stream_app.engine.columns import Column, Floats, missing
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
-from stream_app.engine.data.features import Feature, to_curve, to_feature
+from stream_app.engine.data.features import Feature, to_curve, to_feature, to_interaction
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.general import GeneralBasis
 from stream_app.engine.inference import looks
 from stream_app.engine.inference.guard import vif_p_values
+from stream_app.engine.inference.partners import interaction_terms, partners_of, rough_p_values
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.verdicts import Code
 
@@ -31,6 +34,8 @@ class Look:
     part: Basis
     feature: Feature
     directions: Floats
+    share: float = 1.0
+    """Its share of the bid."""
 
     @cached_property
     def gain(self) -> float:
@@ -48,8 +53,6 @@ class Examination:
     column: Column
     looks: list[Look]
     """The most promising first."""
-    share: float = 1.0
-    """The share of the bid that each look has."""
 
     def saving(self, look: Look) -> float:
         """Estimate the share of the loss that this shape saves, in all the parts together."""
@@ -93,7 +96,7 @@ def examine(
     if fault := _first_fault(basis, present, tested.any(), degrees, is_echo):
         return Code.RARE_LEVELS if small_pool and fault is Code.CONSTANT else fault
     ranked = sorted((look for look in found if len(look.directions)), key=_promise, reverse=True)
-    return Examination(basis, column, ranked, 1 / len(found))
+    return Examination(basis, column, ranked)
 
 
 def faults(
@@ -118,22 +121,31 @@ def _looks(
     basis: Basis, feature: Feature, column: Column, tested: Floats, curves: bool
 ) -> tuple[list[Look], bool]:
     """Give every look, even one that adds no direction, and whether the candidate is an echo."""
-    shapes = [(feature, tested)]
+    shapes, partners, parts = [(feature, tested)], [], basis.parts
     if curves and feature.is_number:
-        expanded = looks.number_terms(column[None], curves)
-        if expanded.bends[0]:
-            terms = expanded.terms[0]
+        (terms,), _, (bends,) = looks.number_terms(column[None], curves)
+        partners = partners_of(basis)
+        if bends:
             shapes.append((to_curve(feature, column), terms[looks.shapes(len(terms), curves)[1]]))
+    share, interaction_share = looks.shares(len(parts), len(shapes) - 1, len(partners))
     found, is_echo = [], True
-    for shape, terms in shapes:
-        for part in basis.parts:
-            directions, added = looks.directions(part, terms)
-            found.append(Look(part, shape, directions))
-            is_echo &= bool(added.is_echo[0])
+    for (shape, terms), part in product(shapes, parts):
+        directions, added = looks.directions(part, terms)
+        found.append(Look(part, shape, directions, share))
+        is_echo &= bool(added.is_echo[0])
+    if partners and len(found[0].directions):
+        line = tested[:1]
+        rough = [rough_p_values(p, line, looks.products(p, line[None])[1][0])[0] for p in parts]
+        partner = partners[int(np.min(rough, axis=0).argmin())]
+        shape = to_interaction(feature, partner)
+        for part in parts:
+            directions, _ = looks.directions(part, interaction_terms(part, line[0], partner))
+            found.append(Look(part, shape, directions, interaction_share))
     if basis.problem is not None and feature.is_number:
         is_echo = is_echo or basis.problem.deployed.determines(column)
     return found, is_echo
 
 
 def _promise(look: Look) -> float:
-    return look.gain * look.part.freedom - _WORTH_A_DIRECTION * len(look.directions)
+    choices = 2 * math.log(1 / look.share)
+    return look.gain * look.part.freedom - _WORTH_A_DIRECTION * len(look.directions) - choices

@@ -1,6 +1,7 @@
 """Whether an examined candidate passes at a level; if so by how much, and if not why not."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from scipy import fft
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
+from stream_app.engine.errors import quoted
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.general import GeneralBasis
 from stream_app.engine.inference import guard
@@ -19,7 +21,7 @@ from stream_app.engine.inference.entities import between_share
 from stream_app.engine.inference.examination import Examination, Look
 from stream_app.engine.inference.shipping import shipped_meanwhile
 from stream_app.engine.linalg.orthogonal import outside
-from stream_app.engine.verdicts import Remark, Verdicts, Veto
+from stream_app.engine.verdicts import Verdicts, Veto
 
 # Gains from which an acceptance is said to look like a leak: beside a baseline, and with none.
 _SUSPICIOUS_GAINS = 1 / 3, 2 / 3
@@ -46,14 +48,18 @@ class Entrant:
         return self.look.feature
 
     @cached_property
+    def terms(self) -> Floats:
+        return self.feature.terms(self.examination.column, inputs=self.basis.input)
+
+    @cached_property
     def after(self) -> Basis:
         """The fit with it."""
-        return self.basis.extended(self.feature.terms(self.examination.column))
+        return self.basis.extended(self.terms)
 
     @cached_property
     def explained(self) -> float:
         """The share of the loss that it saves on these very rows."""
-        if isinstance(self.basis, GeneralBasis):
+        if self._is_refitted:
             return max(1 - self.after.rss / self.basis.rss, 0.0)
         return self.look.gain
 
@@ -65,7 +71,7 @@ class Entrant:
         are. The interval is even about the gain's root, which is nearer to being normal.
         """
         basis, explained = self.basis, self.explained
-        if isinstance(basis, GeneralBasis):
+        if self._is_refitted:
             losses = self.after.losses
         else:
             losses = np.square(outside(self.look.directions, basis.residual))
@@ -78,6 +84,14 @@ class Entrant:
         roots = max(root - reach, 0), root, root + reach
         low, gain, high = (min(max(each**2 - optimism, 0.0), 1.0) for each in roots)
         return low, gain, high
+
+    @property
+    def _is_refitted(self) -> bool:
+        """Whether the look's own gain is not that of the fit with the feature in it."""
+        return isinstance(self.basis, GeneralBasis) or self.feature.shape in (
+            "curve",
+            "interaction",
+        )
 
 
 class Judgement(NamedTuple):
@@ -94,7 +108,7 @@ class Judgement(NamedTuple):
         """Write down what there is to say besides the status and the p-value."""
         if not settings.switches.explains:
             return
-        verdicts.vetoes[index], remarks = self.veto, Remark(0)
+        verdicts.vetoes[index] = self.veto
         if (passed := self.passed) is not None:
             low, gain, high = passed.gain
             verdicts.gain_low[index], verdicts.gain[index], verdicts.gain_high[index] = (
@@ -102,24 +116,24 @@ class Judgement(NamedTuple):
                 gain,
                 high,
             )
-            remarks |= Remark.CURVE * bool(passed.feature.knots)
-            remarks |= Remark.MAY_LEAK * (gain >= _SUSPICIOUS_GAINS[settings.baseline is None])
-        verdicts.remarks[index] = remarks
+        if (entrant := self.entrant) is not None and (notes := list(_notes(entrant, settings))):
+            verdicts.notes[index] = " ".join(notes)
 
 
 def judge(found: Examination, settings: SelectorSettings, level: float) -> Judgement:
     """Test each look at its share of the level. A failure's p-value is a lower bound."""
-    failures, bid = [], level * found.share
+    least, veto = 1.0, Veto.NONE
     for look in found.looks:
-        p_value, ties = _p_value(found, look, settings, bid)
+        bid, entrant = level * look.share, Entrant(found, look)
+        p_value, ties = _p_value(entrant, settings, bid)
         # Written so that neither NaN, nor a p-value that underflows beside no wealth, can pass.
         if p_value <= bid and bid > 0:
-            entrant = Entrant(found, look, ties)
-            return Judgement(p_value / found.share, entrant, objection(entrant, settings))
-        failures.append((p_value, look, ties))
-    vetoed = (each for each in failures if each[1].textbook <= bid and settings.switches.explains)
-    veto = next((_dependence(look, ties) for _, look, ties in vetoed), Veto.NONE)
-    return Judgement(min(min(each[0] for each in failures) / found.share, 1.0), None, veto)
+            entrant = entrant if ties is None else Entrant(found, look, ties)
+            return Judgement(p_value / look.share, entrant, objection(entrant, settings))
+        least = min(p_value / look.share, least)
+        if settings.switches.explains and not veto and look.textbook <= bid:
+            veto = _dependence(look, ties)
+    return Judgement(least, None, veto)
 
 
 def objection(entrant: Entrant, settings: SelectorSettings) -> Veto:
@@ -133,15 +147,24 @@ def objection(entrant: Entrant, settings: SelectorSettings) -> Veto:
     return Veto.NONE
 
 
+def _notes(entrant: Entrant, settings: SelectorSettings) -> Iterator[str]:
+    if entrant.feature.knots:
+        yield "Its effect is a curve."
+    if entrant.feature.partner:
+        yield f"Its effect depends on {quoted(entrant.feature.partner.name)}."
+    if entrant.gain[1] >= _SUSPICIOUS_GAINS[settings.baseline is None]:
+        yield "So large a gain may be a leak: check that it is known before the target is."
+
+
 def _p_value(
-    found: Examination, look: Look, settings: SelectorSettings, bid: float
+    entrant: Entrant, settings: SelectorSettings, bid: float
 ) -> tuple[float, Integers | None]:
     """Give the p-value, and the ties if it rests on them."""
+    look = entrant.look
     tested = look.part, look.directions, look.gain, settings.test, bid, settings.switches
     p_value = guard.p_value(*tested)
     if p_value <= bid and settings.test != "paper" and settings.switches.notices_entities:
-        terms = look.feature.terms(found.column)
-        ties = guard.telling_ties(look.part, look.directions, look.feature, terms)
+        ties = guard.telling_ties(look.part, look.directions, look.feature, entrant.terms)
         if ties is not None:
             return max(p_value, guard.p_value(*tested, ties)), ties
     return p_value, None

@@ -1,15 +1,15 @@
 """The textbook test where it takes more than one product for each candidate.
 
-That is with curves, controls or a general fit. A *look* at a candidate is one shape of it, a line
-or a curve, in one part of the fit. The bid is shared equally among a candidate's looks, and it
-passes if any of them does.
+That is with curves, controls or a general fit. A *look* at a candidate is one shape of it, in one
+part of the fit: a line, a curve, or an interaction with one of the deployed model's inputs. Each
+look has a share of the bid, and the candidate passes if any of them does.
 
 For a look's terms T, all that is needed is TTᵀ and their products with the fit's vectors and its
 residual. Those give the directions that T adds. A direction that the controls nearly determine is
 an echo of the deployed model, and is dropped.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from stream_app.engine.linalg import orthogonal
 
 # Sums of products keep half the digits that the vectors themselves would.
 _LEAST_SHARE = 1e-8
+_INTERACTION_SHARE = 0.2
 
 
 class NumberTerms(NamedTuple):
@@ -73,6 +74,12 @@ def shapes(terms: int, curves: bool) -> list[list[int]]:
     """Give the indices, among `number_terms`, of the line's terms and then of any curve's."""
     mark = list(range(KNOTS if curves else 1, terms))
     return [[0, *mark], [*range(1, KNOTS), *mark]][: 1 + curves]
+
+
+def shares(parts: int, bends: Any, partners: int) -> tuple[Any, float]:
+    """Give the share of the bid for each look at a line or a curve, and for each interaction."""
+    interactions = _INTERACTION_SHARE if partners else 0
+    return (1 - interactions) / (parts * (1 + bends)), interactions / (parts * max(partners, 1))
 
 
 def products(part: Basis, terms: Floats) -> tuple[Floats, Floats]:

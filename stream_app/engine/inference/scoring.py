@@ -9,7 +9,7 @@ which is its partial R². `score` gets all three for a block in one pass over me
 each. Candidates that are far from their bid can be settled for less: by a bound from some of the
 rows where k is large (see `bands`), or else in single precision if that is what they come in.
 
-With curves, controls or a general fit, a candidate has several terms, and `looks` scores them.
+With curves, controls or a general fit, a candidate has several terms, and `screening` scores them.
 """
 
 from collections.abc import Callable
@@ -18,16 +18,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, Mask
 from stream_app.engine.config import MIN_GROUP_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
-from stream_app.engine.data.features import KNOTS
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference import looks
 from stream_app.engine.inference.examination import Examination, examine, faults, is_simple
 from stream_app.engine.inference.guard import vif_p_values
+from stream_app.engine.inference.screening import screen
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands
 from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
@@ -38,7 +36,6 @@ Read: TypeAlias = Callable[[Matrix], Matrix]
 
 _CAREFUL_CELLS = 1 << 16
 _COPIED_CELLS = 1 << 21
-_LOOKED_CELLS = 1 << 20
 # Where the subtraction in (1) leaves less than this share, too few digits are left.
 _TRUSTED_SHARE = 1e-8
 _DOUBLE_RANGE = (1e-250, LARGEST_VALUE**2)
@@ -86,7 +83,8 @@ def score(
     if is_simple(basis, settings):
         scores = _score_lines(basis, candidates, start, stop, read, exact_below)
     else:
-        scores = _score_looks(basis, candidates, start, stop, settings.finds_curves)
+        candidates.refuse_infinite(start, stop)
+        scores = Scores(*screen(basis, candidates.matrix(start, stop), settings.finds_curves))
     wide = candidates.wide
     for index in wide.intersection(range(start, start + len(scores.codes))) if wide else ():
         found = examine(basis, candidates, index, settings)
@@ -98,7 +96,7 @@ def score(
 
 def _summary(found: Examination) -> tuple[int, float, int, float, float]:
     best = found.looks[0]
-    p_value = min(each.textbook / found.share for each in found.looks)
+    p_value = min(each.textbook / each.share for each in found.looks)
     return 0, best.gain, len(best.directions), min(p_value, 1), found.saving(best)
 
 
@@ -120,47 +118,6 @@ def _score_lines(
         codes[chosen], gains[chosen], degrees[chosen] = _score_with_care(basis, vectors)
     savings = np.maximum(gains - degrees / basis.freedom, 0)
     return Scores(codes, gains, degrees, vif_p_values(basis, gains, degrees), savings)
-
-
-def _score_looks(
-    basis: Basis, candidates: Candidates, start: int, stop: int, curves: bool
-) -> Scores:
-    """Give each candidate its best look's p-value, and the gain that a line would need for it."""
-    candidates.refuse_infinite(start, stop)
-    matrix, parts = candidates.matrix(start, stop), basis.parts
-    marks = bool(np.isnan(matrix).any())
-    width = max(1, _LOOKED_CELLS // (basis.rows * (KNOTS if curves else 1)))
-    present, bends, sums = [], [], []
-    for first in range(0, stop - start, width):
-        numbers = np.ascontiguousarray(matrix.T[first : first + width], dtype=np.float64)
-        expanded = looks.number_terms(numbers, curves, marks)
-        present.append(expanded.present)
-        bends.append(expanded.bends)
-        sums.append([looks.products(part, expanded.terms) for part in parts])
-    bending, shapes = np.concatenate(bends), looks.shapes(expanded.terms.shape[1], curves)
-    found = [
-        [looks.added(part, gram[:, terms][:, :, terms], probed[:, terms]) for terms in shapes]
-        for part, chunks in zip(parts, zip(*sums, strict=True), strict=True)
-        for gram, probed in [map(np.concatenate, zip(*chunks, strict=True))]
-    ]
-    # Each has the axes part, shape and candidate.
-    degrees, gains, varies, is_echo = (
-        np.array([[each[field] for each in row] for row in found]) for field in range(1, 5)
-    )
-    degrees[:, 1:] *= bending
-    is_echo[:, 1:] |= ~bending
-    squares = np.where(degrees, gains, 0) * basis.freedom
-    tails = np.where(degrees, special.chdtrc(np.maximum(degrees, 1), squares), 1).min(axis=(0, 1))
-    p_values = np.minimum(tails * len(parts) * (1 + bending), 1)
-    worths = np.array([part.worth for part in parts]) / basis.freedom
-    savings = np.tensordot(worths, squares - degrees, 1).max(axis=0).clip(0, 1)
-    facts = varies.any(axis=(0, 1)), degrees.max(axis=(0, 1)), is_echo.all(axis=(0, 1))
-    found_faults = faults(basis, np.concatenate(present), *facts)
-    codes = np.select(list(found_faults.values()), list(found_faults)).astype(np.uint8)
-    line = np.maximum(degrees[:, 0].max(axis=0), 1)
-    equal = np.where(p_values > 1e-300, special.chdtri(line, p_values), squares.max(axis=(0, 1)))
-    p_values[codes > 0] = 1
-    return Scores(codes, equal / basis.freedom, line, p_values, np.where(codes, 0, savings))
 
 
 def _gains(sums: Matrix, trusted_share: float, limits: tuple[float, float]) -> Floats:

@@ -9,10 +9,10 @@ import numpy as np
 
 from stream_app.engine.columns import Floats
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.fitting.deployed import ECHO_SHARE
 from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.inference.dependence import clustered_variances
 
+_NOTHING_NEW = 1e-6
 _RUNS = 40
 _CLEAR_T = 7
 # The share of its earlier effect that a feature may still have, and count as absorbed.
@@ -22,10 +22,10 @@ _REMAINING_EFFECT = 1 / 3
 def reliance(problem: Problem, effect: Floats, part: int) -> tuple[float, float] | None:
     """Give the score's slope on an effect, beside the inputs, and the slope's standard error.
 
-    None if the inputs themselves hold nearly all of the effect.
+    None if the inputs themselves hold all of the effect.
     """
     new, link = problem.deployed.new_to_inputs(np.array([effect, problem.deployed.links[part]]))
-    if (square := float(new @ new)) <= ECHO_SHARE * len(effect) * float(effect.var()):
+    if (square := float(new @ new)) <= _NOTHING_NEW * len(effect) * float(effect.var()):
         return None
     slope = float(new @ link) / square
     influences = new * (link - slope * new) / square

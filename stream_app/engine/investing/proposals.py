@@ -86,8 +86,8 @@ class Proposals:
                 )
         if any(getattr(settings, n) != getattr(self.settings, n) for n in PROBLEM_SETTINGS):
             check_window(self.fitted.window, settings)
-        if any(each.width or each.knots for each in self.fitted.features.values()):
-            settings.require_own_model("A selected curve or vector")
+        if any(each.width or each.knots or each.partner for each in self.fitted.features.values()):
+            settings.require_own_model("A selected curve, interaction or vector")
         self.accounts = open_accounts(settings, self.accounts if tested else None)
         self.settings = settings
         self.fitted.configure(settings)
@@ -200,7 +200,7 @@ class Proposals:
         )
         trial.run(indices.start, indices.stop)
 
-        verdicts.notes |= category_notes(candidates)
+        verdicts.add_notes({i: n for i, n in category_notes(candidates).items() if i in indices})
         self.accounts = trial.accounts
         self.count += len(indices)
         for index, feature in trial.kept.items():

@@ -117,7 +117,6 @@ class Revisiting:
         verdicts = Verdicts([one.names[0] for one in done])
         for index, one in enumerate(done):
             copy_verdicts(one, verdicts, np.array([index]))
-            verdicts.notes[index] = one.notes[0]
         return verdicts
 
     def _retest(self, held: Collection[str], test: _Test) -> Iterator[Verdicts]:
@@ -130,7 +129,7 @@ class Revisiting:
             verdicts = test(miss.name, miss.expression, miss.categorical, fresh)
             if verdicts is not None:
                 self._count_retest(miss)
-                verdicts.notes[0] = "The model retested it by itself, on fresh rows only."
+                verdicts.add_notes({0: "The model retested it by itself, on fresh rows only."})
                 yield verdicts
 
     def _count_retest(self, miss: NearMiss) -> None:
@@ -164,7 +163,9 @@ class Revisiting:
                 tried += 1
                 label = self._free_name(product.name, held) if by_formula else product.name
                 if (verdicts := test(label, product.expression, False, 0)) is not None:
-                    verdicts.notes[0] = "The model tried this product of its features by itself."
+                    verdicts.add_notes(
+                        {0: "The model tried this product of its features by itself."}
+                    )
                     yield verdicts
 
     def _names_in_use(self, held: Collection[str]) -> set[str]:
