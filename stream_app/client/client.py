@@ -13,6 +13,7 @@ from stream_app.client import messages
 from stream_app.client.connection import Connection
 from stream_app.client.errors import NoAnswer, Refused
 from stream_app.client.following import Awaited, Events, poll_events
+from stream_app.engine.columns import to_values
 from stream_app.engine.config import name_set
 from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
 from stream_app.engine.data.rows import common_length, to_ids, to_rows
@@ -24,6 +25,7 @@ from stream_app.wire.events_in import Action
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
 from stream_app.wire.journal import Origin
 from stream_app.wire.observations import check_block, check_text
+from stream_app.wire.packing import widths_of
 
 _HERE = Origin("client", "", 0)
 
@@ -60,7 +62,10 @@ class Client:
         times: Any = None,
         categorical: Iterable[str] = (),
     ) -> None:
-        """Send rows. With `ids`, features and labels may go in separate calls, in either order."""
+        """Send rows. With `ids`, features and labels may go in separate calls, in either order.
+
+        Labels may be the names of classes. A matrix `emb` becomes the fields `emb.0`, `emb.1`, ...
+        """
         limits.check_names([model], "the model's name")
         if y is None and ids is None:
             raise InputError("rows need `y`, or `ids` for labels to join later", "no_label")
@@ -108,9 +113,36 @@ class Client:
         if values is not None or ids is not None:
             raise InputError("an expression takes neither `values` nor `ids`")
         header = _header(model, id, source, allow_leak)
-        event = header | {"name": name, "expression": expression, "categorical": categorical}
-        events = [messages.CandidateEvent(header["id"], [name], [msgspec.json.encode(event)])]
-        return self._ask(model, events, timeout, wait_pending)[0]
+        event = _one_event(
+            header, [name], name=name, expression=expression, categorical=categorical
+        )
+        return self._ask(model, [event], timeout, wait_pending)[0]
+
+    def propose_vector(
+        self,
+        model: str,
+        name: str,
+        values: Any = None,
+        *,
+        ids: Any = None,
+        source: str | None = None,
+        allow_leak: bool = False,
+        id: str | None = None,
+        timeout: float = 60,
+        wait_pending: bool = True,
+    ) -> Answer:
+        """Propose a matrix with a row for each of `ids`, such as an embedding, as one candidate.
+
+        With no values, the fields `name.0`, `name.1` and so on that rows carry are tested.
+        """
+        header = _header(model, id, source, allow_leak)
+        if values is None and ids is None:
+            events = [_one_event(header, [name], name=name, vector=True)]
+            return self._ask(model, events, timeout, wait_pending)[0]
+        vector = None if values is None else {name: to_values(values, name)}
+        if vector is not None and vector[name].ndim == 1:
+            raise InputError(f"the vector {quoted(name)} needs a list for each row", "wrong_type")
+        return self._ask(model, _backfills(header, vector, None, ids), timeout, wait_pending)[0]
 
     def propose_many(
         self,
@@ -126,28 +158,17 @@ class Client:
         timeout: float = 60,
         wait_pending: bool = True,
     ) -> list[Answer]:
-        """Propose the columns of X, which has a row for each of `ids`; or without X, fields."""
+        """Propose the columns of X, which has a row for each of `ids`; or without X, fields.
+
+        A matrix among the values of a mapping is one candidate, as in `propose_vector`.
+        """
         header = _header(model, id, source, allow_leak)
         declared = name_set(categorical, "categorical")
-        if (X is None) != (ids is None):
-            raise InputError("a backfill needs both its values and the `ids` of their rows")
-        if X is None:
+        if X is None and ids is None:
             fields = to_names(names)
-            event = header | {"names": fields, "categorical": sorted(declared)}
-            events = [messages.CandidateEvent(header["id"], fields, [msgspec.json.encode(event)])]
-            return self._ask(model, events, timeout, wait_pending)
-        candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
-        check_categorical(declared, candidates.names)
-        if not len(candidates):
-            return []
-        common_length([("ids", len(row_ids)), ("each candidate", candidates.rows)])
-        limits.check_names(candidates.names, "the name")
-        parse.refuse_repeats(candidates.names, "name")
-        candidates.refuse_infinite(0, len(candidates))
-        for index in candidates.categories:
-            check_text(candidates.column(index), candidates.names[index])
-        backfills = messages.backfill_events(header, candidates, row_ids)
-        return self._ask(model, backfills, timeout, wait_pending)
+            event = _one_event(header, fields, names=fields, categorical=sorted(declared))
+            return self._ask(model, [event], timeout, wait_pending)
+        return self._ask(model, _backfills(header, X, names, ids, declared), timeout, wait_pending)
 
     def configure(self, model: str, /, *, timeout: float = 60, **settings: Any) -> Decision:
         """Change a model's settings, or create the model with them."""
@@ -242,7 +263,8 @@ class Client:
                 tail, event_id = self._connection.listen(), event.id
             awaited.expect(event.id, event.names)
             self._connection.send(self._topics.candidates, model, event.messages)
-        assert tail is not None
+        if tail is None:
+            return []
         for decisions in _until(tail, model, timeout):
             for decision in decisions:
                 awaited.hear(decision)
@@ -259,6 +281,32 @@ def _header(model: str, event_id: str | None, source: str | None, leak: bool) ->
     # This leaves room for the suffix that a block gets when it is cut into several events.
     limits.check_names([chosen], "the id", limits.NAME_LENGTH)
     return {"model": model, "id": chosen, "source": source, "allow_leak": leak}
+
+
+def _one_event(
+    header: dict[str, Any], awaited: list[str], **fields: Any
+) -> messages.CandidateEvent:
+    return messages.CandidateEvent(header["id"], awaited, [msgspec.json.encode(header | fields)])
+
+
+def _backfills(
+    header: dict[str, Any], X: Any, names: Any, ids: Any, declared: frozenset[str] = frozenset()
+) -> Iterable[messages.CandidateEvent]:
+    """Check all the candidates, before the first of their events is made."""
+    if X is None or ids is None:
+        raise InputError("a backfill needs both its values and the `ids` of their rows")
+    candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
+    check_categorical(declared, candidates.names)
+    if not len(candidates):
+        return []
+    common_length([("ids", len(row_ids)), ("each candidate", candidates.rows)])
+    limits.check_names(candidates.names, "the name")
+    candidates.refuse_infinite(0, len(candidates))
+    wide = {candidates.names[index]: candidates.column(index) for index in candidates.wide}
+    for name, column in wide.items():
+        check_text(column, name)
+    parse.check_fields(candidates.names, widths_of(list(wide), list(wide.values())), declared)
+    return messages.backfill_events(header, candidates, row_ids)
 
 
 def _backfill_ids(ids: Any) -> list[str]:

@@ -1,13 +1,14 @@
 """Rows and candidates as messages that fit: JSON when small, Arrow when large."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import as_cells
+from stream_app.engine.columns import Column
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.rows import Rows
 from stream_app.wire import arrow, limits
@@ -49,44 +50,55 @@ def backfill_events(
     header: Mapping[str, Any], candidates: Candidates, ids: Sequence[str]
 ) -> Iterator[CandidateEvent]:
     """Cut candidates into events of whole columns, and an event that is too large into parts."""
-    width = max(1, min(limits.EVENT_CANDIDATES, _MESSAGE_CELLS // len(ids)))
-    for start in range(0, len(candidates), width):
-        stop = min(start + width, len(candidates))
+    most = max(1, min(limits.EVENT_CANDIDATES, _MESSAGE_CELLS // len(ids)))
+    widths = np.ones(len(candidates), dtype=np.int64)
+    for j in candidates.wide:
+        widths[j] = candidates.column(j)[:1].size
+    if widths.max() > 1:
+        most = min(most, limits.COLUMNS - limits.VECTOR_WIDTH)
+    starts = np.flatnonzero(np.diff((widths.cumsum() - 1) // most, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(candidates)]):
         names = list(candidates.names[start:stop])
         own = {
             **header,
-            "id": f"{header['id']}/{start}" if len(candidates) > width else header["id"],
+            "id": f"{header['id']}/{start}" if len(starts) > 1 else header["id"],
             "categorical": [
                 candidates.names[j]
                 for j in range(start, stop)
                 if candidates.categories.get(j, "") is None
             ],
         }
-        messages = _parts(own, names, ids, _values(candidates, start, stop))
+        values = _values(candidates, start, stop)
+        messages = _parts(own, names, ids, values, int(widths[start:stop].sum()))
         yield CandidateEvent(own["id"], names, messages)
 
 
-def _values(candidates: Candidates, start: int, stop: int) -> NDArray[Any]:
-    """Give an array with one row per candidate."""
+def _values(candidates: Candidates, start: int, stop: int) -> NDArray[Any] | list[Column]:
+    """Give an array with one row per candidate, or a list where there is text or a vector."""
     if isinstance(candidates.values, list):
         columns = candidates.values[start:stop]
-        has_text = any(column.dtype == object for column in columns)
-        return np.stack(list(map(as_cells, columns)) if has_text else columns)
+        plain = all(column.dtype != object and column.ndim == 1 for column in columns)
+        return np.stack(columns) if plain else columns
     block = candidates.values[:, start:stop].T
     return np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
 
 
 def _parts(
-    header: Mapping[str, Any], names: list[str], ids: Sequence[str], values: NDArray[Any]
+    header: Mapping[str, Any],
+    names: list[str],
+    ids: Sequence[str],
+    values: NDArray[Any] | list[Column],
+    width: int,
 ) -> list[bytes]:
     def encode(start: int, stop: int, **part: int) -> bytes:
-        some_ids, some = ids[start:stop], values[:, start:stop]
-        if some.size > _JSON_CELLS:
+        some_ids, rows = ids[start:stop], slice(start, stop)
+        some = [each[rows] for each in values] if isinstance(values, list) else values[:, rows]
+        if len(some_ids) * width > _JSON_CELLS:
             return arrow.write_candidates({**header, **part}, names, some_ids, some)
-        lists = {"names": names, "ids": some_ids, "values": some.tolist()}
+        lists = {"names": names, "ids": some_ids, "values": [each.tolist() for each in some]}
         return msgspec.json.encode({**header, **part, **lists})
 
-    pieces = list(_fitting(encode, len(ids), _MESSAGE_ROWS))
+    pieces = list(_fitting(encode, len(ids), min(_MESSAGE_ROWS, _MESSAGE_CELLS // width)))
     if len(pieces) == 1:
         return [pieces[0][2]]
     limits.check_count(len(pieces), limits.EVENT_PARTS, "parts of one backfill")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, missing, to_values
+from stream_app.engine.columns import Column, Integers, Mask, missing, to_values
 from stream_app.engine.config import (
     PROBLEM_SETTINGS,
     REVISIT_ACCOUNT,
@@ -281,6 +281,12 @@ class Selector:
         except InputError as error:
             return str(error)
         return None
+
+    @property
+    def usable(self) -> Mask:
+        """Marks the rows that a fit can use: they have a baseline, a known class and a weight."""
+        plain, positions = self.settings.is_plain, np.arange(self.rows)
+        return np.ones(self.rows, dtype=bool) if plain else self._fitted.counts(positions)
 
     @property
     def held(self) -> list[str]:

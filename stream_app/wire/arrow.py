@@ -4,16 +4,19 @@ The schema's metadata holds, under `stream_app`, the rest of the event as JSON. 
 the columns `id`, `time`, `y` and a struct `features`. Candidates come in either of two layouts: an
 `id` column and one column a candidate; or one row a candidate, with the columns `name` and
 `values` (a list of floats) and the row ids in the metadata. The second is read without a copy.
+Among features, and in the first layout, a column of lists is a vector.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from pyarrow import compute
 
 from stream_app.engine import columns
 from stream_app.engine.columns import Column
@@ -23,9 +26,12 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
 from stream_app.wire.model_settings import refuse_unknown
 from stream_app.wire.observations import check_text
-from stream_app.wire.packing import PackedMatrix, pack_candidates, pack_numbers
+from stream_app.wire.packing import PackedMatrix, pack_candidates, pack_numbers, widths_of
 
 _HEADER = b"stream_app"
+_LIST_TYPES = {
+    kind.id for kind in (pa.list_(pa.null()), pa.list_(pa.null(), 1), pa.large_list(pa.null()))
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class CandidateTable:
     rows: int
     values: PackedMatrix
     categorical: frozenset[str] = frozenset()
+    vectors: dict[str, int] = field(default_factory=dict)
 
 
 def is_arrow(message: bytes) -> bool:
@@ -55,10 +62,13 @@ def write_observations(header: Mapping[str, Any], rows: Rows) -> bytes:
 
 
 def write_candidates(
-    header: Mapping[str, Any], names: Sequence[str], ids: Sequence[str], values: NDArray[Any]
+    header: Mapping[str, Any],
+    names: Sequence[str],
+    ids: Sequence[str],
+    values: NDArray[Any] | list[Column],
 ) -> bytes:
-    """Write an array that has one row per candidate: of floats, or of cells."""
-    if values.dtype == object:
+    """Write columns and vectors, or an array that has one row per candidate."""
+    if isinstance(values, list) or values.dtype == object:
         arrays = [pa.array(ids, pa.string()), *map(_to_arrow, values)]
         return _write(header, pa.Table.from_arrays(arrays, ["id", *names]))
     lists = pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), len(ids))
@@ -72,10 +82,9 @@ def read_observations(message: bytes) -> tuple[bytes, Rows]:
         given = dict(zip(table.column_names, table.columns, strict=True))
         if "y" not in given and "id" not in given:
             raise InputError("a block needs `y`, or `id` for labels to join later", "no_label")
-        features = _features(given["features"]) if "features" in given else None
-        return header, to_rows(
-            given.get("y"), features, ids=given.get("id"), times=given.get("time")
-        )
+        features, categorical = _features(given.get("features"))
+        rows = to_rows(given.get("y"), features, ids=given.get("id"), times=given.get("time"))
+        return header, replace(rows, categorical=categorical)
 
 
 def read_candidates(message: bytes) -> CandidateTable:
@@ -91,17 +100,20 @@ def read_candidates(message: bytes) -> CandidateTable:
         if "id" not in table.column_names or table.num_columns < 2:
             raise InputError("candidates need a column `id` and others, or `name` and `values`")
         at = table.column_names.index("id")
-        named, categorical = to_table(table.remove_column(at))
+        named, categorical = _to_columns(table.remove_column(at))
         for name, column in named.items():
             check_text(column, name)
         values = pack_candidates(list(named.values()))
         ids = to_ids(table.column(at))
-        return CandidateTable(header, list(named), ids, len(ids), values, categorical)
+        vectors = widths_of(list(named), list(named.values()))
+        return CandidateTable(header, list(named), ids, len(ids), values, categorical, vectors)
 
 
 def _to_arrow(column: Column) -> Any:
     if column.dtype == object:
         return pa.array(columns.as_levels(column), pa.string())
+    if column.ndim > 1:
+        return pa.FixedSizeListArray.from_arrays(pa.array(column.reshape(-1)), column.shape[1])
     return pa.array(column)
 
 
@@ -145,7 +157,9 @@ def _check_size(table: Any) -> None:
     limits.check_count(table.num_rows * table.num_columns, limits.EVENT_CELLS, "values")
 
 
-def _features(struct: Any) -> Any:
+def _features(struct: Any) -> tuple[dict[str, Column], frozenset[str]]:
+    if struct is None:
+        return {}, frozenset()
     if not pa.types.is_struct(struct.type):
         raise InputError(f"`features` must be a struct, not {struct.type}", "wrong_type")
     table = pa.Table.from_struct_array(struct)
@@ -154,7 +168,37 @@ def _features(struct: Any) -> Any:
             break
         table = table.flatten()
     _check_size(table)
-    return table
+    return _to_columns(table)
+
+
+def _to_columns(table: Any) -> tuple[dict[str, Column], frozenset[str]]:
+    """Convert as `to_table` does, with each column of lists bounded first, and read whole."""
+    names = table.column_names
+    lists = [at for at, kind in enumerate(table.schema.types) if kind.id in _LIST_TYPES]
+    if not lists:
+        return to_table(table)
+    if len(set(names)) < len(names):
+        raise InputError("two columns have the same name")
+    widths = {at: compute.max(compute.list_value_length(table[at])).as_py() or 0 for at in lists}
+    limits.check_count(table.num_rows * sum(widths.values()), limits.EVENT_CELLS, "values")
+    others = [at for at in range(len(names)) if at not in widths]
+    named, categorical = to_table(table.select(others) if others else {})
+    for at, width in widths.items():
+        named[names[at]] = _vector(table[at].combine_chunks(), width, names[at])
+    return {name: named[name] for name in names}, categorical
+
+
+def _vector(lists: Any, width: int, name: str) -> Column:
+    if not width:
+        return np.full(len(lists), np.nan)
+    flat, given = lists.flatten(), lists.is_valid().to_numpy(zero_copy_only=False)
+    if len(flat) != width * np.count_nonzero(given):
+        raise InputError(f"lengths differ between the lists in {quoted(name)}", "length_mismatch")
+    if pa.types.is_nested(flat.type):
+        raise InputError(f"the vector {quoted(name)} must hold numbers", "wrong_type")
+    matrix = np.full((len(lists), width), np.nan)
+    matrix[given] = columns.to_values(flat.to_numpy(zero_copy_only=False).reshape(-1, width), name)
+    return matrix
 
 
 def _matrix(lists: Any, names: list[Any]) -> NDArray[Any]:

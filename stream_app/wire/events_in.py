@@ -11,6 +11,8 @@ Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGT
 Names: TypeAlias = Annotated[list[Name], Meta(min_length=1, max_length=limits.EVENT_CANDIDATES)]
 Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int
 Value: TypeAlias = int | float | bool | str | None
+Values: TypeAlias = list[Value | list[Value]]
+"""One for each row. A vector has a list of numbers for each."""
 Time: TypeAlias = int | float | str | None
 Action: TypeAlias = Literal[
     "configure", "release", "evaluate", "pause", "resume", "reset", "delete"
@@ -54,16 +56,17 @@ class Candidate(_Proposing, kw_only=True, frozen=True):
     """A field that rows carry, an expression over such fields, or values by row id."""
 
     name: Name
-    values: list[Value] | None = None
+    values: Values | None = None
     expression: str | None = None
     categorical: bool = False
+    vector: bool = False
 
 
 class CandidateBlock(_Proposing, kw_only=True, frozen=True):
     """Many fields that rows carry, or for each name one list of values over the same row ids."""
 
     names: Names
-    values: list[list[Value]] | None = None
+    values: list[Values] | None = None
     categorical: list[Name] = []
 
 

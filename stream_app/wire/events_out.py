@@ -5,7 +5,7 @@ from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, json
 
-from stream_app.engine.verdicts import Status
+from stream_app.engine.verdicts import Status, Veto
 
 
 def so_far(*words: str) -> Meta:
@@ -13,10 +13,11 @@ def so_far(*words: str) -> Meta:
     return Meta(extra_json_schema={"enum": sorted(words)})
 
 
-STATUSES = (*map(str, Status), "uncarried", "confirmed", "retired")
+STATUSES = (*map(str, Status), "uncarried", "confirmed", "shipped", "retired")
 Cause: TypeAlias = Annotated[
     str, so_far("candidate", "control", "revisit", "import", "review", "drift")
 ]
+VETOES = tuple(veto.name.lower() for veto in Veto if veto)
 PROSE = frozenset({"reason", "note"})
 """The fields that are sentences for people. All others are facts, which a replay must repeat."""
 
@@ -33,6 +34,12 @@ class Answer(Struct, frozen=True, gc=False, omit_defaults=True):
     rows: int
     p_value: float | None = None
     """Only where the model's `disclosure` is `full`."""
+    gain: float | None = None
+    """The estimated share of the loss that it saves. Only where `disclosure` is `full`."""
+    gain_interval: tuple[float, float] | None = None
+    """A 95% interval for that, if it passed its test. Rounded outward without full disclosure."""
+    veto: Annotated[str, so_far(*VETOES)] | None = None
+    """What rejected it, if the textbook test would not have."""
 
 
 class ResidualBin(Struct, frozen=True):
@@ -91,6 +98,10 @@ class Retrain(Struct, frozen=True, kw_only=True):
     expressions: dict[str, str] = {}
     """The formulas that the features need, in order. A later one may read an earlier one."""
     categorical: list[str] = []
+    curves: list[str] = []
+    """The features whose effect is no straight line."""
+    vectors: dict[str, int] = {}
+    """Each vector's width. Its fields are `name.0`, `name.1` and so on."""
 
 
 class DeadLetter(Struct, frozen=True, kw_only=True):

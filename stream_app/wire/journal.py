@@ -52,6 +52,8 @@ class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):
     allow_leak: bool = False
     part: int = 0
     parts: int = 1
+    vectors: dict[str, int] = {}
+    """Each vector's width, or 0 if rows carry it. In `values` it takes that many columns."""
 
 
 class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):

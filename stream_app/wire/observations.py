@@ -90,6 +90,15 @@ def check_block(rows: Rows) -> None:
         check_text(column, name)
 
 
+def check_vectors(table: Iterable[Sequence[Any]]) -> None:
+    """Bound the size of JSON columns before their lists are spread, which fills in null rows."""
+    cells = 0
+    for column in table:
+        first = next((value for value in column if value is not None and value == value), None)
+        cells += len(column) * len(first) if type(first) is list else 0
+    limits.check_count(cells, limits.EVENT_CELLS, "values in vectors")
+
+
 def check_text(column: columns.Column, name: str) -> None:
     if column.dtype == object:
         texts = (cell for cell in set(column.tolist()) if isinstance(cell, str))

@@ -103,14 +103,21 @@ def pack_numbers(matrix: NDArray[Any]) -> PackedMatrix:
     return PackedMatrix(np.ascontiguousarray(matrix, dtype).reshape(-1).view(np.uint8).data, dtype)
 
 
-def pack_candidates(columns: Sequence[Column]) -> PackedMatrix:
+def pack_candidates(candidates: Sequence[Column]) -> PackedMatrix:
+    """A vector is packed as its columns."""
+    columns = [part for each in candidates for part in np.atleast_2d(each.T)]
     numbers = [np.full(len(c), np.nan) if c.dtype == object else c for c in columns]
     text = {j: pack_column(c) for j, c in enumerate(columns) if c.dtype == object}
     return PackedMatrix(pack_numbers(np.array(numbers)).numbers, "<f8", text)
 
 
+def widths_of(names: Sequence[str], candidates: Sequence[Column]) -> dict[str, int]:
+    """Give the width of each candidate that is a vector."""
+    return {n: each.shape[1] for n, each in zip(names, candidates, strict=True) if each.ndim > 1}
+
+
 def unpack_candidates(packed: PackedMatrix, count: int) -> NDArray[Any]:
-    """Give an array with one row per candidate: of floats, or of cells if any holds text."""
+    """Give an array with a row for each of `count` columns: floats, or cells if any holds text."""
     matrix = np.require(np.frombuffer(packed.numbers, packed.dtype), requirements="A")
     matrix = matrix.reshape(count, -1)
     if not packed.text:

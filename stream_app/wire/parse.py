@@ -2,21 +2,28 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
 
-from stream_app.engine.columns import to_column
+from stream_app.engine.columns import Column, to_values
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.wire import arrow, events_in, limits
 from stream_app.wire.journal import Order, Origin, Proposed
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
-from stream_app.wire.observations import Row, check_block, check_text, flatten, to_row
-from stream_app.wire.packing import PackedMatrix, pack_candidates
+from stream_app.wire.observations import (
+    Row,
+    check_block,
+    check_text,
+    check_vectors,
+    flatten,
+    to_row,
+)
+from stream_app.wire.packing import PackedMatrix, pack_candidates, widths_of
 
 _E = TypeVar("_E", bound=msgspec.Struct)
 
@@ -39,6 +46,7 @@ def parse_observation(message: bytes) -> tuple[str, Row | Rows]:
         for name, values in features.items():
             if type(values) is not list:
                 raise InputError(f"in a block, feature {quoted(name)} must be a list", "wrong_type")
+        check_vectors(features.values())
         rows = to_rows(block.y, features, ids=block.ids, times=block.times)
     rows = replace(rows, categorical=rows.categorical.union(block.categorical))
     limits.check_count(len(rows), limits.EVENT_ROWS, "rows")
@@ -49,12 +57,13 @@ def parse_observation(message: bytes) -> tuple[str, Row | Rows]:
 def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, Proposed]:
     """Give the model's name and the proposal. One with no id is named by its position."""
     values: PackedMatrix | None = None
+    vectors: dict[str, int] = {}
     if arrow.is_arrow(message):
         table = arrow.read_candidates(message)
         fields = parse_object(table.header) | {"names": table.names}
         if table.ids is not None:
             fields["ids"] = table.ids
-        values = table.values
+        values, vectors = table.values, table.vectors
     else:
         fields = parse_object(message)
     event: events_in.Candidate | events_in.CandidateBlock
@@ -66,6 +75,7 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         event = _convert(fields, events_in.Candidate)
         names, lists = [event.name], None if event.values is None else [event.values]
         categorical, expression = names * event.categorical, event.expression
+        vectors = dict.fromkeys(names * event.vector, 0)
     ids = None if event.ids is None else list(map(str, event.ids))
     if (ids is None) != (lists is None and values is None):
         raise InputError("a backfill needs both `ids` and `values`")
@@ -73,7 +83,8 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         common_length([("ids", len(ids or ())), ("each candidate", table.rows)])
         categorical = sorted({*categorical, *table.categorical})
     elif lists is not None:
-        values = _pack_lists(names, lists, len(ids or ()))
+        columns = _to_columns(names, lists, len(ids or ()))
+        values, vectors = pack_candidates(columns), vectors | widths_of(names, columns)
     proposal = Proposed(
         offset,
         origin.position(offset) if event.id is None else str(event.id),
@@ -86,6 +97,7 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         event.allow_leak,
         event.part,
         event.parts,
+        vectors,
     )
     if event.parts > 1 and (event.id is None or ids is None):
         raise InputError("only a backfill with an `id` can come in parts")
@@ -132,6 +144,19 @@ def refuse_repeats(items: Sequence[str], what: str) -> None:
         raise InputError(f"the {what} {quoted(Counter(items).most_common(1)[0][0])} repeats")
 
 
+def check_fields(
+    names: Sequence[str], vectors: Mapping[str, int], categorical: Collection[str]
+) -> None:
+    """Check that candidates can be stored side by side, a vector as its fields."""
+    for name, width in vectors.items():
+        if name in categorical:
+            raise InputError(f"the vector {quoted(name)} cannot be a category")
+        limits.check_count(width, limits.VECTOR_WIDTH, f"columns of {quoted(name)}")
+    fields = [f"{name}.{index}" for name, width in vectors.items() for index in range(width)]
+    limits.check_names(fields, "the field name")
+    refuse_repeats([*names, *fields], "name")
+
+
 def _parse_row(fields: dict[str, Any]) -> tuple[str, Row]:
     event = _convert(fields, events_in.ObservationRow)
     if event.id is None and "y" not in fields:
@@ -141,20 +166,22 @@ def _parse_row(fields: dict[str, Any]) -> tuple[str, Row]:
     return event.model, to_row(event.id, event.time, event.y, features, event.categorical)
 
 
-def _pack_lists(names: list[str], lists: list[list[Any]], rows: int) -> PackedMatrix:
+def _to_columns(names: list[str], lists: list[list[Any]], rows: int) -> list[Column]:
     common_length([("names", len(names)), ("values", len(lists))])
     lengths = [(quoted(name), len(values)) for name, values in zip(names, lists, strict=True)]
     common_length([("ids", rows), *lengths])
-    columns = [to_column(values, name) for name, values in zip(names, lists, strict=True)]
+    check_vectors(lists)
+    columns = [to_values(values, name) for name, values in zip(names, lists, strict=True)]
     for name, column in zip(names, columns, strict=True):
         check_text(column, name)
-    return pack_candidates(columns)
+    return columns
 
 
 def _check_proposal(proposal: Proposed) -> None:
     if proposal.ids is not None and not proposal.ids:
         raise InputError("a backfill needs at least one row")
-    refuse_repeats(proposal.names, "name")
+    limits.check_count(sum(proposal.vectors.values()), limits.COLUMNS, "columns of vectors")
+    check_fields(proposal.names, proposal.vectors, proposal.categorical)
     refuse_repeats(proposal.ids or [], "row id")
     refuse_unknown(proposal.categorical, set(proposal.names), "candidate, as `categorical` has it,")
     if proposal.part >= proposal.parts:
@@ -163,6 +190,11 @@ def _check_proposal(proposal: Proposed) -> None:
         if proposal.ids is not None or proposal.categorical:
             raise InputError("an expression takes neither `values` nor `categorical`")
         parse_expression(proposal.expression)
+    for name, width in proposal.vectors.items():
+        if proposal.expression is not None:
+            raise InputError("an expression cannot be a vector")
+        if proposal.ids is not None and not width:
+            raise InputError(f"the vector {quoted(name)} needs a list for each row", "wrong_type")
 
 
 def _convert(fields: dict[str, Any], kind: type[_E]) -> _E:

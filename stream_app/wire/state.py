@@ -148,6 +148,8 @@ class ModelState(Struct):
     pending: list[PendingEntry] = []
     counts: Counts = field(default_factory=Counts)
     holdout: HoldoutState = field(default_factory=HoldoutState)
+    gains: dict[str, tuple[float, float]] = {}
+    """For each selected feature, the rounded interval of its gain at acceptance."""
     paused: bool = False
     deleted: bool = False
 

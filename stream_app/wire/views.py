@@ -19,12 +19,17 @@ class FeatureView(Struct, frozen=True):
     name: str
     coverage: float
     """The share of the window's rows that carry the feature."""
-    state: Annotated[str, so_far("provisional", "uncarried", "confirmed")] = "provisional"
+    state: Annotated[str, so_far("provisional", "uncarried", "confirmed", "shipped")] = (
+        "provisional"
+    )
     """`uncarried` is provisional, with many fresh rows and no value in any of them."""
     fresh_rows: int = 0
     """The fresh rows that have carried it, up to its confirmation."""
     estimates: list[EstimateView] = []
     expression: str | None = None
+    shape: Annotated[str, so_far("line", "curve", "category", "vector")] = "line"
+    gain_interval: tuple[float, float] | None = None
+    """The share of the loss that it saved when it was accepted, rounded outward."""
 
 
 class HoldoutView(Struct, frozen=True):
@@ -74,6 +79,9 @@ class ModelView(Struct, frozen=True, kw_only=True):
     model: str
     state: Annotated[str, so_far("running", "paused", "halted")]
     problem: str | None = None
+    """Why it is halted."""
+    untestable: str | None = None
+    """Why no candidate can be tested, if the rows lack what the settings ask of them."""
     partition: int
     updated: float = 0.0
     version: int = 0
@@ -87,6 +95,9 @@ class ModelView(Struct, frozen=True, kw_only=True):
     discovery_rate: float = 0.0
     selected: list[FeatureView] = []
     confirmed: list[str] = []
+    """The shipped features are among them."""
+    shipped: list[str] = []
+    """The features that the deployed model has taken in."""
     prediction_error: float | None = None
     """The root mean square error of the latest rows, each scored before it was learned from."""
     usual_error: float | None = None

@@ -103,11 +103,11 @@ def test_no_unknown_field_is_dropped_at_any_depth_of_any_stored_value():
 def test_state_with_an_unknown_field_halts_its_model_and_is_left_as_it_is(rig):
     states = rig.store.tables[0, tables.STATES]
     known, plain = states["m"], msgspec.msgpack.decode(states["m"][1:])
-    plain["selector"]["settings"]["family"] = "poisson"
+    plain["selector"]["settings"]["from_later"] = 1
     states["m"] = later = stored.dump(plain)
     rig.restart()
     assert rig.propose(name="a") == []
-    assert "unknown field `family`" in rig.view["problem"]
+    assert "unknown field `from_later`" in rig.view["problem"]
     assert states["m"] == later
     states["m"] = known
     rig.order("resume")

@@ -3,7 +3,7 @@
 Every test of a live model is made here, and nothing else bids or adds a feature.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -14,6 +14,7 @@ from stream_app.engine.config import PROBLEM_SETTINGS, REVISIT_ACCOUNT, Selector
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.features import Feature, runs_of, within_runs
+from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
@@ -147,9 +148,8 @@ class Proposals:
         fields = spread(name, values)
         if keeps and (new := fields.keys() - observed.intersection(window.names)):
             self.backfilled = self.backfilled.intersection(window.names) | new
-        for field, column in fields.items():
-            gaps = missing(window.column(field)[positions]) if field in observed else slice(None)
-            self.fitted.set_values(field, positions[gaps], column[gaps])
+        for write in storable(window, name, positions, values, observed):
+            self.fitted.set_values(*write)
 
     def would_change(self, name: str, positions: Integers, values: Column) -> bool:
         """Tell whether these values differ from those that the window has."""
@@ -245,6 +245,15 @@ class Proposals:
         for name, index in latest.items():
             if name in self.fitted.features or verdicts.codes[index] in settled:
                 del self.held[name]
+
+
+def storable(
+    window: Window, name: str, positions: Integers, values: Column, observed: Collection[str]
+) -> Iterator[tuple[str, Integers, Column]]:
+    """Give each field of a backfill with what may be written: of an observed one, only gaps."""
+    for field, column in spread(name, values).items():
+        gaps = missing(window.column(field)[positions]) if field in observed else slice(None)
+        yield field, positions[gaps], column[gaps]
 
 
 def differs(observed: Column, given: Column) -> bool:

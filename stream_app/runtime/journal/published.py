@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -28,8 +29,10 @@ from stream_app.wire.state import Output, OutputKind
 _EVENT_ID = re.compile(r"(?:decisions|retrain)/(.+)-\d+-(\d+)(?:\.\d+)?/(\d+)")
 _READ_AHEAD_BYTES = 1 << 22
 # The share by which a figure may differ. Money is only multiplied; a rejected candidate's p-value
-# may come from single precision.
-_TOLERANCES, _TOLERANCE = {"bid": 1e-11, "wealth": 1e-11, "p_value": 1e-3}, 1e-6
+# and gain may come from single precision.
+_TOLERANCES, _TOLERANCE = {"bid": 1e-11, "wealth": 1e-11, "p_value": 1e-3, "gain": 1e-3}, 1e-6
+# A gain is a difference, so near zero it has no digits of its own.
+_NEGLIGIBLE = {"gain": 1e-6, "gain_interval": 1e-9}
 
 
 class Contradiction(Exception):
@@ -203,9 +206,10 @@ def _same_facts(one: Any, other: Any, name: str = "") -> bool:
     if one == other or name in PROSE:
         return True
     if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=_TOLERANCES.get(name, _TOLERANCE))
-    if isinstance(one, list) and len(one) == len(other):
-        return all(map(_same_facts, one, other))
+        share, amount = _TOLERANCES.get(name, _TOLERANCE), _NEGLIGIBLE.get(name, 0)
+        return math.isclose(one, other, rel_tol=share, abs_tol=amount)
+    if isinstance(one, list | tuple) and other is not None and len(one) == len(other):
+        return all(map(_same_facts, one, other, repeat(name)))
     if isinstance(one, msgspec.Struct) and other is not None:
         return all(map(_same_facts, astuple(one), astuple(other), one.__struct_fields__))
     return False

@@ -11,6 +11,7 @@ import msgspec
 from stream_app.engine.data.features import Feature
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
+from stream_app.runtime.model.disclosure import withheld
 from stream_app.runtime.model.history import History
 from stream_app.runtime.storage.tables import AgeingTable
 from stream_app.wire import limits
@@ -66,6 +67,9 @@ class Announcer:
         )
         output, decision = self._publish("decisions", decision)
         self._history.note_decision(decision, statuses)
+        for answer in decision.candidates if statuses["accepted"] else ():
+            if answer.status == "accepted" and (interval := withheld(answer).gain_interval):
+                self._state.gains[answer.name] = interval
         if remember and event_id is not None:
             self._keep_answer(f"{cause}:{event_id}", output, decision.merged_into)
 
@@ -96,6 +100,8 @@ class Announcer:
         for each in upkeep.take_changes():
             answer = Answer(each.name, each.status, each.code, each.reason, 0.0, wealth, each.rows)
             self.decide("review", None, [answer])
+            if each.status == "retired":
+                self._state.gains.pop(each.name, None)
         for _ in range(upkeep.take_drifts()):
             self._state.counts.drifts += 1
             self.decide("drift", None, note=_DRIFT)
@@ -105,7 +111,7 @@ class Announcer:
     def follow_features(self, selector: Selector) -> None:
         """Raise the version when the features change, and send a retrain event once they rest."""
         outputs, service = self._state.outputs, self._state.service
-        features = selector.confirmed if service.retrain_on == "confirmed" else selector.selected
+        features = selector.confirmed if service.retrain_on == "confirmed" else _accepted(selector)
         if features != outputs.features:
             outputs.features = features
             self._raise_version()
@@ -121,6 +127,7 @@ class Announcer:
         if reasons:
             outputs.retrains += 1
             outputs.announced = list(features)
+            listed = [each for each in selector.features if each.name in features]
             retrain = Retrain(
                 model=self._model,
                 sequence=outputs.retrains,
@@ -131,7 +138,9 @@ class Announcer:
                 reason=" ".join(reasons),
                 drift=drift,
                 expressions=_formulas(features, selector.features),
-                categorical=[f.name for f in selector.features if f.levels and f.name in features],
+                categorical=[each.name for each in listed if each.levels],
+                curves=[each.name for each in listed if each.knots],
+                vectors={each.name: each.width for each in listed if each.width},
             )
             self._publish("retrain", retrain)
 
@@ -169,6 +178,12 @@ class Announcer:
             answers = None
         value = Remembered(digests, answers, self._state.outputs.decisions, merged_into)
         self._remembered.put(key, value, earlier, self._state.clock)
+
+
+def _accepted(selector: Selector) -> list[str]:
+    """Give the selected features, with the shipped ones that are now the baseline's inputs."""
+    kept = {*selector.selected, *selector.shipped}
+    return [each.name for each in selector.features if each.name in kept]
 
 
 def _formulas(names: Sequence[str], selected: Sequence[Feature]) -> dict[str, str]:

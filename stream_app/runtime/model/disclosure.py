@@ -4,7 +4,11 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from stream_app.engine.verdicts import Status, Verdicts
+import numpy as np
+from msgspec.structs import replace
+
+from stream_app.engine.config import SelectorSettings
+from stream_app.engine.verdicts import Status, Verdicts, rounded_gain
 from stream_app.wire.events_out import Answer
 from stream_app.wire.model_settings import ServiceSettings
 
@@ -12,16 +16,32 @@ from stream_app.wire.model_settings import ServiceSettings
 _ERROR_PRECISION = 0.03
 
 
-def to_answers(verdicts: Verdicts, service: ServiceSettings) -> list[Answer]:
-    """Keep of each verdict what may be published, which by default leaves out the p-value."""
+def to_answers(
+    verdicts: Verdicts, settings: SelectorSettings, service: ServiceSettings
+) -> list[Answer]:
+    """Keep of each verdict what may be published, which by default is no p-value and no gain."""
+    full, explains = service.disclosure == "full", settings.switches.explains
     statuses = verdicts.status.tolist()
     columns: list[Iterable[Any]] = [verdicts.names, map(str, statuses), verdicts.code.tolist()]
     columns += [verdicts.reason, verdicts.bid.tolist(), verdicts.wealth.tolist()]
     columns += [verdicts.rows.tolist()]
-    if service.disclosure == "full":
-        pairs = zip(statuses, verdicts.p_value.tolist(), strict=True)
-        columns.append([None if status == Status.SKIPPED else p for status, p in pairs])
-    return list(map(Answer, *columns))
+    for figures in (verdicts.p_value, verdicts.gain)[: 1 + explains] if full else ():
+        pairs = zip(statuses, figures.tolist(), strict=True)
+        columns.append([None if status == Status.SKIPPED else each for status, each in pairs])
+    answers = list(map(Answer, *columns))
+    explained = ~np.isnan(verdicts.gain_low) | (verdicts.vetoes > 0)
+    for at in np.flatnonzero(explained).tolist() if explains else ():
+        interval = verdicts.interval(at)
+        interval = interval if full else _rounded(interval)
+        answers[at] = replace(answers[at], gain_interval=interval, veto=verdicts.veto[at])
+    return answers
+
+
+def withheld(answer: Answer) -> Answer:
+    """Give an answer as it would have been without full disclosure."""
+    if answer.p_value is None:
+        return answer
+    return replace(answer, p_value=None, gain=None, gain_interval=_rounded(answer.gain_interval))
 
 
 def disclosed(value: float, error: float, service: ServiceSettings) -> tuple[float, float]:
@@ -37,3 +57,10 @@ def disclosed(value: float, error: float, service: ServiceSettings) -> tuple[flo
 def disclosed_error(error: float | None, service: ServiceSettings) -> float | None:
     """Give a prediction error as it may be published."""
     return error and disclosed(error, _ERROR_PRECISION * error, service)[0]
+
+
+def _rounded(interval: tuple[float, float] | None) -> tuple[float, float] | None:
+    if interval is None:
+        return None
+    low, _, high = rounded_gain(0.0, *interval)
+    return low + 0.0, high + 0.0

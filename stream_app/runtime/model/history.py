@@ -13,7 +13,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from stream_app.engine.selector import Selector
-from stream_app.runtime.model.disclosure import disclosed_error
+from stream_app.runtime.model.disclosure import disclosed_error, withheld
 from stream_app.runtime.storage.tables import StoredTable
 from stream_app.wire import stored
 from stream_app.wire.events_out import Decision
@@ -83,8 +83,7 @@ def read_history(model: ModelView, table: Mapping[str, bytes]) -> HistoryView:
     decisions = sorted(ring("decision", Digest), key=lambda each: (each.time, each.sequence))
     if model.settings.get("disclosure") != "full":  # It may have been, when they were published.
         decisions = [
-            replace(each, candidates=[replace(answer, p_value=None) for answer in each.candidates])
-            for each in decisions
+            replace(each, candidates=list(map(withheld, each.candidates))) for each in decisions
         ]
     return HistoryView(
         model,

@@ -6,7 +6,7 @@ not wait for it. A row that is already on one side stays there when the share ch
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from stream_app.engine.columns import Column, Mask, missing
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
+from stream_app.engine.investing.proposals import storable
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed
 from stream_app.runtime.storage.row_chunks import RowChunks
@@ -61,14 +62,14 @@ class Holdout:
         aside[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
         return aside
 
-    def backfill(self, name: str, ids: Sequence[str], values: Column, only_gaps: bool) -> None:
+    def backfill(
+        self, name: str, ids: Sequence[str], values: Column, observed: Collection[str]
+    ) -> None:
         """Store those of a feature's values that belong to holdout rows."""
         positions = self.window.positions(ids)
-        here = (positions >= 0) & ~missing(values)
-        if only_gaps:
-            here[here] = missing(self.window.column(name)[positions[here]])
-        if here.any():
-            self.window.set_values(name, positions[here], values[here])
+        if (here := (positions >= 0) & ~missing(values)).any():
+            for write in storable(self.window, name, positions[here], values[here], observed):
+                self.window.set_values(*write)
 
     def resize(self, training_capacity: int) -> None:
         """Follow a change of the share or of the window. It never adds to the budget."""

@@ -58,8 +58,9 @@ class PendingCandidates:
             self._review(entry, announce=True)
 
     def rows_arrived(self, rows: Rows) -> None:
+        settings = self._selector.settings
         for entry in list(self._state.pending):
-            if not entry.parts_missing and self._proposal(entry).concerns(rows):
+            if not entry.parts_missing and self._proposal(entry).concerns(rows, settings):
                 entry.last_row = self._state.clock
                 self._review(entry)
 
@@ -101,6 +102,13 @@ class PendingCandidates:
         """Test what is ready, expire what is overdue, and with `announce` say what waits."""
         state, selector = self._state, self._selector
         proposal = self._proposal(entry)
+        try:
+            if self._events(entry)[0].vectors:
+                selector.settings.require_own_model("A vector")
+        except InputError as error:
+            self._skip(entry, "old_algorithm", str(error))
+            self._remove(entry)
+            return
         if state.paused:
             short = dict.fromkeys(entry.names, Shortfall(0, "The model is paused."))
         else:
@@ -172,7 +180,8 @@ class PendingCandidates:
         if entry is None or event.ids is None or entry.names != event.names:
             return False
         first = self._events(entry)[0]
-        return first.ids is not None and first.source == event.source
+        alike = first.source == event.source and first.vectors == event.vectors
+        return first.ids is not None and alike
 
     def _remove(self, entry: PendingEntry) -> None:
         self._state.pending.remove(entry)

@@ -208,7 +208,9 @@ class ServedModel:
         selector, announcer = self.selector, self._announcer
         announcer.tell_changes(selector)
         for _, verdicts in () if self.state.paused else selector.review():
-            announcer.decide("revisit", None, to_answers(verdicts, self.state.service))
+            announcer.decide(
+                "revisit", None, to_answers(verdicts, selector.settings, self.state.service)
+            )
         selector.upkeep.enrol(self.state.clock)
         announcer.follow_features(selector)
 
@@ -228,7 +230,8 @@ class ServedModel:
         answers, evaluation, refused = list[Answer](), None, False
         try:
             if order.action == "release":
-                answers = to_answers(self.selector.release(order.name or ""), self.state.service)
+                verdicts = self.selector.release(order.name or "")
+                answers = to_answers(verdicts, self.selector.settings, self.state.service)
                 note = "It was tested again, as no leak."
             elif order.action == "evaluate":
                 evaluation = self._holdout.evaluate(order, self.selector)
@@ -268,7 +271,7 @@ class ServedModel:
 
     def _configure(self, settings: ModelSettings) -> None:
         old = self.selector
-        in_use = old.tested or old.selected or old.held
+        in_use = old.tested or old.features or old.held
         if in_use or settings.selector.window == old.settings.window:
             old.reconfigure(settings.selector)
         else:

@@ -6,11 +6,12 @@ import msgspec
 import numpy as np
 
 from stream_app.engine.columns import missing
+from stream_app.engine.data.features import Feature
 from stream_app.engine.data.window import Window
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed, disclosed_error
 from stream_app.runtime.model.holdout import Holdout
-from stream_app.wire.model_settings import ModelSettings, ServiceSettings
+from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import ModelState
 from stream_app.wire.views import AccountView, EstimateView, FeatureView, ModelView, PendingView
 
@@ -27,6 +28,7 @@ def summarise(
     return ModelView(
         model=name,
         state="paused" if state.paused else "running",
+        untestable=selector.problem,
         partition=partition,
         updated=state.clock,
         version=state.outputs.version,
@@ -37,8 +39,9 @@ def summarise(
         next_bid=selector.next_bid,
         starved=selector.starved,
         discovery_rate=selector.accepted / max(1, selector.tested),
-        selected=list(_features(selector, state.service)),
+        selected=list(_features(selector, state)),
         confirmed=selector.confirmed,
+        shipped=selector.shipped,
         prediction_error=disclosed_error(drift.error, state.service),
         usual_error=disclosed_error(usual, state.service),
         drifting=drift.settles_at is not None,
@@ -58,7 +61,8 @@ def summarise(
     )
 
 
-def _features(selector: Selector, service: ServiceSettings) -> Iterator[FeatureView]:
+def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
+    service = state.service
     # Rounded estimates need not follow every row, which spares each commit a fit. Nor can a
     # general fit's, which is not incremental.
     current = (
@@ -81,7 +85,15 @@ def _features(selector: Selector, service: ServiceSettings) -> Iterator[FeatureV
             standing.fresh_rows,
             estimates,
             feature.expression,
+            _shape(feature),
+            state.gains.get(feature.name),
         )
+
+
+def _shape(feature: Feature) -> str:
+    if feature.is_number:
+        return "curve" if feature.knots else "line"
+    return "category" if feature.levels else "vector"
 
 
 def _count_featureless(window: Window) -> int:
