@@ -27,7 +27,7 @@ from stream_app.engine.verdicts import Verdicts, Veto
 _SUSPICIOUS_GAINS = 1 / 3, 2 / 3
 # A variance this many times the textbook's is marked dependence.
 _MARKED_RATIO = 1.5
-_FEW_ROWS = 100
+_FEW_ROWS = 50
 _STANDARD_ERRORS = 2
 
 
@@ -176,28 +176,23 @@ def _dependence(look: Look, ties: Integers | None) -> Veto:
         return Veto.REPEATED_VALUES
     part = look.part
     scores = look.directions @ part.unit_residual
-    best = scores @ look.directions / np.linalg.norm(scores)
+    best = part.unscaled(scores @ look.directions / np.linalg.norm(scores))
     errors = part.scaled(outside(look.directions, part.unit_residual))
-    best, textbook = part.unscaled(best), float(errors @ errors) / part.rows
+    products, textbook = best * part.scaled(part.unit_residual), float(errors @ errors) / part.rows
     order = slice(None) if part.time_order is None else part.time_order
     waves = np.prod(fft.dct(np.array([best[order], errors[order]]), norm="ortho"), axis=0)
-    by_rows = float(np.square(best * errors).sum())
-    by_entities = [np.square(np.bincount(each, best * errors)).sum() for each in part.groups]
     rests_on_few = np.square(best).sum() ** 2 < _FEW_ROWS * np.sum(best**4)
     ratios = {
-        # Rows that are sorted by entity also look slow, and entities are then the better name.
-        Veto.ENTITIES: max(by_entities, default=0)
-        / by_rows
-        * (2 if _is_between(best, part) else 1),
-        Veto.TIME: float(waves @ waves)
-        / (textbook * float(best @ best) if part.working else textbook),
-        Veto.FEW_ROWS if rests_on_few else Veto.UNEQUAL_NOISE: by_rows / textbook,
+        Veto.FEW_ROWS if rests_on_few else Veto.UNEQUAL_NOISE: best**2 @ errors**2 / textbook,
+        Veto.TIME: waves @ waves / (textbook * (best @ best)),
+        Veto.ENTITIES: 0.0,
     }
+    for numbers in part.groups:
+        # Rows that are sorted by entity also look slow, and entities are then the better name.
+        ratio = np.square(np.bincount(numbers, products)).sum() / (products @ products)
+        ratio *= 1 + between_share(best, numbers)
+        ratios[Veto.ENTITIES] = max(ratio, ratios[Veto.ENTITIES])
     veto = max(ratios, key=ratios.__getitem__)
     if ratios[veto] >= _MARKED_RATIO:
         return veto
     return Veto.FEW_ROWS if rests_on_few else Veto.NARROW
-
-
-def _is_between(direction: Floats, part: Basis) -> bool:
-    return any(between_share(direction, numbers) > 0.5 for numbers in part.groups)
