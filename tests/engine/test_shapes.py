@@ -121,7 +121,7 @@ def test_an_acceptance_has_its_gain_and_min_gain_turns_a_small_one_away():
     assert (small.status, small.code, small.veto) == ("rejected", "below_min_gain", "min_gain")
     assert small.wealth < 0.05
     assert large.gain_interval[0] < (1 / 9) / (1 + 1 / 9 + 1 / 100) < large.gain_interval[1]
-    assert f"It saves about {100 * large.gain:.2g}" in large.reason
+    assert large.reason.endswith("It saves about 10% of the loss (8% to 11%).")
     assert (noise.gain < 1e-3, noise.gain_interval) == (True, None)
     for method in METHODS:
         found = select(y, X, min_gain=0.03, method=method)
