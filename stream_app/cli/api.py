@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings
 from stream_app.engine.errors import InputError, quoted
 from stream_app.settings import Settings
 from stream_app.wire.model_settings import suggestion
@@ -34,11 +35,21 @@ def fetch_models(settings: Settings) -> list[ModelView]:
 
 def fetch_model(settings: Settings, model: str) -> ModelView:
     """Describe one model, or suggest the nearest name."""
-    view = _get(settings, f"/api/models/{quote(model, safe='', errors='replace')}", ModelView)
-    if view is None:
+    if (view := _get_model(settings, model)) is None:
         hint = suggestion(model, (each.model for each in fetch_models(settings)))
         raise InputError(f"there is no model {quoted(model)}{hint}")
     return view
+
+
+def fetch_selector_settings(settings: Settings, model: str) -> SelectorSettings:
+    """Give the settings that say what a model's rows must hold, or will once it is created."""
+    view = _get_model(settings, model)
+    chosen = settings.for_new_model(model).flat() if view is None else view.settings
+    return SelectorSettings(**{name: chosen[name] for name in PROBLEM_SETTINGS if name in chosen})
+
+
+def _get_model(settings: Settings, model: str) -> ModelView | None:
+    return _get(settings, f"/api/models/{quote(model, safe='', errors='replace')}", ModelView)
 
 
 def _address(settings: Settings) -> str:

@@ -10,7 +10,7 @@ sent, and no wealth is spent.
 
 import argparse
 
-from stream_app.cli import reading
+from stream_app.cli import own_model, reading
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.survey import Join, Source, survey_files
 from stream_app.cli.terminal import counted, say, say_json, say_table
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     reading.add_role_options(parser)
     add("--json", action="store_true", help="print JSON")
     add_config(parser)
+    own_model.add_options(parser, "COLUMN", tests=False)
     reading.add_reading_options(parser)
 
 
@@ -38,6 +39,8 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("name a FILE or a --topic, and not both")
     if args.labels is not None and None in (args.id, args.target):
         raise InputError("--labels needs --id and --target")
+    if args.topic is not None and (args.vector or own_model.given(args)):
+        raise InputError("--vector and a model's settings go with a FILE, not a --topic")
     if args.limit < 1:
         raise InputError("--limit must be at least 1")
     if args.topic is None:

@@ -3,6 +3,7 @@
   stream-app propose delay dep_delay carrier                fields that the rows carry
   stream-app propose delay far --expression 'log(distance)' a formula over such fields
   stream-app propose delay --file weather.csv --id flight   values for rows sent earlier
+  stream-app propose delay --vector route                   route.0, route.1, ... as one candidate
 
 An expression may use + - * / // % **, comparisons, and, or, not, in, and functions such as log,
 sqrt, abs, min, max, where, fill and missing. Text goes in "quotes", and a name with spaces in
@@ -56,11 +57,13 @@ def _check(args: argparse.Namespace) -> None:
     if (args.file is None) != (args.id is None):
         raise InputError("--file and --id go together: the ids say which rows the values are for")
     if args.expression is not None:
-        if args.file is not None or len(args.names) != 1:
-            raise InputError("--expression takes one NAME for the result, and no --file")
+        if args.file is not None or args.vector or len(args.names) != 1:
+            raise InputError(
+                "--expression takes one NAME for the result, and no --file or --vector"
+            )
         parse_expression(args.expression)
-    if args.file is None and not args.names:
-        raise InputError("name at least one field, or pass --file")
+    if args.file is None and not args.names and not _carried_vectors(args):
+        raise InputError("name at least one field, or pass --vector or --file")
     if args.file is None and args.ignore:
         raise InputError("--ignore goes with --file")
 
@@ -68,15 +71,23 @@ def _check(args: argparse.Namespace) -> None:
 def _carried(args: argparse.Namespace) -> dict[str, Any]:
     categorical = reading.split_names(args.categorical, args.names)
     refuse_unknown(categorical, args.names, "candidate")
-    return {"names": args.names, "categorical": categorical}
+    names = [name for name in args.names if name not in _carried_vectors(args)]
+    return {"names": names, "categorical": categorical}
+
+
+def _carried_vectors(args: argparse.Namespace) -> list[str]:
+    return list(dict.fromkeys(reading.split_names(args.vector, args.names)))
 
 
 def _backfills(args: argparse.Namespace) -> dict[str, Any]:
     table = reading.open_table(args.file, args)
     id_name = table.find(args.id)
     ids = table.ids(id_name)
-    names = [table.find(name) for name in args.names] or table.names
-    features = reading.read_features(table, args, names, [id_name])
+    vectors, names = reading.find_vectors(table, args), []
+    for name in [*args.names, *vectors] if args.names else ():
+        found = table.find(name, stems=bool(vectors))
+        names += vectors.get(found) or [table.find(found)]
+    features = reading.read_features(table, args, names or table.names, [id_name])
     if not features:
         raise InputError(f"{table.name} has no column to propose, besides the ids")
     reading.say_notes(table)
@@ -92,7 +103,14 @@ def _ask(client: Client, args: argparse.Namespace, candidates: dict[str, Any]) -
         "timeout": args.timeout,
         "wait_pending": not args.no_wait,
     }
-    if args.expression is None:
-        return client.propose_many(args.model, **candidates, **options)
-    options |= {"expression": args.expression, "categorical": bool(candidates["categorical"])}
-    return [client.propose(args.model, args.names[0], **options)]
+    if args.expression is not None:
+        options |= {"expression": args.expression, "categorical": bool(candidates["categorical"])}
+        return [client.propose(args.model, args.names[0], **options)]
+    answers = []
+    if args.file is not None or candidates["names"]:
+        answers = client.propose_many(args.model, **candidates, **options)
+    for name in _carried_vectors(args) if args.file is None else ():
+        # Each is an event of its own, and so needs an id of its own.
+        options["id"] = args.event_id and f"{args.event_id}/{name}"
+        answers.append(client.propose_vector(args.model, name, **options))
+    return answers

@@ -28,8 +28,10 @@ def add_column_options(parser: argparse.ArgumentParser) -> None:
     for option, text in (
         ("--ignore", "columns to leave out: names or patterns such as 'id_*', with commas between"),
         ("--categorical", "columns that are categories, though they look like numbers"),
+        ("--vector", "take the columns NAME.0, NAME.1, ..., or a column of lists, as one"),
     ):
-        parser.add_argument(option, action="append", default=[], metavar="COLUMNS", help=text)
+        names = "NAME" if option == "--vector" else "COLUMNS"
+        parser.add_argument(option, action="append", default=[], metavar=names, help=text)
 
 
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
@@ -73,13 +75,20 @@ def find_roles(table: Table, args: argparse.Namespace, *roles: str) -> dict[str,
     return found
 
 
-def find_columns(table: Table, given: Iterable[str]) -> set[str]:
-    """Find the columns that --ignore or --categorical name."""
+def find_columns(table: Table, given: Iterable[str], *, stems: bool = False) -> set[str]:
+    """Find the columns that an option such as --ignore names."""
     found = set()
     for part in split_names(given, table.names):
         matching = [name for name in table.names if fnmatchcase(name, part)]
-        found.update(matching if matching and part not in table.names else [table.find(part)])
+        is_pattern = matching and part not in table.names
+        found.update(matching if is_pattern else [table.find(part, stems=stems)])
     return found
+
+
+def find_vectors(table: Table, args: argparse.Namespace) -> dict[str, list[str]]:
+    """Find the columns of each vector that --vector names."""
+    stems = {name.rpartition(".")[0] for name in table.names}
+    return dict(map(table.find_vector, split_names(args.vector, stems)))
 
 
 def split_names(given: Iterable[str], known: Collection[str]) -> list[str]:
@@ -91,15 +100,24 @@ def split_names(given: Iterable[str], known: Collection[str]) -> list[str]:
 def read_features(
     table: Table, args: argparse.Namespace, names: Iterable[str], used: Iterable[str]
 ) -> dict[str, Field]:
-    """Read the named columns, but for those that are ignored or have another use."""
+    """Read the named columns, but for those that are ignored or have another use.
+
+    A vector stands where its first column does.
+    """
     left_out = find_columns(table, args.ignore).union(used)
     categorical = find_columns(table, args.categorical)
+    vectors = find_vectors(table, args)
+    vector_of = {part: name for name, parts in vectors.items() for part in parts}
     features: dict[str, Field] = {}
     with progress() as report:
         for name in names:
-            if name not in left_out:
-                report(f"reading column {len(features) + 1:,} of {len(table.names):,}")
+            if name in left_out or (vector := vector_of.get(name)) in features:
+                continue
+            report(f"reading column {len(features) + 1:,} of {len(table.names):,}")
+            if vector is None:
                 features[name] = table.field(name, categorical=name in categorical)
+            else:
+                features[vector] = table.vector(vectors[vector])
     return features
 
 
@@ -114,10 +132,11 @@ def say_types(table: Table, roles: Mapping[str, str], features: Mapping[str, Fie
     for name, field in features.items():
         groups[field.kind].append(name)
     say(f"{table.name}: {counted(len(table), 'row')}, {counted(len(table.names), 'column')}")
-    for role, name in roles.items():
-        say(f"  {f'--{role}':<9} {name}")
-    for kind, names in groups.items():
-        say(f"  {kind:<9} {listing(names)}")
+    lines = {f"--{role.replace('_', '-')}": name for role, name in roles.items()}
+    lines |= {kind: listing(names) for kind, names in groups.items()}
+    width = max(9, *map(len, lines))
+    for heading, text in lines.items():
+        say(f"  {heading:<{width}} {text}")
 
 
 def say_notes(table: Table) -> None:

@@ -2,8 +2,10 @@
 
   stream-app select wine.csv --target quality
   stream-app select bikes.csv --target count --ignore casual,registered --categorical hour
+  stream-app select log.csv --target churned --family binomial --baseline score --groups user
 
-Every other column is a candidate. Rows are taken to be in time order, unless --time gives one.
+Every column that no option names is a candidate. Rows are taken to be in time order, unless --time
+gives one.
 """
 
 import argparse
@@ -13,13 +15,23 @@ from pathlib import Path
 from typing import Any
 
 from stream_app.adapters.files import Field
-from stream_app.cli import reading
-from stream_app.cli.terminal import counted, figure, listing, progress, say, say_json, say_table
+from stream_app.cli import own_model, reading
+from stream_app.cli.terminal import (
+    counted,
+    figure,
+    listing,
+    progress,
+    say,
+    say_json,
+    say_table,
+    span,
+    warn,
+)
 from stream_app.engine.batch import METHODS, Selection, select
-from stream_app.engine.config import RULES, TESTS, SelectorSettings
-from stream_app.engine.errors import InputError
-from stream_app.engine.verdicts import Status, Verdict
-from stream_app.web.report import render_report
+from stream_app.engine.config import OWN_MODEL_SETTINGS, RULES, TESTS, SelectorSettings
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.verdicts import Status, Verdict, rounded_gain
+from stream_app.web.report import described, render_report
 
 _OTHERS_SHOWN = 25
 _SETTINGS = ("test", "rule", "max_features")
@@ -28,7 +40,7 @@ _SETTINGS = ("test", "rule", "max_features")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("file", metavar="FILE", help=reading.FILE_HELP)
-    add("--target", required=True, metavar="COLUMN", help="what to predict: numbers or two levels")
+    add("--target", required=True, metavar="COLUMN", help="what to predict: numbers or classes")
     reading.add_role_options(parser)
     add(
         "--method",
@@ -47,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--all", action="store_true", help="list every verdict, however many there are")
     add("--json", action="store_true", help="print one JSON object, and nothing else")
     add("--report", type=Path, metavar="HTML", help="also write charts and verdicts to this page")
+    own_model.add_options(parser, "COLUMN")
     reading.add_reading_options(parser)
 
 
@@ -57,34 +70,42 @@ def run(args: argparse.Namespace) -> None:
         _check_report_path(args.report, Path(args.file))
     table = reading.open_table(args.file, args)
     roles = reading.find_roles(table, args, "target", "time")
-    labels = table.target(roles["target"], args.positive)
+    target = roles["target"]
+    settings = own_model.find_settings(table, args, target)
+    own = {name: getattr(settings, name) for name in OWN_MODEL_SETTINGS}
+    labels = table.target(target, args.positive, settings.family)
     times = table.times(roles["time"]) if "time" in roles else None
-    features = reading.read_features(table, args, table.names, roles.values())
+    fields = own_model.read_fields(table, args, settings)
+    features = reading.read_features(table, args, table.names, [*roles.values(), *fields])
     if not features:
         raise InputError(f"{table.name} has no column left to select from")
     if not args.json:
-        reading.say_types(table, roles, features)
+        reading.say_types(table, roles | own_model.described(own), features)
         reading.say_notes(table)
-    with progress() as report:
+        for hint in own_model.hints(labels, features, args):
+            warn(f"hint: {hint}")
+    with progress() as report, own_model.placed_errors(table, target, labels):
         selection = select(
             labels,
-            {name: field.values for name, field in features.items()},
+            {name: field.values for name, field in (features | fields).items()},
             method=args.method,
             interactions=args.interactions,
-            categorical=reading.categories(features),
+            categorical=reading.categories(features | fields),
             times=times,
             allow_leaks=args.allow_leaks,
             progress=report,
+            **own,
             **{name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None},
         )
+    shapes = {feature.name: feature.shape for feature in selection._predictor.features}
     if args.json:
-        say_json(_as_json(selection, features, table.notes))
+        say_json(_as_json(selection, features, shapes, table.notes) | {"settings": own})
     else:
-        _say_selection(selection, everything=args.all)
+        _say_selection(selection, shapes, settings, everything=args.all)
     if args.report is not None:
-        target = roles["target"]
+        file = Path(table.name).name
         page = render_report(
-            selection, file=Path(table.name).name, target=target, notes=table.notes
+            selection, file=file, target=target, notes=table.notes, shapes=shapes, settings=own
         )
         args.report.write_bytes(page.encode())
         if not args.json:
@@ -99,11 +120,9 @@ def _check_report_path(report: Path, source: Path) -> None:
         raise InputError(f"--report: {report} is the file to select from")
 
 
-def _as_json(selection: Selection, features: Mapping[str, Field], notes: list[str]) -> Any:
-    verdicts = [
-        {"name": v.name, "status": v.status, "code": v.code, "reason": v.reason, "bid": v.bid}
-        for v in selection.verdicts
-    ]
+def _as_json(
+    selection: Selection, features: Mapping[str, Field], shapes: Mapping[str, str], notes: list[str]
+) -> dict[str, Any]:
     return {
         "rows": selection.rows,
         "tested": selection.tested,
@@ -117,22 +136,31 @@ def _as_json(selection: Selection, features: Mapping[str, Field], notes: list[st
         "intercept": selection.intercept,
         "coefficients": selection.coefficients,
         "types": {name: field.kind for name, field in features.items()},
-        "verdicts": verdicts,
+        "classes": selection.classes,
+        "verdicts": [described(verdict, shapes) for verdict in selection.verdicts],
     }
 
 
-def _say_selection(selection: Selection, *, everything: bool) -> None:
+def _say_selection(
+    selection: Selection, shapes: Mapping[str, str], settings: SelectorSettings, *, everything: bool
+) -> None:
     places = {name: place for place, name in enumerate([*selection.selected, *selection.held])}
 
-    def rank(verdict: Verdict) -> tuple[int, bool]:
-        return places.get(verdict.name, len(places)), verdict.status is Status.REJECTED
+    def rank(verdict: Verdict) -> tuple[int, bool, bool]:
+        place = places.get(verdict.name, len(places))
+        return place, verdict.veto is None, verdict.status is Status.REJECTED
+
+    def cells(verdict: Verdict) -> list[str]:
+        gain = ""
+        if verdict.gain_interval is not None:
+            low, _, high = rounded_gain(verdict.gain, *verdict.gain_interval)
+            gain = span((low, high))
+        return [verdict.name, verdict.status, gain, shapes.get(verdict.name, ""), verdict.reason]
 
     verdicts = sorted(selection.verdicts, key=rank)
     shown = len(verdicts) if everything else len(places) + _OTHERS_SHOWN
     say()
-    say_table(
-        ["candidate", "verdict", "reason"], ([v.name, v.status, v.reason] for v in verdicts[:shown])
-    )
+    say_table(["candidate", "verdict", "gain", "shape", "reason"], map(cells, verdicts[:shown]))
     if rest := Counter(verdict.status for verdict in verdicts[shown:]):
         counts = " and ".join(f"{count:,} more {status}" for status, count in rest.items())
         say(f"... and {counts}; --all lists them.")
@@ -141,7 +169,11 @@ def _say_selection(selection: Selection, *, everything: bool) -> None:
         f"Selected {len(selection.selected):,} of {selection.tested:,} tested, on "
         f"{counted(selection.rows, 'row')}: {listing(selection.selected) or 'none'}"
     )
-    say(f"R-squared on these rows: {selection.r_squared:.3f}")
+    measure = "R-squared" if settings.family == "gaussian" else "Deviance explained"
+    beside = "" if settings.baseline is None else ", with the baseline"
+    say(f"{measure} on these rows{beside}: {selection.r_squared:.3f}")
+    if len(classes := selection.classes) == 2 and settings.family == "binomial":
+        say(f"The fit gives the chance of {quoted(classes[1])}, against {quoted(classes[0])}.")
     if selection.method != "stepwise":
         say(f"Wealth left: {figure(selection.wealth)}")
     if selection.submodularity is not None:

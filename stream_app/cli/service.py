@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from stream_app.cli.terminal import figure, say_json, say_table
+from stream_app.cli.terminal import figure, say_json, say_table, span
 from stream_app.settings import Settings, load_settings
 from stream_app.wire.events_out import Answer
 
@@ -57,5 +57,8 @@ def say_answers(answers: Sequence[Answer], *, as_json: bool) -> None:
     if as_json:
         say_json(answers)
     else:
-        rows = ([a.name, a.status, figure(a.bid), figure(a.wealth), a.reason] for a in answers)
-        say_table(["candidate", "verdict", "bid", "wealth", "reason"], rows)
+        rows = (
+            [a.name, a.status, figure(a.bid), figure(a.wealth), span(a.gain_interval), a.reason]
+            for a in answers
+        )
+        say_table(["candidate", "verdict", "bid", "wealth", "gain", "reason"], rows)

@@ -3,9 +3,10 @@
 import argparse
 from datetime import UTC, datetime
 
+from stream_app.cli import own_model
 from stream_app.cli.api import fetch_model, fetch_models
 from stream_app.cli.service import add_config, settings_of
-from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table
+from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table, span
 from stream_app.wire.views import FeatureView, ModelView
 
 
@@ -44,6 +45,8 @@ def _say_models(models: list[ModelView]) -> None:
 def _say_model(view: ModelView) -> None:
     counts = view.counts
     say(f"{view.model}: {view.state}, version {view.version}")
+    if judged := own_model.described(view.settings):
+        say(f"  judged by   {'; '.join(f'{name} {text}' for name, text in judged.items())}")
     say(f"  rows        {view.rows:,} in the window, of {counts.observations:,} received")
     say(
         f"  labels      {view.waiting:,} rows waiting, {counts.joined:,} joined, "
@@ -55,7 +58,8 @@ def _say_model(view: ModelView) -> None:
         say(f"  error       {figure(view.prediction_error)}, usually {figure(view.usual_error)}")
     if view.holdout is not None:
         say(f"  holdout     {view.holdout.rows:,} rows, budget {view.holdout.budget:,}")
-    _say_section(["selected", "coverage", "state", "estimate"], list(map(_cells, view.selected)))
+    headings = ["selected", "coverage", "state", "gain", "shape", "estimate"]
+    _say_section(headings, list(map(_cells, view.selected)))
     _say_section(
         ["account", "wealth", "next bid", "tested", "accepted"],
         [
@@ -81,9 +85,12 @@ def _say_model(view: ModelView) -> None:
 
 def _cells(feature: FeatureView) -> list[str]:
     estimate = counted(len(feature.estimates), "coefficient")
-    if len(feature.estimates) == 1:
+    if feature.state == "shipped":
+        estimate = "in the baseline"
+    elif len(feature.estimates) == 1:
         estimate = f"{feature.estimates[0].value:g} ± {feature.estimates[0].error:g}"
-    return [feature.name, f"{feature.coverage:.1%}", feature.state, estimate]
+    gain = span(feature.gain_interval)
+    return [feature.name, f"{feature.coverage:.1%}", feature.state, gain, feature.shape, estimate]
 
 
 def _say_section(headings: list[str], rows: list[list[str]]) -> None:
@@ -94,6 +101,8 @@ def _say_section(headings: list[str], rows: list[list[str]]) -> None:
 
 def _warnings(view: ModelView) -> list[str]:
     warnings = [view.problem] if view.problem else []
+    if view.untestable:
+        warnings.append(f"nothing can be tested: {view.untestable}")
     starved = [account.name for account in view.accounts if account.starved]
     if starved or view.starved:
         where = f" (account {listing(starved)})" if starved else ""

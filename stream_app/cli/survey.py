@@ -9,8 +9,11 @@ import numpy as np
 from msgspec import Struct
 
 from stream_app.adapters.files import Field, Kind, Table
-from stream_app.cli import reading
+from stream_app.cli import own_model, reading
 from stream_app.engine import columns
+from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.checks import check_rows
+from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 
 _EXAMPLE_LENGTH = 40
@@ -72,20 +75,22 @@ def survey_files(args: argparse.Namespace) -> tuple[list[Source], list[Join]]:
     """Read every column, and go on past those that cannot be read."""
     table = reading.open_table(args.file, args)
     roles = ("id", "time") if args.labels else ("target", "id", "time")
-    source, read = _survey(
-        table, args, reading.find_roles(table, args, *roles), args.ignore, args.categorical
-    )
+    found = reading.find_roles(table, args, *roles)
+    settings = own_model.find_settings(table, args, found.get("target"))
+    reading.find_vectors(table, args)
+    source, read = _survey(table, args, found, settings, args.ignore, args.categorical)
     sources, labels = [source], read
     if args.labels:
         other = reading.open_table(args.labels, args)
+        found = reading.find_roles(other, args, "target", "id")
         source, labels = _survey(
-            other, args, reading.find_roles(other, args, "target", "id"), [], []
+            other, args, found, SelectorSettings(family=settings.family), [], []
         )
         sources.append(source)
     if "target" not in labels or (args.id and not ("id" in read and "id" in labels)):
         return sources, []
     rows = np.arange(len(table))
-    labelled = labels.get("id", rows)[~np.isnan(labels["target"])]
+    labelled = labels.get("id", rows)[~columns.missing(labels["target"])]
     return sources, [join(None, set(read.get("id", rows).tolist()), set(labelled.tolist()))]
 
 
@@ -93,6 +98,7 @@ def _survey(
     table: Table,
     args: argparse.Namespace,
     roles: dict[str, str],
+    settings: SelectorSettings,
     ignore: list[str],
     categorical: list[str],
 ) -> tuple[Source, dict[str, columns.Column]]:
@@ -102,9 +108,10 @@ def _survey(
     read = {}
     for name in table.names:
         uses = [role for role, column in roles.items() if column == name]
+        uses += filter(None, [own_model.use_of(name, settings)])
         for use in uses or ["ignored" if name in ignored else "feature"]:
             try:
-                field = _read(table, name, use, args.positive, categorical=name in declared)
+                field = _read(table, name, use, args.positive, settings, name in declared)
             except InputError as error:
                 source.columns.append(ColumnFacts(name, use, "unreadable"))
                 source.failures += [Failure(str(error))] * (use != "ignored")
@@ -114,12 +121,26 @@ def _survey(
     return source, read
 
 
-def _read(table: Table, name: str, use: str, positive: str | None, *, categorical: bool) -> Field:
+def _read(
+    table: Table,
+    name: str,
+    use: str,
+    positive: str | None,
+    settings: SelectorSettings,
+    categorical: bool,
+) -> Field:
     match use:
         case "target":
-            return Field(Kind.NUMBER, table.target(name, positive))
+            labels = table.target(name, positive, settings.family)
+            with own_model.placed_errors(table, name, labels):
+                check_rows(Rows(labels), settings)
+            return Field(Kind.CATEGORY if labels.dtype == object else Kind.NUMBER, labels)
         case "id":
             return Field(Kind.CATEGORY, np.array(table.ids(name), dtype=object))
         case "time":
             return Field(Kind.TIME, table.times(name))
-    return table.field(name, categorical=categorical)
+    field = own_model.read_field(table, name, settings, categorical=categorical)
+    labels = np.full(len(table), np.nan)
+    with own_model.placed_errors(table, None, labels):
+        check_rows(Rows(labels, {name: field.values}), settings)
+    return field

@@ -86,6 +86,11 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:_NAMES_LISTED]) + f" and {rest:,} more" * (rest > 0)
 
 
+def span(interval: tuple[float, float] | None) -> str:
+    """Show the interval of a gain, which is already rounded."""
+    return "" if interval is None else " to ".join(f"{100 * end:.4g}%" for end in interval)
+
+
 def figure(value: float | None) -> str:
     """Show a bid, a wealth or a p-value."""
     return "-" if value is None or value != value else f"{value:.3g}"

@@ -113,6 +113,76 @@ def test_configure(service, fed):
     assert "wealth" in run("configure", fed, "initial_wealth=0.5").refusal
 
 
+def test_configure_takes_flags_keeps_names_as_text_and_unsets(service, model):
+    def settings(*arguments):
+        assert run("configure", model, *arguments).code == 0
+        names = ["family", "baseline", "baseline_inputs", "groups", "weight", "min_gain"]
+        return [service.view(model)["settings"][name] for name in names]
+
+    flags = ["--family=poisson", "--baseline=2024", "--baseline-inputs=a, 7", "--baseline-inputs=b"]
+    chosen = settings(*flags, "--min-gain=1%", "weight=true", "groups=user")
+    assert chosen == ["poisson", "2024", ["7", "a", "b"], ["user"], "true", 0.01]
+    unset = ["family=", "--baseline=", "--baseline-inputs=", "groups=none", "weight=null"]
+    assert settings(*unset, "min_gain=") == ["gaussian", None, [], [], None, 0]
+
+
+def test_a_feature_is_judged_for_a_deployed_model_and_shipped(service, fed):
+    run("configure", fed, "--baseline=score")
+    assert "nothing can be tested: `baseline` needs the field 'score'" in run("status", fed).out
+    assert f"{fed}: nothing can be tested" in run("status").out
+    run("configure", fed, "--baseline=x")
+    assert "judged by   baseline x" in run("status", fed).out
+
+    _, status, _, _, *gain = run("propose", fed, "z").out.splitlines()[1].split()[:7]
+    assert (status, gain[1], gain[2][-1]) == ("accepted", "to", "%")
+    run("configure", fed, "--baseline-inputs=z")
+    rows = [line.split()[:7] for line in run("status", fed).out.splitlines()]
+    assert ["z", "100.0%", "shipped", *gain, "curve"] in rows
+    watched = run("watch", fed, "--only=decisions", "--from-start", "--timeout=2").out
+    assert f"({' '.join(gain)})" in watched
+    assert "shipped: z" in watched
+
+
+def test_vectors_are_proposed_as_fields_and_as_backfills(service, model, tmp_path):
+    def records(name, **columns):
+        rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+        (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
+        return tmp_path / name
+
+    rows = records("rows", id=IDS, y=Y, noise=NOISE, e=np.c_[X, Z].tolist())
+    run("send", model, rows, "--target=y", "--id=id", "--vector=e")
+    carried = verdicts("propose", model, "noise", "--vector=e", "--event-id=once")
+    assert carried == {"noise": "rejected", "e": "accepted"}
+    late = records("late", id=IDS, other=NOISE, v=np.c_[LATE, Z**2].tolist())
+    backfill = ["--file", late, "--id=id", "--vector=v"]
+    assert verdicts("propose", model, "V", *backfill) == {"v": "accepted"}
+    assert [each["shape"] for each in service.view(model)["selected"]] == ["vector", "vector"]
+
+
+def test_send_follows_the_models_family(service, model, tmp_path, monkeypatch):
+    kinds = np.array(["bus", "car", "tram"])[np.digitize(X + ERROR, [-1, 1])]
+    path = save(tmp_path / "rows.csv", x=X, mode=kinds)
+    assert "multinomial" in run("send", model, path, "--target=mode").refusal
+    assert "configure" in run("send", model, path, "--target=mode", "--family=multinomial").refusal
+    run("configure", model, "--family=multinomial")
+    run("send", model, path, "--target=mode")
+    # Two of the three classes must not turn into 0 and 1.
+    two = save(tmp_path / "two.csv", x=X[kinds != "bus"], mode=kinds[kinds != "bus"])
+    run("send", model, two, "--target=mode")
+    with monkeypatch.context() as patch:
+        patch.setenv("STREAM_APP_HTTP_PORT", str(*free_ports(1)))
+        assert run("send", model, two, "--target=mode", "--family=multinomial").code == 0
+    assert verdicts("propose", model, "x") == {"x": "accepted"}
+    terms = [each["term"] for each in service.view(model)["selected"][0]["estimates"]]
+    assert terms == ["x [bus]", "x [car]", "x [tram]"]
+
+
+def test_send_refuses_a_value_that_the_model_would(model, tmp_path):
+    run("configure", model, "--weight=w")
+    path = save(tmp_path / "rows.csv", y=[1, 2], w=[1, -1])
+    assert "line 3: column 'w': a weight" in run("send", model, path, "--target=y").refusal
+
+
 def test_status_says_when_bids_are_too_small(fed):
     run("configure", fed, "initial_wealth=1e-30")
     assert "too small to find anything" in run("status", fed).out

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from stream_app.adapters.files import raw
+from stream_app.adapters.files import lists, raw
 from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
 from stream_app.engine.errors import quoted
 
@@ -32,15 +32,19 @@ def read_columnar(
         table = table.flatten()
     lines = np.arange(1, table.num_rows + 1)
     keep = ~np.isin(lines, origin.options.skip_line)
-    columns = {}
+    columns: dict[str, raw.Array] = {}
     for name, column in zip(map(raw.clean_name, table.column_names), table.columns, strict=True):
-        if name in columns:
-            origin.refuse(f"two columns are named {quoted(name)}; rename one")
-        if pa.types.is_nested(column.type):
+        nested = pa.types.is_nested(column.type)
+        if nested and not lists.is_vector(name, origin):
             origin.note(f"column {quoted(name)} holds lists or maps; left out")
-        else:
-            values = column.combine_chunks()
-            columns[name] = values if keep.all() else values.filter(keep)
+            continue
+        values = column.combine_chunks()
+        parts = {name: values if keep.all() else values.filter(keep)}
+        if nested:
+            parts = lists.spread(name, parts[name].to_pylist(), lines[keep].tolist(), origin)
+        for repeated in columns.keys() & parts.keys():
+            origin.refuse(f"two columns are named {quoted(repeated)}; rename one")
+        columns |= parts
     return raw.RawTable(columns, lines[keep])
 
 

@@ -33,6 +33,7 @@ class ReadOptions:
     header_line: int | None = None
     skip_line: Sequence[int] = ()
     missing: Sequence[str] = ()
+    vector: Sequence[str] = ()
 
 
 @dataclass

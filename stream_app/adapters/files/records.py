@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from stream_app.adapters.files.raw import Provenance, RawTable, clean_name, from_values
+from stream_app.adapters.files import lists
+from stream_app.adapters.files.raw import Array, Provenance, RawTable, clean_name, from_values
 from stream_app.engine.errors import quoted
 
 _ONE_DOCUMENT = re.compile(rb"\s*(\[|\{ *\n)")
@@ -33,20 +34,24 @@ def read_records(text: bytes, origin: Provenance) -> RawTable:
                 column.extend([None] * (row - len(column)))
             column.append(value)
         lines.append(line)
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, values in cells.items():
         types = set(map(type, values))
-        if list in types:
+        if list in types and not lists.is_vector(name, origin):
             origin.note(f"field {quoted(name)} holds lists; left out")
         # A null in place of a nested object is no field of its own.
         elif types != {type(None)} or not any(other.startswith(f"{name}.") for other in cells):
-            cleaned = clean_name(name)
-            if cleaned in columns:
-                origin.refuse(f"two fields are named {quoted(cleaned)}; rename one")
+            values.extend([None] * (len(lines) - len(values)))
             try:
-                columns[cleaned] = from_values(values + [None] * (len(lines) - len(values)))
+                if list in types:
+                    parts = lists.spread(clean_name(name), values, lines, origin)
+                else:
+                    parts = {clean_name(name): from_values(values)}
             except UnicodeError:
                 origin.refuse(f"field {quoted(name)} holds text that is not valid Unicode")
+            for repeated in columns.keys() & parts.keys():
+                origin.refuse(f"two fields are named {quoted(repeated)}; rename one")
+            columns |= parts
     return RawTable(columns, np.array(lines, dtype=np.int64))
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ _SAMPLE = 1000
 # In 1973. Below it lie row numbers, 20240131 and the serial dates of spreadsheets.
 _EARLIEST_LIKELY_TIME = 1e8
 _MANY_LEVELS = 20
+_INEXACT = 2**53
 _OUT_OF_RANGE = "is infinite or too large; pass --missing with that value to leave it out"
 
 
@@ -35,6 +37,7 @@ class Kind(StrEnum):
     TIME = "time"
     CATEGORY = "category"
     EMPTY = "empty"
+    VECTOR = "vector"
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,30 @@ class Table:
     def __len__(self) -> int:
         return len(self._raw.lines)
 
-    def find(self, name: str) -> str:
-        """Give the file's own spelling of a column's name."""
-        return raw.find_name(name, self.names, "column", self._origin)
+    def find(self, name: str, *, stems: bool = False) -> str:
+        """Give the file's own spelling of a column's name, or with `stems` of the a in a.b."""
+        before = (each.rpartition(".")[0] for each in self.names if stems)
+        names = list(dict.fromkeys([*self.names, *filter(None, before)]))
+        return raw.find_name(name, names, "column", self._origin)
+
+    def find_vector(self, name: str) -> tuple[str, list[str]]:
+        """Give the file's own spelling of a vector's name, and its columns in order."""
+        name = self.find(name, stems=True)
+        ends = (each.rpartition(".") for each in self.names)
+        width = sum(stem == name and end.isdecimal() for stem, _, end in ends)
+        parts = [f"{name}.{index}" for index in range(max(width, 1))]
+        for absent in (part for part in parts if part not in self._raw.columns):
+            self._origin.refuse(
+                f"the vector {quoted(name)} needs a column {quoted(absent)}: its columns are "
+                "numbered from 0, unless it is one column of lists in Parquet or JSON"
+            )
+        if name in self._raw.columns:
+            self._origin.refuse(f"a column and a vector are named {quoted(name)}; rename one")
+        return name, parts
+
+    def refuse(self, cause: str, row: int) -> NoReturn:
+        """Stop at a row, counted from 0, and name its place as the file's user sees it."""
+        self._origin.refuse(cause, int(self._raw.lines[row]))
 
     def field(self, name: str, *, categorical: bool = False) -> Field:
         """Read a feature, as a category if told so, and otherwise as what it holds."""
@@ -73,13 +97,37 @@ class Table:
         field = self._infer(self._column(name)) if plain is None else _numbers(column, plain)
         if field.kind is not Kind.CATEGORY:
             _check_range(column, field.values)
+        if field.kind is Kind.NUMBER and (np.abs(field.values) >= _INEXACT).any():
+            # They may be ids. As text they keep their digits, and still count as numbers.
+            column = self._column(name)
+            whole = raw.matches(column.values.cast(raw.TEXT), r"-?\d+")
+            if whole.sum() == len(whole) - column.values.null_count:
+                return Field(Kind.NUMBER, _levels(column))
         return field
 
-    def target(self, name: str, positive: str | None = None) -> Floats:
-        """Read labels. Text with two levels, or with a `positive` level, gives 0 and 1."""
-        field = self.field(name, categorical=positive is not None)
+    def vector(self, parts: Sequence[str]) -> Field:
+        """Read columns of numbers as one feature."""
+        read = [self.field(part).values for part in parts]
+        for part, values in zip(parts, read, strict=True):
+            if not columns.is_numeric(values):
+                words = np.isnan(columns.as_numbers(values)) & ~columns.missing(values)
+                self._column(part).refuse(words, "is not a number, as a vector's values must be")
+        return Field(Kind.VECTOR, np.array(list(map(columns.as_numbers, read))).T)
+
+    def entities(self, name: str) -> Field:
+        """Read ids that may repeat or be missing, with every digit."""
+        _check_exact(column := self._column(name))
+        return Field(Kind.CATEGORY, _levels(column))
+
+    def target(self, name: str, positive: str | None = None, family: str | None = None) -> Column:
+        """Read labels. Text with two levels, or with a `positive` level, gives 0 and 1.
+
+        For a family of classes other text stays text, but for a binomial's yes and no.
+        """
+        as_text = positive is None and family == "multinomial"
+        field = self.field(name, categorical=positive is not None or as_text)
         column = self._column(name)
-        if field.kind is Kind.EMPTY:
+        if columns.missing(field.values).all():
             self._origin.refuse(f"the target {quoted(name)} has no values")
         if columns.is_numeric(field.values) and positive is None:
             labels = columns.as_numbers(field.values)
@@ -90,14 +138,17 @@ class Table:
         found = sorted(set(levels[~absent]), key=lambda level: (level.casefold(), level))
         if positive is not None:
             ones = [raw.find_name(positive, found, "level", self._origin)]
-        elif {level.lower() for level in found} <= {*TRUE_WORDS, *FALSE_WORDS}:
+        elif not as_text and {level.lower() for level in found} <= {*TRUE_WORDS, *FALSE_WORDS}:
             ones = [level for level in found if level.lower() in TRUE_WORDS]
+        elif as_text or family == "binomial":
+            return field.values
         elif len(found) == 2:
             ones = found[1:]
         else:
             self._origin.refuse(
                 f"the target {quoted(name)} must hold numbers or two levels, but holds "
-                f"{raw.listed(found)}; pass --positive with the level to predict"
+                f"{raw.listed(found)}; pass --positive with the level to predict, or --family "
+                "multinomial"
             )
         column.note(f"{raw.listed(ones) or 'no level'} counts as 1, the rest as 0; see --positive")
         return np.where(absent, np.nan, np.isin(levels, ones))
@@ -105,13 +156,7 @@ class Table:
     def ids(self, name: str) -> list[str]:
         """Read row ids, with every digit. Each row needs one of its own."""
         column = self._column(name, missing_words=frozenset({""}))
-        if pa.types.is_floating(column.values.type):
-            numbers = np.asarray(column.values)
-            inexact = (np.abs(numbers) >= 2**53) | (numbers % 1 > 0)
-        else:
-            inexact = raw.matches(column.values.cast(raw.TEXT), r"\d\.\d+[eE]\+\d+")
-        if inexact.any():
-            column.refuse(inexact, "is no exact id, and may have lost digits; save ids as text")
+        _check_exact(column, whole=True)
         ids, index = raw.distinct(_as_text(column))
         if (index < 0).any():
             line = int(column.lines[index.argmin()])
@@ -244,6 +289,16 @@ def _levels(column: raw.RawColumn) -> Column:
     if alike:
         column.note(f"{quoted(alike[0])} and {quoted(alike[1])} count as different levels")
     return columns.from_cells([*cells, None])[index]
+
+
+def _check_exact(column: raw.RawColumn, *, whole: bool = False) -> None:
+    if pa.types.is_floating(column.values.type):
+        numbers = np.asarray(column.values)
+        inexact = (np.abs(numbers) >= _INEXACT) | (whole & (numbers % 1 > 0))
+    else:
+        inexact = raw.matches(column.values.cast(raw.TEXT), r"\d[.,]\d+[eE]\+\d+")
+    if inexact.any():
+        column.refuse(inexact, "is no exact id, and may have lost digits; save ids as text")
 
 
 def _check_range(column: raw.RawColumn, numbers: Floats) -> None:
