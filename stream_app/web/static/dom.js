@@ -36,6 +36,7 @@ function patch(old, fresh) {
 const TONES = {
   accepted: "good",
   confirmed: "good",
+  shipped: "good",
   running: "good",
   pending: "accent",
   provisional: "accent",
@@ -48,6 +49,7 @@ const TONES = {
   drifting: "warn",
   halted: "bad",
   refused: "bad",
+  untestable: "bad",
 };
 
 const badge = (word, tone = TONES[word] ?? "") => el(`span.badge.${tone}`, word);
@@ -62,7 +64,7 @@ const tile = (label, value, note) =>
 const empty = (lead, text, command) =>
   el("div.empty", lead && el("strong", lead), el("p", text), command && el("pre", command));
 
-// Each column is [heading, "lead" | "number" | "", item => content].
+// Each column is [heading, "lead" | "number" | "status" | "", item => content].
 function table(selector, columns, items) {
   const heading = ([label, kind]) => el(`th.${kind}`, { scope: "col" }, label);
   const row = (item) =>

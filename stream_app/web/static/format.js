@@ -26,6 +26,9 @@ function percent(share) {
   return `${figure(100 * share, 2)}%`;
 }
 
+// A gain's interval, as in 4.1% to 6.3%.
+const gainSpan = (interval) => interval && interval.map((end) => `${figure(100 * end, 4)}%`).join(" to ");
+
 function moment(seconds) {
   const date = new Date(1000 * seconds);
   const today = date.toDateString() === new Date().toDateString();

@@ -2,6 +2,7 @@
 "use strict";
 
 const LOW_COVERAGE = 0.9;
+const ESTIMATES_LISTED = 20;
 const NOTE_TITLES = { control: "Control event", import: "Import", drift: "Prediction error" };
 let shownHistory = null;
 
@@ -15,6 +16,7 @@ function showModel(history) {
   shownHistory = history;
   fill("model-name", model.model);
   fill("model-summary", modelBadges(model), ` Version ${model.version} · ${counted(model.retrains, "retrain event")}`, model.updated > 0 && ` · updated ${moment(model.updated)}`);
+  fill("judged", judgedAgainst(model.settings));
   fill("model-notices", modelNotices(model));
   fill("model-tiles", modelTiles(model));
   fill("features", featureTable(model));
@@ -46,6 +48,7 @@ function modelNotices(model) {
   const uncarried = model.selected.filter((feature) => feature.state === "uncarried").map((feature) => feature.name);
   return [
     model.state === "halted" && notice("bad", "Halted.", model.problem),
+    model.untestable && notice("bad", "Nothing can be tested.", model.untestable),
     model.state === "paused" && notice("warn", "Paused.", "Rows still enter, and candidates wait until it is resumed."),
     model.starved &&
       notice("warn", "The budget is nearly spent.", "Bids are so small that only a very strong feature can pass."),
@@ -60,18 +63,25 @@ function modelTiles(model) {
   return [
     tile("Alpha wealth", figure(model.wealth), settings.rule && `started at ${figure(settings.initial_wealth)}`),
     tile("Next bid", figure(model.next_bid, 2), settings.rule && `by the ${settings.rule} rule`),
-    tile("Features", whole(model.selected.length), `${whole(model.confirmed.length)} confirmed, ${whole(model.counts.candidates.retired ?? 0)} retired`),
+    tile("Features", whole(model.selected.length), featureCounts(model)),
     tile("Discovery rate", model.tested ? percent(model.discovery_rate) : "–", `${whole(model.accepted)} of ${counted(model.tested, "test")}`),
     tile("Prediction error", figure(model.prediction_error), model.usual_error === null ? "root mean square" : `usually ${figure(model.usual_error)}`),
     tile("Rows in the window", whole(model.rows), `${whole(model.counts.observations)} received`),
   ];
 }
 
+function featureCounts({ confirmed, shipped = [], counts }) {
+  const waiting = confirmed.length - shipped.length;
+  const parts = [(waiting || !shipped.length) && `${whole(waiting)} confirmed`, shipped.length && `${whole(shipped.length)} shipped`];
+  return [...parts.filter(Boolean), `${whole(counts.candidates.retired ?? 0)} retired`].join(", ");
+}
+
 function featureTable(model) {
   if (!model.selected.length) return empty("", "No feature has been accepted yet.");
   const coverage = (share) => (share < LOW_COVERAGE ? badge(percent(share), "warn") : percent(share));
+  const gain = ({ gain_interval }) => gain_interval && `saves ${gainSpan(gain_interval)}`;
   const columns = [
-    ["Feature", "lead", (feature) => [named(feature.name), detail(feature.expression), detail(estimates(feature))]],
+    ["Feature", "lead", (feature) => [named(feature.name), detail(feature.expression), detail(gain(feature)), detail(estimates(feature))]],
     ["State", "", (feature) => badge(feature.state)],
     ["Coverage", "number", (feature) => coverage(feature.coverage)],
   ];
@@ -79,10 +89,14 @@ function featureTable(model) {
 }
 
 // The service has rounded them as the model's `disclosure` demands, so no digit is added here.
-function estimates({ name, estimates }) {
-  const own = estimates.find((each) => each.term === name);
-  const title = estimates.map((each) => `${each.term}: ${withError(each)}`).join("\n");
-  return estimates.length > 0 && el("span", { title }, own ? withError(own) : counted(estimates.length, "coefficient"));
+// A shipped feature's effect is inside the baseline, so its own are near 0 and say nothing.
+function estimates({ name, state, shape = "line", estimates }) {
+  if (state === "shipped") return shape;
+  const own = shape === "line" && estimates.find((each) => each.term === name);
+  const lines = estimates.slice(0, ESTIMATES_LISTED).map((each) => `${each.term}: ${withError(each)}`);
+  if (estimates.length > lines.length) lines.push(`and ${whole(estimates.length - lines.length)} more`);
+  const text = `${shape}, ${own ? withError(own) : counted(estimates.length, "term")}`;
+  return estimates.length > 0 && el("span", { title: lines.join("\n") }, text);
 }
 
 function waitingTable(model) {

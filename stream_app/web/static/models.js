@@ -6,7 +6,7 @@ let allModels = [];
 
 const modelAddress = (name) => `#/models/${encodeURIComponent(name)}`;
 const modelBadges = (model) =>
-  [model.state, model.starved && "starved", model.drifting && "drifting"].filter(Boolean).flatMap((word) => [badge(word), " "]);
+  [model.state, model.untestable && "untestable", model.starved && "starved", model.drifting && "drifting"].filter(Boolean).flatMap((word) => [badge(word), " "]);
 
 function showModels({ models }) {
   allModels = models;
@@ -20,7 +20,7 @@ function listModels() {
   const text = byId("model-search").value.toLowerCase();
   const matching = allModels.filter((model) => model.model.toLowerCase().includes(text));
   const columns = [
-    ["Model", "lead", (m) => [el("a", { href: modelAddress(m.model) }, named(m.model)), m.problem && detail(m.problem)]],
+    ["Model", "lead", (m) => [el("a", { href: modelAddress(m.model) }, named(m.model)), (m.problem ?? m.untestable) && detail(m.problem ?? m.untestable)]],
     ["State", "", modelBadges],
     ["Rows", "number", (m) => whole(m.rows)],
     ["Features", "number", (m) => whole(m.selected.length)],

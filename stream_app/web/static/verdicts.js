@@ -2,9 +2,11 @@
 "use strict";
 
 const VERDICTS_AT_FIRST = 10;
+const INPUTS_LISTED = 12;
 const verdictList = { items: [], limit: VERDICTS_AT_FIRST };
 
-// Each item has a name, a status and a reason, and may have a bid, a p_value, a wealth and a time.
+// Each item has a name, a status and a reason, and may have a gain_interval, a shape, a veto, a bid,
+// a p_value, a wealth and a time.
 function showVerdicts(items, nothing) {
   Object.assign(verdictList, { items, nothing });
   const choice = byId("verdict-status");
@@ -14,6 +16,21 @@ function showVerdicts(items, nothing) {
   choice.value = chosen;
   choice.parentElement.hidden = !items.length;
   listVerdicts();
+}
+
+// What the candidates are judged against: those of these settings that are set, or else nothing.
+function judgedAgainst({ family = "gaussian", baseline, baseline_inputs = [], groups = [], weight, shape, min_gain }) {
+  const rest = baseline_inputs.length - INPUTS_LISTED;
+  const items = [
+    ["Baseline", baseline],
+    ["Its inputs", baseline_inputs.slice(0, INPUTS_LISTED).join(", ") + (rest > 0 ? ` and ${whole(rest)} more` : "")],
+    ["Groups", groups.join(", ")],
+    ["Weight", weight],
+    ["Shape", shape],
+    ["Least gain", min_gain && percent(min_gain)],
+  ].filter(([, value]) => value);
+  if (!items.length && family === "gaussian") return [];
+  return [["Family", family], ...items].map(([term, value]) => el("div", el("dt", term), el("dd.name", value)));
 }
 
 function resetVerdictFilters() {
@@ -27,7 +44,8 @@ function listVerdicts() {
   const matching = items.filter((item) => item.name.toLowerCase().includes(text) && (!status || item.status === status));
   const columns = [
     ["Candidate", "lead", (item) => [named(item.name), detail(item.reason)]],
-    ["Verdict", "", (item) => badge(item.status)],
+    ["Verdict", "status", (item) => [badge(item.status), item.veto && detail(`veto: ${item.veto.replaceAll("_", " ")}`)]],
+    items.some((item) => item.gain_interval) && ["Gain", "number", (item) => [gainSpan(item.gain_interval), item.shape && detail(item.shape)]],
     items.some((item) => item.bid) && ["Bid", "number", (item) => (item.bid ? figure(item.bid, 2) : "")],
     items.some((item) => "p_value" in item) && ["p-value", "number", (item) => "p_value" in item && figure(item.p_value, 2)],
     items.some((item) => item.wealth) && ["Wealth", "number", (item) => (item.wealth ? figure(item.wealth) : "")],

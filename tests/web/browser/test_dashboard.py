@@ -52,6 +52,31 @@ def test_a_verdict_appears_live_and_markup_stays_text(site, page, tooltip):
     assert all(url.startswith(site.worker.url) for url in requests)
 
 
+def test_the_users_own_model_is_shown_with_gains_vetoes_and_what_has_shipped(site, page):
+    model, wide = "own", np.random.default_rng(1).normal(size=(600, 30))
+    fields = {"bend": X, "wide": wide, "small": NOISE, "user": np.arange(600) // 2}
+    y = 2 * X**2 + wide.sum(axis=1) / 2 + NOISE + ERROR
+    site.client.configure(model, baseline=MARKUP, groups=["user"], min_gain=0.2)
+    site.client.observe(model, y, fields, ids=range(600))
+    page.goto(f"{site.worker.url}/#/models/{model}")
+    enter_token(page, "sesame")
+    expect(page.locator("#judged dd")).to_have_text(["gaussian", MARKUP, "user", "20%"])
+    expect(page.locator("#model-notices")).to_contain_text(f"needs the field '{MARKUP}'")
+
+    site.client.observe(model, y, {MARKUP: ERROR}, ids=range(600))
+    small = site.client.propose(model, "small")
+    site.client.propose(model, "bend")
+    site.client.propose_vector(model, "wide")
+    site.client.configure(model, baseline_inputs=["bend"])
+    expect(page.locator("#features .badge")).to_have_text(["shipped", "provisional"])
+    expect(page.locator("#features tbody tr")).to_contain_text(["%curve", "%vector, 30 terms"])
+    expect(page.locator("#verdicts tr", has_text="veto: min gain")).to_contain_text(small.reason)
+    expect(page.locator("#model-notices")).not_to_contain_text("needs the field")
+    assert page.locator("img").count() == 0
+    page.set_viewport_size({"width": 360, "height": 740})
+    expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
+
+
 def test_an_outage_is_said_and_history_outlives_the_worker(site, page):
     model = ".."  # In a path, the browser would take it for a step up.
     page.emulate_media(color_scheme="dark")

@@ -25,3 +25,19 @@ def test_the_report_needs_no_other_file_and_markup_stays_text(page, tooltip, tmp
     expect(tooltip()).to_contain_text(f"accepted {MARKUP}")
     assert page.locator("img").count() == 0
     assert requests == [report.as_uri()]
+
+
+def test_the_report_has_settings_gains_and_folded_terms(page, tmp_path):
+    x, error, user = np.random.default_rng(0).normal(size=(3, 900))
+    kinds = np.array(["bus", "car", MARKUP])[np.digitize(x**2 + error / 2, [0.3, 1.5])]
+    file = save(tmp_path / "f.csv", x=x, kind=kinds, **{MARKUP: user.argsort() // 3})
+    options = ["--family=multinomial", "--shape=auto", "--groups", MARKUP]
+    assert run("select", file, "--target=kind", *options, "--report", tmp_path / "r.html").code == 0
+
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(page.locator("#judged dd")).to_have_text(["multinomial", MARKUP, "auto"])
+    expect(page.locator("#verdicts [data-label=Gain]")).to_contain_text("%curve")
+    expect(page.locator("#coefficients tr:visible")).to_have_count(0)
+    page.locator("#coefficients summary").first.click()
+    expect(page.get_by_text(f"x [{MARKUP}]")).to_be_visible()
+    assert page.locator("img").count() == 0
