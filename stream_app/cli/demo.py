@@ -1,17 +1,18 @@
 """Run Kafka, Redis and a worker on this machine, and stream real flights through them.
 
-The model predicts how late a flight from New York arrives. Flight fields, weather and pure noise
-are proposed as the flights of 2013 go by, and each verdict is printed as it comes. Later
-flights confirm or retire the accepted features, and that triggers retraining.
+A deployed model of boosted trees predicts how late a flight from New York arrives. As the flights
+of 2013 go by, real features, echoes of its inputs and pure noise are judged by what they would add
+to it. Later flights confirm or retire the accepted ones, and a redeployment ships them.
 """
 
 import argparse
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
+from functools import partial
 from typing import TYPE_CHECKING
 
 from stream_app.cli.local import say_exports
-from stream_app.cli.terminal import figure, say
+from stream_app.cli.terminal import figure, say, span
 
 if TYPE_CHECKING:
     from stream_app.client import Answer
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--flights",
         type=_at_least(_FEWEST_FLIGHTS),
         metavar="N",
-        help="send only the first N flights (default: the whole year)",
+        help="use only the first N flights (default: the whole year)",
     )
 
 
@@ -60,15 +61,16 @@ def run(args: argparse.Namespace) -> None:
         say(f"Dashboard: {service.address}/#/models/{MODEL}")
         say(f"Metrics: {service.address}/metrics")
         answers: list[Answer] = []
+        look = partial(fetch_model, service.settings, MODEL)
         with Client(settings=service.settings) as client:
             news = News(client, MODEL)
-            for chapter in Story(client, flights, args.seconds, service.check):
+            for chapter in Story(client, flights, args.seconds, look, service.check):
                 _say_news(news.latest())
                 _say_chapter(chapter, flights)
                 answers += chapter.answers
-            _say_news(news.last(fetch_model(service.settings, MODEL)))
+            _say_news(news.last(look()))
         noise = [answer for answer in answers if answer.name.startswith(NOISE_PREFIX)]
-        _say_summary(fetch_model(service.settings, MODEL), noise)
+        _say_summary(look(), noise)
 
         def announce() -> None:
             say()
@@ -80,13 +82,17 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _say_chapter(chapter: "Chapter", flights: "Flights") -> None:
-    day = datetime.fromtimestamp(int(flights.times[chapter.flights_sent - 1]), _NEW_YORK)
+    day = datetime.fromtimestamp(int(flights.times[chapter.flights_flown - 1]), _NEW_YORK)
     say()
-    say(f"{day:%Y-%m-%d}, {chapter.flights_sent:,} flights sent. Proposing {chapter.proposed}:")
+    say(f"{day:%Y-%m-%d}, after {chapter.flights_flown:,} flights. {chapter.action}")
     for answer in chapter.answers:
         line = f"  {answer.name:<14} {answer.status:<9} bid {figure(answer.bid):<9}"
-        line += f" wealth {figure(answer.wealth)}"
-        say(line if answer.status in ("accepted", "rejected") else f"{line}  {answer.reason}")
+        line += f" wealth {figure(answer.wealth):<7} "
+        if answer.status == "accepted":
+            line += f"It saves {span(answer.gain_interval)} of the deployed model's loss."
+        elif answer.status != "rejected" or answer.veto:
+            line += answer.reason
+        say(line.rstrip())
 
 
 def _say_news(lines: list[str]) -> None:
@@ -101,7 +107,8 @@ def _say_summary(model: "ModelView", noise: "list[Answer]") -> None:
     say()
     say(f"Tested {model.tested} candidates and accepted {model.accepted}.")
     say(f"Selected: {', '.join(feature.name for feature in model.selected)}")
-    say(f"Confirmed: {', '.join(model.confirmed)}")
+    say(f"Confirmed: {', '.join(model.confirmed) or 'none'}")
+    say(f"Shipped: {', '.join(model.shipped) or 'none'}")
     say(f"Noise accepted: {sum(answer.status == 'accepted' for answer in noise)} of {len(noise)}")
     say(f"Wealth left: {figure(model.wealth)}")
 

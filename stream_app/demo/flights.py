@@ -16,7 +16,7 @@ CREDIT = (
     "US Bureau of Transportation Statistics and the Iowa Environmental Mesonet."
 )
 # Only what is known as the plane leaves: air time and arrival time would give the answer away.
-_FIELDS = ("dep_delay", "distance", "hour", "year", "carrier", "origin", "dest")
+_FIELDS = ("dep_delay", "distance", "hour", "year", "carrier", "origin", "dest", "tailnum")
 _WEATHER = {
     "visib": "visibility",
     "precip": "precipitation",
@@ -25,6 +25,10 @@ _WEATHER = {
     "temp": "temperature",
     "pressure": "pressure",
 }
+
+# Hours from UTC in winter. The airports that the data does not list are in the Caribbean.
+_NEW_YORK, _CARIBBEAN = -5, -4
+_RECENT_SECONDS = 3 * 3600
 
 Columns = dict[str, NDArray[Any]]
 
@@ -36,6 +40,8 @@ class Flights:
     """Scheduled departures, in seconds since 1970."""
     arrival_delay: NDArray[np.float64]
     fields: Columns
+    """With `padding`, the minutes that the timetable allows beyond what is usual on the route, and
+    `dest_backlog`, the minutes lost on the way by flights that lately reached the same airport."""
     weather: Columns
 
     def __len__(self) -> int:
@@ -54,10 +60,44 @@ def load_flights(data: Path, limit: int | None = None) -> Flights:
     keys = ["origin", "time_hour"]
     weather = csv.read_csv(data / "weather.csv").select([*keys, *_WEATHER])
     table = table.join(weather, keys).sort_by("position")
+    fields = {name: table[name].to_numpy() for name in _FIELDS}
+    times, delay = table["departure"].to_numpy(), table["arr_delay"].to_numpy().astype(np.float64)
+    planned, dest = _planned_minutes(table, data), _numbered(table["dest"])
+    route = _numbered(table["origin"]) * (dest.max() + 1) + dest
+    usual = np.bincount(route, planned)[route] / np.bincount(route)[route]
+    landed = times + 60 * (planned + delay)
+    fields["padding"] = planned - usual
+    fields["dest_backlog"] = _recent_mean(delay - fields["dep_delay"], dest, landed, times)
     return Flights(
         ids=[f"f{position}" for position in range(len(table))],
-        times=table["departure"].to_numpy(),
-        arrival_delay=table["arr_delay"].to_numpy().astype(np.float64),
-        fields={name: table[name].to_numpy() for name in _FIELDS},
+        times=times,
+        arrival_delay=delay,
+        fields=fields,
         weather={name: table[column].to_numpy() for column, name in _WEATHER.items()},
     )
+
+
+def _planned_minutes(flights: pa.Table, data: Path) -> NDArray[np.float64]:
+    """The timetable's time from gate to gate. It gives each end's local time, as in 1745."""
+    airports = csv.read_csv(data / "airports.csv")
+    zones = airports["tz"].take(pc.index_in(flights["dest"], airports["faa"]))
+    hours_ahead = zones.fill_null(_CARIBBEAN).to_numpy() - _NEW_YORK
+    start, end = (flights[name].to_numpy() for name in ("sched_dep_time", "sched_arr_time"))
+    minutes = 60 * (end // 100 - start // 100 - hours_ahead) + end % 100 - start % 100
+    return np.asarray(minutes % (24 * 60), dtype=np.float64)
+
+
+def _numbered(column: pa.ChunkedArray) -> NDArray[np.int64]:
+    return np.asarray(pc.index_in(column, column.unique()), dtype=np.int64)
+
+
+def _recent_mean(
+    values: NDArray[Any], keys: NDArray[np.int64], known: NDArray[Any], times: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Average the values of the same key that became known just before each time. 0 for none."""
+    apart = keys * 1e10  # so that one sorted list serves all keys
+    order = np.argsort(apart + known)
+    totals = np.append(0, values[order].cumsum())
+    ends = np.array([times - _RECENT_SECONDS, times])
+    start, stop = np.searchsorted((apart + known)[order], apart + ends)
+    return np.asarray((totals[stop] - totals[start]) / np.maximum(stop - start, 1))

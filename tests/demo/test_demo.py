@@ -10,7 +10,7 @@ import pytest
 
 from stream_app.cli.main import main
 
-DEMO = [sys.executable, "-m", "stream_app", "demo", "--flights=24000", "--seconds=0"]
+DEMO = [sys.executable, "-m", "stream_app", "demo", "--flights=60000", "--seconds=0"]
 
 
 def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
@@ -32,15 +32,21 @@ def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
     assert demo.returncode == 0
 
     verdicts = dict(re.findall(r"^  (\w+) +(\w+) +bid", output, re.MULTILINE))
-    assert verdicts["dep_delay"] == verdicts["carrier"] == "accepted"
+    assert verdicts["dest"] == verdicts["padding"] == "accepted"
+    assert re.search(r"^  padding +accepted .* saves [\d.]+% to [\d.]+% ", output, re.MULTILINE)
+    assert re.search(r"^  log_distance +skipped .* echo", output, re.MULTILINE)
     assert verdicts["year"] == "skipped"
     assert set(verdicts.values()) == {"accepted", "rejected", "skipped"}
     selected = re.search(r"Selected: (.*)", output)[1].split(", ")
     accepted = [name for name, status in verdicts.items() if status == "accepted"]
     retired = re.findall(r"^  (\w+) +retired ", output, re.MULTILINE)
     assert selected == [name for name in accepted if name not in retired]
-    assert re.search(r"^  dep_delay +confirmed ", output, re.MULTILINE)
-    assert re.search(r"^  retrain trigger 1: .*dep_delay", output, re.MULTILINE)
+    assert re.search(r"^  padding +confirmed ", output, re.MULTILINE)
+    redeployed = re.search(r"Redeploying .* now with (.*) too", output)[1].split(", ")
+    assert "padding" in redeployed
+    assert re.search(r"Shipped: (.*)", output)[1].split(", ") == redeployed
+    last_trigger = re.findall(r"^  retrain trigger .* Use: (.*)", output, re.MULTILINE)[-1]
+    assert set(redeployed) <= set(last_trigger.split(", "))
     assert len([name for name in selected if name.startswith("noise_")]) <= 2
     wealth = re.search(r'stream_app_alpha_wealth\{model="arrival_delay"\} (\S+)', metrics)[1]
     assert f"Wealth left: {float(wealth):.3g}\n" in output
