@@ -38,25 +38,26 @@ def blocks(text, language):
 
 
 def pages_with(language):
-    found = {path.name: blocks(text, language) for path, text in PAGES.items()}
-    return [pytest.param(each, id=name) for name, each in found.items() if each]
+    return [pytest.param(t, id=path.name) for path, t in PAGES.items() if blocks(t, language)]
 
 
-@pytest.mark.parametrize("examples", pages_with("python"))
-def test_python_examples_run(examples, service, tmp_path):
+@pytest.mark.parametrize("page", pages_with("python"))
+def test_python_examples_run_and_print_what_is_shown(page, service, tmp_path):
     result = subprocess.run(
-        [sys.executable, "-c", "\n".join(examples)],
+        [sys.executable, "-c", "\n".join(blocks(page, "python"))],
         env=os.environ | service.environment,
         cwd=tmp_path,
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stderr
+    for shown in re.findall(r"^```python\n(?:(?!```).*\n)*```\n\n```text\n([^`]*)```", page, re.M):
+        assert shown in result.stdout
 
 
-@pytest.mark.parametrize("examples", pages_with("toml"))
-def test_settings_examples_load(examples, tmp_path):
-    for example in examples:
+@pytest.mark.parametrize("page", pages_with("toml"))
+def test_settings_examples_load(page, tmp_path):
+    for example in blocks(page, "toml"):
         (tmp_path / "s.toml").write_text(example)
         assert load_settings(tmp_path / "s.toml", {}) != Settings()
 
@@ -114,9 +115,9 @@ def flags(text):
 
 def documented_commands():
     """Give each command's arguments and flags, as commands.md has them."""
-    (file_options,) = re.findall(r"The file options are `(.*?)`", COMMANDS_PAGE, re.S)
+    shared = dict(re.findall(r"The (\w+) options are `(.*?)`", COMMANDS_PAGE, re.S))
     for usages, _, options, needs in table_rows(COMMANDS_PAGE, "Command"):
-        named = flags(options.replace("file options", file_options))
+        named = flags(re.sub(r"(\w+) options", lambda kind: shared[kind[1]], options))
         for usage in re.findall("`(.*?)`", usages):
             command, *arguments = usage.split()
             yield command, arguments, named | (set() if needs == "nothing" else {"--config"})
@@ -154,7 +155,7 @@ def test_each_command_is_listed_with_its_arguments_and_flags():
     assert sorted(documented_commands()) == sorted(real_commands())
 
 
-@pytest.mark.parametrize("page", ["commands.md", "files.md", "running.md"])
+@pytest.mark.parametrize("page", ["commands.md", "files.md", "gradient-boosting.md", "running.md"])
 def test_flags_in_the_text_exist(page):
     others = {"--help", "--build", "--from-literal"}  # argparse's, Docker's and kubectl's
     real = {flag for _, _, named in real_commands() for flag in named}
