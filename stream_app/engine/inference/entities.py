@@ -39,14 +39,12 @@ class Entities:
         rest, self.rows = np.asarray(time_filter @ residual), time_filter.shape[0]
         self._marks = [marks_of(numbers) for numbers in groups]
         loadings = [time_filter @ marks for marks in self._marks]
-        variances, self.evidence = [], 0.0
+        variances = []
         for each in loadings:
             sums, sizes = np.asarray(each.T @ rest), _column_squares(each)
-            ratio, noise, evidence = _likeliest_ratio(rest, sums, sizes)
+            ratio, noise, _ = _likeliest_ratio(rest, sums, sizes)
             rest = rest - np.asarray(each @ (sums * ratio / (1 + ratio * sizes)))
             variances.append(np.full(len(sums), ratio * noise))
-            self.evidence += evidence
-        """Twice the log likelihood ratio against there being no effects."""
         self._ratios = np.concatenate(variances) / noise
         self._loadings = sparse.hstack(loadings, format="csr")
         ends = self.rows + np.cumsum([0, *map(len, variances)])
@@ -94,6 +92,17 @@ class Entities:
             cells[order], cells[own] = numbers[order] + count * runs, np.arange(count)
             found.append(np.unique(cells, return_inverse=True)[1])
         return found
+
+
+def evidence(numbers: Integers, autoregression: Autoregression, errors: Floats) -> float:
+    """Give twice the log likelihood ratio for these entities' having effects."""
+    filtered = autoregression.filter(errors[None])[0]
+    if autoregression.does_nothing:
+        sums, sizes = np.bincount(numbers, errors), np.bincount(numbers).astype(np.float64)
+    else:
+        loadings = autoregression.matrix(len(errors)) @ marks_of(numbers)
+        sums, sizes = np.asarray(loadings.T @ filtered), _column_squares(loadings)
+    return _likeliest_ratio(filtered, np.asarray(sums, np.float64), sizes)[2]
 
 
 def marks_of(numbers: Integers) -> "sparse.csr_array[np.float64]":

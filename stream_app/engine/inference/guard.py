@@ -38,7 +38,7 @@ from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.problem import group_numbers
 from stream_app.engine.inference.autoregression import NO_FILTER, Autoregression, fit_autoregression
 from stream_app.engine.inference.dependence import FilteredFit, episodes_p_value, wald_statistic
-from stream_app.engine.inference.entities import Entities
+from stream_app.engine.inference.entities import Entities, evidence
 from stream_app.engine.inference.saddlepoint import normal_score
 from stream_app.engine.linalg.orthogonal import (
     column_squares,
@@ -90,15 +90,17 @@ def telling_ties(
     if feature.levels:
         return None
     ordered = np.sort(values := terms[: feature.width or 1].sum(axis=0))
-    repeats = ordered[1:] == ordered[:-1]
-    if len(values) - np.count_nonzero(repeats) > _MOST_TIED_VALUES * len(values):
+    starts = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1])))
+    if len(starts) > _MOST_TIED_VALUES * len(values):
         return None
-    if len(np.unique(ordered[1:][repeats])) < _FEWEST_TIED_VALUES:
+    if np.count_nonzero((sizes := np.diff(starts, append=len(values))) > 1) < _FEWEST_TIED_VALUES:
+        return None
+    ranks = np.empty(len(values), dtype=np.int64)
+    ranks[np.argsort(values)] = np.repeat(np.arange(len(sizes)), sizes)
+    if not _guard(basis).share_errors(ranks, basis.unscaled(directions)):
         return None
     ties = group_numbers(values)
-    if any(np.array_equal(ties, numbers) for numbers in basis.groups):
-        return None
-    return ties if _guard(basis).share_errors(ties, basis.unscaled(directions)) else None
+    return None if any(np.array_equal(ties, numbers) for numbers in basis.groups) else ties
 
 
 def vif_p_values(basis: Basis, gains: Floats, degrees: Integers) -> Floats:
@@ -149,8 +151,7 @@ class Guard:
     def share_errors(self, ties: Integers, directions: Floats) -> bool:
         """Tell whether these groups' rows err together, once the directions are in the fit."""
         errors = outside(self._in_order(directions), self._residual)
-        entities = Entities([ties[self._order]], self._usual_fit.autoregression, errors)
-        return entities.evidence > _TIES_EVIDENCE
+        return evidence(ties[self._order], self._usual_fit.autoregression, errors) > _TIES_EVIDENCE
 
     @cached_property
     def filters_much(self) -> bool:
