@@ -17,6 +17,7 @@ from stream_app.engine import holdout
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.rows import to_rows
 from stream_app.engine.data.window import Window
+from stream_app.engine.query import Metric, Query, to_query
 
 
 class Accuracies(NamedTuple):
@@ -33,20 +34,20 @@ def analyse(
     training, held_out, fresh = (_window(rng, rows, features, true_count) for _ in range(3))
     seed, ledger, charged = rng.bytes(32), holdout.QueryBudget(), 0
 
-    def query(names: Sequence[str], tried: Window) -> holdout.Query:
-        return holdout.to_query(training, tried, [], names, SelectorSettings())
+    def query(names: Sequence[str], tried: Window) -> Query:
+        return to_query(training, tried, [], names, SelectorSettings())
 
-    def plain(names: Sequence[str], metric: holdout.Metric, tried: Window = held_out) -> float:
+    def plain(names: Sequence[str], metric: Metric, tried: Window = held_out) -> float:
         return float(query(names, tried).scores(metric)[1].mean())
 
-    def reusable(names: Sequence[str], metric: holdout.Metric) -> float:
+    def reusable(names: Sequence[str], metric: Metric) -> float:
         nonlocal ledger, charged
         assert ledger.balance(rows, rows) >= 1, "the budget ran out"
         reply, ledger = holdout.ask(query(names, held_out), metric, seed, ledger, held_out)
         charged += reply.charged
         return reply.value
 
-    def analyst(ask: Callable[[Sequence[str], holdout.Metric], float]) -> Accuracies:
+    def analyst(ask: Callable[[Sequence[str], Metric], float]) -> Accuracies:
         # A feature's R² is above the usual where both sets of rows agree on its sign.
         answers = {name: ask([name], "r2") for name in training.names}
         usual = np.median(list(answers.values()))

@@ -29,8 +29,18 @@ def json_schema(topic):
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": f"stream-app.{topic}",
         "anyOf": list(choices),
-        "definitions": definitions,
+        "definitions": in_draft_7(definitions),
     }
+
+
+def in_draft_7(value):
+    """msgspec describes a tuple in the words of a later draft."""
+    if isinstance(value, list):
+        return list(map(in_draft_7, value))
+    if not isinstance(value, dict):
+        return value
+    renamed = {"prefixItems": "items", "items": "additionalItems"} if "prefixItems" in value else {}
+    return {renamed.get(key, key): in_draft_7(each) for key, each in value.items()}
 
 
 def async_api():

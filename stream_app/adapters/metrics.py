@@ -17,7 +17,14 @@ from stream_app.wire.views import ModelView
 
 _PREFIX = "stream_app_"
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
-_DEAD_LETTER_REASONS = ("not_json", "wrong_type", "length_mismatch", "not_finite", "too_large")
+_DEAD_LETTER_REASONS = (
+    "not_json",
+    "wrong_type",
+    "length_mismatch",
+    "not_finite",
+    "out_of_range",
+    "too_large",
+)
 
 _Reading = tuple[str, Callable[[ModelView], float | None]]
 _MODEL_GAUGES: dict[str, _Reading] = {
@@ -27,6 +34,10 @@ _MODEL_GAUGES: dict[str, _Reading] = {
     "discovery_rate": ("The share of tests that accepted.", lambda v: v.discovery_rate),
     "selected_features": ("Features in the fit.", lambda v: len(v.selected)),
     "confirmed_features": ("Features that fresh rows have confirmed.", lambda v: len(v.confirmed)),
+    "shipped_features": (
+        "Features that the deployed model has taken in.",
+        lambda v: len(v.shipped),
+    ),
     "uncarried_features": (
         "Provisional features that new rows do not carry.",
         lambda v: sum(feature.state == "uncarried" for feature in v.selected),
@@ -49,11 +60,13 @@ _MODEL_GAUGES: dict[str, _Reading] = {
         lambda v: min((feature.coverage for feature in v.selected), default=1),
     ),
     "model_version": ("Rises when the features change, and on drift.", lambda v: v.version),
+    "model_untestable": ("1 if rows lack what the settings name.", lambda v: bool(v.untestable)),
     "model_halted": ("1 if the model needs an operator.", lambda v: v.state == "halted"),
 }
 _MODEL_COUNTERS: dict[str, _Reading] = {
     "observations": ("Rows received.", lambda v: v.counts.observations),
     "unlabelled_rows": ("Rows left out for having no label.", lambda v: v.counts.unlabelled),
+    "refused_rows": ("Rows that the settings rule out.", lambda v: v.counts.refused),
     "joined_rows": ("Rows that waited and got their label.", lambda v: v.counts.joined),
     "unmatched_rows": ("Rows that expired without a label.", lambda v: v.counts.unmatched),
     "repeats": ("Candidate and control events seen before.", lambda v: v.counts.repeats),

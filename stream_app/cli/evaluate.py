@@ -14,7 +14,7 @@ from typing import get_args
 from stream_app.cli.service import add_model, add_timeout, settings_of
 from stream_app.cli.terminal import say, say_json, say_table
 from stream_app.client import Client, Evaluation
-from stream_app.engine.holdout import Metric
+from stream_app.engine.query import Metric
 
 _BAR = 16
 

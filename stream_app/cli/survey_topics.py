@@ -44,7 +44,7 @@ def survey_topics(args: argparse.Namespace, settings: Settings) -> tuple[list[So
                 carried.update(row.cells)
                 if row.cells:
                     with_features[mapping.model].add(key)
-                if not math.isnan(row.y):
+                if isinstance(row.y, str) or not math.isnan(row.y):
                     labelled[mapping.model].add(key)
         source = Source(topic, len(sample), [], list(failures.values()), [])
         _describe_fields(source, sample, own, carried)

@@ -18,7 +18,7 @@ from stream_app.engine.config import name_set
 from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
 from stream_app.engine.data.rows import common_length, to_ids, to_rows
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.holdout import Metric
+from stream_app.engine.query import Metric
 from stream_app.settings import Settings, load_settings
 from stream_app.wire import limits, parse
 from stream_app.wire.events_in import Action

@@ -12,6 +12,7 @@ from stream_app.engine.columns import Column
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.rows import Rows
 from stream_app.wire import arrow, limits
+from stream_app.wire.observations import to_json
 
 _JSON_CELLS = 1_000
 # About 4 MB of floats.
@@ -34,13 +35,7 @@ def observation_messages(model: str, rows: Rows) -> list[bytes]:
         some = rows.take(slice(start, stop))
         if len(some) * (len(some.features) + 1) > _JSON_CELLS:
             return arrow.write_observations(header, some)
-        lists = {
-            "ids": some.ids,
-            "times": None if some.times is None else some.times.tolist(),
-            "y": some.y.tolist(),
-            "features": {name: column.tolist() for name, column in some.features.items()},
-        }
-        return msgspec.json.encode(header | {key: each for key, each in lists.items() if each})
+        return to_json(header, some)
 
     step = min(_MESSAGE_ROWS, _MESSAGE_CELLS // (len(rows.features) + 3))
     return [message for _, _, message in _fitting(encode, len(rows), step)]

@@ -95,7 +95,11 @@ class SelectorSettings:
             if not isinstance(getattr(self, name), bool):
                 raise _bad(name, "true or false", getattr(self, name))
         self._set("sources", _shares(self.sources))
-        for name in ("categorical", "baseline_inputs", "groups"):
+        if isinstance(self.groups, list | tuple):  # The holdout goes by the first.
+            self._set("groups", tuple(dict.fromkeys(map(str, self.groups))))
+        else:
+            self._set("groups", tuple(sorted(name_set(self.groups, "groups"))))
+        for name in ("categorical", "baseline_inputs"):
             self._set(name, tuple(sorted(name_set(getattr(self, name), name))))
         self._check_own_model()
 

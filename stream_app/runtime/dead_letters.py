@@ -26,11 +26,18 @@ def gap_letter(origin: Origin, start: int, end: int) -> bytes:
 
 
 def late_letter(
-    model: str, origin: Origin, offset: int, reason: str, cause: str, time: float
+    model: str,
+    origin: Origin,
+    offset: int,
+    reason: str,
+    cause: str,
+    time: float,
+    original: bytes | None = None,
+    suffix: str = "",
 ) -> Output:
-    """Report input that passed intake, and whose bytes are therefore only in its topic."""
-    event_id = f"{origin.position(offset)}/{reason}/{model}"
-    value = _letter(event_id, origin, offset, reason, cause, None, time)
+    """Report input that passed intake. With no `original`, its bytes are only in its topic."""
+    event_id = f"{origin.position(offset)}{suffix}/{reason}/{model}"
+    value = _letter(event_id, origin, offset, reason, cause, original, time)
     return Output("dead_letters", model, event_id, value)
 
 

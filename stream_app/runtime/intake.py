@@ -21,6 +21,7 @@ import msgspec
 import numpy as np
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
+from stream_app.engine.data.families import FAMILIES
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime import ports
@@ -28,6 +29,7 @@ from stream_app.runtime.dead_letters import gap_letter, refusal
 from stream_app.settings import Settings
 from stream_app.wire import limits, parse, sources, stored
 from stream_app.wire.journal import Entry, Observed, Order, Origin, Proposed, Record, partition_of
+from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.observations import Row, to_block
 from stream_app.wire.packing import pack_integers, pack_rows
 
@@ -74,7 +76,7 @@ class Intake:
             errors: list[InputError] = []
             try:
                 for model, event in self._parse(origin, message, errors):
-                    packer = packers.get(model) or packers.setdefault(model, _Packer())
+                    packer = packers.get(model) or packers.setdefault(model, self._packer(model))
                     packer.add(event, message)
             except InputError as error:
                 errors.append(error)
@@ -126,10 +128,17 @@ class Intake:
                 errors.append(InputError(f"for model {quoted(mapping.model)}: {error}", error.code))
         return rows
 
+    def _settings_of(self, model: str) -> ModelSettings:
+        """Give what the model would be created with. Its own may have changed since."""
+        return self._for_new_model(model if model in self._settings.models else None)
+
+    def _packer(self, model: str) -> "_Packer":
+        return _Packer(bool(FAMILIES[self._settings_of(model).selector.family].most_classes))
+
     def _records(self, model: str, origin: Origin, packer: "_Packer") -> Iterator[ports.Outgoing]:
         count = self._settings.partitions
         place = ports.Place(self._topics.journal, partition_of(model, count))
-        settings = self._for_new_model(model if model in self._settings.models else None)
+        settings = self._settings_of(model)
         for entries in packer.finish():
             seed = self._new_seed()
             record = Record(model, NEWEST_ALGORITHM, count, origin, settings, entries, seed=seed)
@@ -153,7 +162,8 @@ def read_mapped(value: bytes | None, avro: ports.AvroReader | None) -> sources.F
 class _Packer:
     """Gathers one model's events, in order, into the entries of records of bounded size."""
 
-    def __init__(self) -> None:
+    def __init__(self, expects_classes: bool) -> None:
+        self._expects_classes = expects_classes
         self._records: list[list[Entry]] = [[]]
         self._record_bytes = 0
         self._run: list[tuple[Row, ports.Message]] = []
@@ -176,7 +186,7 @@ class _Packer:
         if not isinstance(event, Rows):
             self._append(event, checked=True)
         elif len(event):
-            self._append(_observed(event, [message]), checked=True)
+            self._append(self._observed(event, [message]), checked=True)
 
     def finish(self) -> list[list[Entry]]:
         self._end_run()
@@ -185,8 +195,21 @@ class _Packer:
     def _end_run(self) -> None:
         if self._run:
             rows, messages = zip(*self._run, strict=True)
-            self._append(_observed(to_block(rows, self._names), messages), checked=False)
+            self._append(self._observed(to_block(rows, self._names), messages), checked=False)
             self._run, self._names, self._run_bytes = [], {}, 0
+
+    def _observed(self, rows: Rows, messages: Sequence[ports.Message]) -> Observed:
+        """Pack rows that came in one message, or in one message each."""
+        offsets = np.broadcast_to([message.offset for message in messages], len(rows))
+        sent = np.array([message.timestamp for message in messages], dtype=np.float64) / 1000
+        rows = replace(rows, sent=np.broadcast_to(sent, len(rows)))
+        originals = {}
+        if rows.y.dtype == object and not self._expects_classes:
+            named = set(offsets[[isinstance(label, str) for label in rows.y.tolist()]].tolist())
+            originals = {
+                each.offset: each.value or b"" for each in messages if each.offset in named
+            }
+        return Observed(pack_integers(offsets), pack_rows(rows), originals)
 
     def _append(self, entry: Entry, *, checked: bool) -> None:
         size = _size(entry)
@@ -205,11 +228,3 @@ def _size(entry: Entry) -> int:
         rest = msgspec.structs.replace(entry, values=None), entry.values.text
         return len(stored.dump(rest)) + len(entry.values.numbers)
     return len(stored.dump(entry))
-
-
-def _observed(rows: Rows, messages: Sequence[ports.Message]) -> Observed:
-    """Pack rows that came in one message, or in one message each."""
-    offsets = np.broadcast_to([message.offset for message in messages], len(rows))
-    sent = np.array([message.timestamp for message in messages], dtype=np.float64) / 1000
-    rows = replace(rows, sent=np.broadcast_to(sent, len(rows)))
-    return Observed(pack_integers(offsets), pack_rows(rows))

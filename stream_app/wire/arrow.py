@@ -50,7 +50,7 @@ def is_arrow(message: bytes) -> bool:
 
 
 def write_observations(header: Mapping[str, Any], rows: Rows) -> bytes:
-    arrays = {"y": pa.array(rows.y)}
+    arrays = {"y": _to_arrow(rows.y)}
     if rows.ids is not None:
         arrays["id"] = pa.array(rows.ids, pa.string())
     if rows.times is not None:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_app.engine.columns import Integers
-from stream_app.engine.holdout import Metric
+from stream_app.engine.query import Metric
 from stream_app.wire.events_in import Action
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import PackedMatrix, PackedRows, unpack_integers
@@ -33,11 +33,13 @@ class Origin(Struct, frozen=True, array_like=True):
         return f"{self.key}/{offset}"
 
 
-class Observed(Struct, frozen=True, tag="observed"):
+class Observed(Struct, frozen=True, tag="observed", omit_defaults=True):
     """A run of observations, with the source offset of each row."""
 
     offsets: bytes
     rows: PackedRows
+    originals: dict[int, bytes] = {}
+    """By offset, the messages with a text label, for the dead letters of a model of numbers."""
 
 
 class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):

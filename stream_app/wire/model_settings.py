@@ -13,6 +13,7 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
 
 _DAY = 86_400.0
+_NAME_LISTS = ("categorical", "baseline_inputs", "groups")
 _Seconds = Annotated[float, Meta(ge=0, le=3650 * _DAY)]
 
 
@@ -54,6 +55,7 @@ class ModelSettings:
         current = self.flat()
         refuse_unknown(changes, current, "model setting")
         merged = current | dict(changes)
+        merged |= {key: [merged[key]] for key in _NAME_LISTS if isinstance(merged[key], str)}
         try:
             settings = ModelSettings(
                 msgspec.convert(_pick(merged, SelectorSettings), SelectorSettings),
@@ -65,7 +67,7 @@ class ModelSettings:
         limits.check_count(selector.window, limits.WINDOW, "rows in a window")
         limits.check_count(len(selector.sources), limits.SOURCES, "sources")
         limits.check_count(len(selector.categorical), limits.COLUMNS, "categorical fields")
-        limits.check_names([*selector.sources, *selector.categorical], "the name")
+        limits.check_names([*selector.sources, *selector.categorical, *selector.fields], "the name")
         return settings
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
 from stream_app.engine import columns
-from stream_app.engine.columns import LARGEST_VALUE, Cell, to_id, to_label, to_time
-from stream_app.engine.config import SelectorSettings
-from stream_app.engine.data.checks import check_rows
+from stream_app.engine.columns import LARGEST_VALUE, Cell, to_class, to_id, to_time
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
@@ -20,7 +19,8 @@ _NAN = float("nan")
 class Row(Struct, gc=False):
     id: str | None
     time: float
-    y: float
+    y: float | str
+    """NaN if the row has no label."""
     cells: dict[str, Cell]
     categorical: Sequence[str]
 
@@ -42,7 +42,7 @@ def to_row(
     if checked_id is not None and len(checked_id) > limits.ID_LENGTH:
         limits.check_names([checked_id], "the id", limits.ID_LENGTH)
     checked_time = _NAN if time is None else _convert(to_time, time, "time")
-    return Row(checked_id, checked_time, _convert(to_label, y, "y"), cells, categorical)
+    return Row(checked_id, checked_time, _convert(_to_label, y, "y"), cells, categorical)
 
 
 def flatten(fields: Mapping[str, Any], *, lists: bool) -> Mapping[str, Any]:
@@ -72,7 +72,7 @@ def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
     """Turn single rows into columns."""
     cells = [row.cells for row in rows]
     return Rows(
-        np.array([row.y for row in rows]),
+        columns.from_cells([row.y if row.y == row.y else None for row in rows]),
         {name: columns.from_cells([each.get(name) for each in cells]) for name in names},
         [row.id for row in rows],
         np.array([row.time for row in rows]),
@@ -80,8 +80,19 @@ def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
     )
 
 
+def to_json(header: Mapping[str, Any], rows: Rows) -> bytes:
+    """Write a block as an event."""
+    lists = {
+        "ids": rows.ids if any(rows.ids or ()) else None,
+        "times": None if rows.times is None or np.isnan(rows.times).all() else rows.times.tolist(),
+        "y": rows.y.tolist(),
+        "features": {name: column.tolist() for name, column in rows.features.items()},
+    }
+    return msgspec.json.encode({**header, **{key: each for key, each in lists.items() if each}})
+
+
 def check_block(rows: Rows) -> None:
-    check_rows(rows, SelectorSettings())
+    check_text(rows.y, "y")
     limits.check_count(len(rows.features), limits.COLUMNS, "fields")
     limits.check_count(len(rows.categorical), limits.COLUMNS, "categorical fields")
     limits.check_names(rows.features, "the field name")
@@ -109,6 +120,13 @@ def _to_short_cell(value: object) -> Cell:
     if isinstance(value, str) and len(value) > limits.TEXT_LENGTH:
         limits.check_names([value], "the text", limits.TEXT_LENGTH)
     return columns.to_cell(value)
+
+
+def _to_label(value: object) -> float | str:
+    label = to_class(value)
+    if isinstance(label, str):
+        limits.check_names([label], "the text", limits.TEXT_LENGTH)
+    return _NAN if label is None else label
 
 
 def _convert(convert: Callable[[object], Any], value: object, name: str) -> Any:

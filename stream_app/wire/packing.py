@@ -26,6 +26,9 @@ class PackedRows(Struct, frozen=True, omit_defaults=True):
     times: bytes | None = None
     sent: bytes | None = None
     categorical: list[str] = []
+    classes: list[str] = []
+    class_codes: bytes = b""
+    """With `y` and `classes` it makes a `PackedColumn`, where some labels are text."""
 
 
 class PackedMatrix(Struct, frozen=True, omit_defaults=True):
@@ -76,19 +79,22 @@ def unpack_column(packed: PackedColumn) -> Column:
 
 
 def pack_rows(rows: Rows) -> PackedRows:
+    y = pack_column(rows.y)
     return PackedRows(
-        pack_floats(rows.y),
+        y.numbers,
         {name: pack_column(column) for name, column in rows.features.items()},
         rows.ids if rows.ids and any(rows.ids) else None,
         _pack_optional(rows.times),
         _pack_optional(rows.sent),
         sorted(rows.categorical),
+        y.texts,
+        y.codes,
     )
 
 
 def unpack_rows(packed: PackedRows) -> Rows:
     return Rows(
-        unpack_floats(packed.y),
+        unpack_column(PackedColumn(packed.y, packed.classes, packed.class_codes)),
         {name: unpack_column(column) for name, column in packed.features.items()},
         packed.ids,
         None if packed.times is None else unpack_floats(packed.times),

@@ -76,7 +76,8 @@ def map_record(mapping: TopicMapping, fields: Fields, key: bytes | None) -> Row:
 
 @lru_cache(maxsize=256)
 def _carried(mapping: TopicMapping, names: tuple[str, ...]) -> list[str]:
-    special = {*mapping.id_fields, mapping.time, mapping.target}
+    # A part of the id may also name the row's entity, and is carried if it is asked for by name.
+    special = {*mapping.id_fields}.difference(mapping.features) | {mapping.time, mapping.target}
     wanted, ignored = _pattern(mapping.features), _pattern(mapping.ignore)
     return [n for n in names if n not in special and wanted.match(n) and not ignored.match(n)]
 

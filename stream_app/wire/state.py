@@ -77,6 +77,7 @@ class WaitingRow(Struct, frozen=True, array_like=True):
     time: float
     sent: float
     cells: dict[str, Cell]
+    """A label that waits for its features has the empty name."""
 
 
 class Remembered(Struct, frozen=True):

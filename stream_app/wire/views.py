@@ -63,6 +63,8 @@ class Counts(Struct):
     """Rows received, whether they entered, updated, waited or were left out."""
     unlabelled: int = 0
     """Rows left out, having no label and no id to wait under."""
+    refused: int = 0
+    """Rows that the settings rule out. They are in dead letters, and not among the above."""
     joined: int = 0
     """Rows that waited and got their label."""
     unmatched: int = 0

@@ -3,6 +3,7 @@
 import json
 import random
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
@@ -103,3 +104,29 @@ def test_a_fact_may_differ_only_by_another_cpus_rounding(rig, fact, change, stan
     assert rig.view["state"] == ("running" if stands else "halted")
     assert refuted(rig) == ([] if stands else ["decision 2 differs from the journal's"])
     assert published(rig) == before
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson", "multinomial"])
+def test_a_users_own_model_rebuilds_to_the_same_gains_however_it_was_restarted(family):
+    own = {"family": family, "groups": ["user"], "weight": "w", "shape": "auto"}
+    rig, rng = Rig(window=1500, holdout=0.3, disclosure="full", **own), np.random.default_rng(0)
+    for step in range(5):
+        E, ids = rng.normal(size=(800, 4)), list(range(800 * step, 800 * step + 800))
+        signal = E[:, 0] + np.abs(E[:, 3]) + rng.normal(size=800)
+        classes = np.array(["a", "b", "c"])[np.digitize(signal, [0, 2])]
+        y = {"gaussian": signal, "binomial": signal > 0, "poisson": np.rint(signal).clip(0)}
+        weights = rng.choice([1, 5, -1], 800, p=[0.8, 0.19, 0.01])
+        fields = {"user": rng.integers(300, size=800), "w": weights, "emb": E[:, :3], "x": E[:, 3]}
+        features = {name: each.tolist() for name, each in fields.items()}
+        rig.observe(ids=ids, y=y.get(family, classes).tolist(), features=features)
+        rig.propose(names=["emb", "x"])
+        rig.propose(names=["n", "m"], ids=ids, values=rng.normal(size=(2, 800)).tolist())
+        rig.wait(40)
+        rig.order("evaluate")
+        rig.restart()
+    before, view = published(rig), rig.view
+    assert view["confirmed"] == ["emb", "x"]
+    letters = {each.value for each in rig.messages[Place(rig.topics.dead_letters, 0)]}
+    wipe(rig)
+    assert (published(rig), rig.view, refuted(rig)) == (before, view, [])
+    assert {each.value for each in rig.messages[Place(rig.topics.dead_letters, 0)]} == letters

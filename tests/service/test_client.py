@@ -66,6 +66,31 @@ def test_one_column_larger_than_a_message_is_one_test(service):
     assert (answer.status, answer.rows, service.view("long")["tested"]) == ("accepted", 40_000, 1)
 
 
+def test_text_labels_and_vectors_give_the_verdicts_that_they_give_in_process(service, monkeypatch):
+    monkeypatch.setattr(messages, "_MESSAGE_CELLS", 4_000)
+    rng, client, ids = np.random.default_rng(6), service.client, range(1500)
+    carried, sent, mapped = rng.normal(size=(3, 1500, 5))
+    y = np.where(carried[:, 0] + sent[:, 1] + rng.logistic(size=1500) > 0, "yes", "no")
+    table = {"plain": mapped[:, 0], "mapped": mapped}
+    client.configure("vectors", family="binomial", disclosure="full")
+    client.observe("vectors", y, {"carried": carried}, ids=ids)
+    service.await_view("vectors", rows=1500)
+    answers = [client.propose_vector("vectors", "carried")]
+    answers += [client.propose_vector("vectors", "sent", pd.DataFrame(sent), ids=ids)]
+    answers += client.propose_many("vectors", table, ids=ids)
+
+    selector = Selector(family="binomial")
+    selector.observe(y, {"carried": carried})
+    expected = [*selector.propose_vector("carried"), *selector.propose_vector("sent", sent)]
+    expected += selector.propose(table)
+    assert [(a.name, a.status, a.wealth) for a in answers] == [
+        (v.name, v.status, v.wealth) for v in expected
+    ]
+    assert [a.gain for a in answers] == pytest.approx([v.gain for v in expected], rel=1e-6)
+    assert answers[1].gain_interval == pytest.approx(expected[1].gain_interval, rel=1e-6)
+    assert selector.selected == ["carried", "sent"]
+
+
 def test_a_pending_answer_a_top_up_and_a_repeat(service, table):
     client, b = service.client, table["b"]
     decisions = client.decisions("top-up", timeout=20)
@@ -93,6 +118,10 @@ def test_an_order_that_is_refused_raises(service):
         (lambda c: c.propose("m", "x", [1, np.inf], ids=[1, 2]), "infinite"),
         (lambda c: c.propose("m", "x", [1, 2]), "`ids`"),
         (lambda c: c.propose("m", "x", expression="a +"), "expression"),
+        (lambda c: c.propose_vector("m", "e", [1, 2], ids=[1, 2]), "a list for each row"),
+        (lambda c: c.propose_vector("m", "e", [[1, 2]]), "`ids`"),
+        (lambda c: c.propose_vector("m", "e", np.ones((1, 1001)), ids=[1]), "limit of 1,000"),
+        (lambda c: c.propose_many("m", {"e": [[1, 2]], "e.1": [3]}, ids=[1]), "'e.1' repeats"),
         (lambda c: c.propose("", "x"), "model"),
         (lambda c: c.configure("m", windw=5), "did you mean 'window'"),
     ],

@@ -6,8 +6,11 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
+import redis
+from scipy.special import expit
 
 from stream_app import Selector
+from stream_app.cli.main import main
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import Observed, Record, source_offsets
 from stream_app.wire.packing import unpack_candidates, unpack_rows
@@ -161,3 +164,73 @@ def test_a_worker_killed_in_mid_stream_ends_as_the_selector_does_in_process(own_
     assert [feature["name"] for feature in view["selected"]] == expected.selected
     assert view["wealth"] == expected.wealth
     assert set(expected.selected) >= {"x0", "x8", "x16", "x24", "x32"}
+
+
+@pytest.mark.timeout(400)
+def test_a_deployed_models_feature_is_shipped_through_a_restart_a_rebuild_and_an_export(
+    own_service, monkeypatch, tmp_path
+):
+    service, client, rng = own_service, own_service.client, np.random.default_rng(4)
+    service.configure(
+        '[models.fraud]\nfamily = "binomial"\nbaseline = "score"\ngroups = ["user"]\n'
+        "window = 4000\nholdout = 0.2\nretrain_seconds = 0"
+    )
+    service.start_worker()
+    habits, sent = 0.3 * rng.normal(size=400), 0
+
+    def flow(count, *, carried=True, shipped=False):
+        nonlocal sent
+        ids, sent = range(sent, sent + count), sent + count
+        users, old, E = (
+            rng.integers(400, size=count),
+            *np.split(rng.normal(size=(count, 4)), [1], 1),
+        )
+        known, effect = old[:, 0] - 1, E[:, 0] - E[:, 2]
+        y = np.where(rng.random(count) < expit(known + effect + habits[users]), "fraud", "fine")
+        fields = {"score": expit(known + shipped * effect), "user": users}
+        client.observe("fraud", y, fields | ({"emb": E} if carried else {}), ids=ids)
+        service.await_view("fraud", observations=sent)
+        return ids, E
+
+    def facts(model="fraud"):
+        view = service.view(model)
+        return [view[key] for key in ("rows", "wealth", "selected", "shipped", "holdout", "counts")]
+
+    ids, E = flow(4000, carried=False)
+    answer = client.propose_vector("fraud", "emb", E, ids=ids)
+    assert (answer.status, answer.gain, answer.gain_interval[0] > 0) == ("accepted", None, True)
+    client.observe("fraud", ["fine"], {"score": [3.0]}, ids=["bad"])
+    service.await_view("fraud", refused=1)
+    flow(3000)
+    assert service.view("fraud")["confirmed"] == ["emb"]
+    assert client.evaluate("fraud").value > 0.2
+    eventually(lambda: metric(service, "dead_letters_total", reason="out_of_range") == 1)
+    assert metric(service, "refused_rows_total", model="fraud") == 1
+
+    service.worker.kill()
+    service.start_worker()
+    flow(10_000, shipped=True)
+    assert service.view("fraud")["shipped"] == ["emb"]
+    before = facts()
+
+    service.worker.kill()
+    with redis.Redis.from_url(service.settings.redis_url) as server:
+        server.delete(*server.scan_iter(f"*{service.settings.topic_prefix}*"))
+    service.start_worker()
+    service.await_view("fraud", observations=sent, state="running")
+    assert facts() == before
+
+    for name, value in service.environment.items():
+        monkeypatch.setenv(name, value)
+    file = str(tmp_path / "fraud.export")
+    commands = ["audit"], ["export", "fraud", file], ["import", file, "--model", "copy"]
+    assert [main(words) for words in commands] == [0, 0, 0]
+    assert facts("copy") == before
+    assert client.evaluate("copy") == client.evaluate("fraud")
+
+    for topic in ("decisions", "retrain", "dead-letters"):
+        validate(topic, service.events(getattr(service.topics, topic.replace("-", "_"))))
+    retrains = [
+        e["data"] for e in service.events(service.topics.retrain) if e["subject"] == "fraud"
+    ]
+    assert {(e["sequence"], *e["vectors"].items()) for e in retrains} == {(1, ("emb", 3))}

@@ -27,7 +27,7 @@ def observe(rig, first_id):
 
 
 def history(rig, model="m"):
-    return msgspec.to_builtins(Directory(rig.store, 1).history(model))
+    return msgspec.json.decode(msgspec.json.encode(Directory(rig.store, 1).history(model)))
 
 
 def stored_table(store):

@@ -134,7 +134,7 @@ REFUSALS = [
     ("observation", b'{"y": 1}', "wrong_type", "missing required field `model`"),
     ("observation", event(y=1, feature={}), "invalid", "did you mean 'features'"),
     ("observation", event(features={"x": 1}), "no_label", "needs `y`"),
-    ("observation", event(y="late"), "wrong_type", "a label must be a number, not 'late'"),
+    ("observation", event(y="x" * 10_001), "too_large", "the limit is 10,000"),
     ("observation", event(y=1, time="Tuesday"), "wrong_type", "ISO 8601"),
     ("observation", event(y=math.inf), "not_finite", "'y': the value is infinite"),
     ("observation", event(y=1, features={"x": "-Infinity"}), "not_finite", "'x'"),

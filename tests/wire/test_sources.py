@@ -81,7 +81,6 @@ def test_avros_logical_types_become_numbers_or_text():
         ({"id": "No"}, "no field 'No'; did you mean 'no'"),
         ({"target": "lat"}, "no field 'lat'; did you mean 'late'"),
         ({"id": "$key"}, "the id field '$key' is empty"),
-        ({"target": "wind.from"}, "a label must be a number"),
     ],
 )
 def test_a_record_that_does_not_fit_says_why(mapping, cause):

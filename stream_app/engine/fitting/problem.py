@@ -40,7 +40,7 @@ class Problem:
     ) -> "Problem":
         """Read the rows at these positions, which `usable` must have passed."""
         family, targets = FAMILIES[settings.family], classes.targets(window.y[positions])
-        weights = _weights(window, settings, positions)
+        weights = row_weights(window, settings, positions)
         scores = [as_numbers(window.column(name)[positions]) for name in classes.scores]
         inputs = {
             name: window.values(name, window.width(name), positions)
@@ -90,7 +90,7 @@ def usable(
     window: Window, settings: SelectorSettings, classes: Classes, positions: Integers
 ) -> Mask:
     """Mark the rows that count: they have a known class, a baseline and some weight."""
-    kept: Mask = _weights(window, settings, positions) > 0
+    kept: Mask = row_weights(window, settings, positions) > 0
     kept &= ~np.isnan(classes.targets(window.y[positions])[0])
     for name in classes.scores:
         kept &= ~missing(window.column(name)[positions])
@@ -112,7 +112,7 @@ def group_numbers(column: Column) -> Integers:
     return numbers
 
 
-def _weights(window: Window, settings: SelectorSettings, positions: Integers) -> Floats:
+def row_weights(window: Window, settings: SelectorSettings, positions: Integers) -> Floats:
     """A row with no weight stands for itself alone."""
     if settings.weight is None:
         return np.ones(len(positions))

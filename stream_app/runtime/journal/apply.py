@@ -17,6 +17,7 @@ from stream_app.runtime.dead_letters import late_letter
 from stream_app.runtime.journal.published import Birth, Contradiction, Published
 from stream_app.runtime.journal.transfer import read_export
 from stream_app.runtime.model.announcer import Outbox
+from stream_app.runtime.model.refusals import refuses_all
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store, TableWrite
 from stream_app.wire import journal, limits, stored
@@ -148,7 +149,10 @@ class Applier:
             if listing is None and self._is_full():
                 self._refuse(name, record)
                 return None
-            self._new_model(name).start(record.settings or ModelSettings(), birth, None)
+            model, settings = self._new_model(name), record.settings or ModelSettings()
+            model.start(settings, birth, None)
+            # Refused rows create no model. Like a deleted one, it only remembers their offsets.
+            model.state.deleted = refuses_all(record, settings.selector)
         elif name not in self._models:
             self._new_model(name).load()
         before = len(self._outbox)

@@ -2,21 +2,26 @@
 
 A keyed hash of a row's id decides where the row goes, so its updates follow it, and a backfill need
 not wait for it. A row that is already on one side stays there when the share changes.
+
+With `groups`, the hash is of the row's entity instead, since a model that has learned an entity
+does better on its other rows than on a stranger's. A row with no entity still goes by its id.
 """
 
 import hashlib
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from stream_app.engine import holdout
-from stream_app.engine.columns import Column, Mask, missing
+from stream_app.engine.columns import Column, Mask, as_levels, missing
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.investing.proposals import storable
+from stream_app.engine.query import to_query
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed
 from stream_app.runtime.storage.row_chunks import RowChunks
@@ -39,27 +44,40 @@ class Holdout:
         if offered and not self._state.seed:
             self._state.seed = hashlib.sha256(offered.encode()).digest()
 
-    def set_aside(self, rows: Rows, training: Window) -> Rows:
+    def entity(self, selector: Selector) -> str | None:
+        """Name the field by which rows are set aside, if it is not their id."""
+        return next(iter(selector.settings.groups), None) if self.window.capacity else None
+
+    def set_aside(self, rows: Rows, selector: Selector) -> Rows:
         """Keep the rows that go to the holdout, and give the others."""
         if not self.window.capacity:
             return rows
         ids = rows.ids or [None] * len(rows)
         named = np.array([row_id is not None for row_id in ids], dtype=bool)
-        aside = np.zeros(len(rows), dtype=bool)
-        aside[named] = self.holds([row_id for row_id in ids if row_id is not None], training)
-        unnamed = np.flatnonzero(~named & ~np.isnan(rows.y))
+        names = [row_id for row_id in ids if row_id is not None]
+        entities = rows.features.get(self.entity(selector) or "", np.full(len(rows), np.nan))
+        known, aside = ~missing(entities), np.zeros(len(rows), dtype=bool)
+        aside[known] = self._drawn("entity", as_levels(entities[known]))
+        aside[named & ~known] = self._drawn("named", [*compress(ids, named & ~known)])
+        # A row's first event decides for its others.
+        sides = dict(zip(reversed(names), aside[named][::-1].tolist(), strict=True))
+        new = np.array([sides[name] for name in names], dtype=bool)
+        here, there = (each.positions(names) >= 0 for each in (self.window, selector.window))
+        aside[named] = here | (new & ~there)
+        unnamed = np.flatnonzero(~named & ~known & ~missing(rows.y))
         first, self._state.unnamed = self._state.unnamed, self._state.unnamed + len(unnamed)
         aside[unnamed] = self._drawn("unnamed", range(first, self._state.unnamed))
         self.window.write(rows.take(np.flatnonzero(aside)))
         return rows.take(np.flatnonzero(~aside))
 
-    def holds(self, ids: Sequence[str], training: Window) -> Mask:
-        """Mark the ids whose rows are in the holdout, or will be when they come."""
+    def holds(self, ids: Sequence[str], selector: Selector) -> Mask:
+        """Mark the ids whose rows are in the holdout, or are known to go there when they come."""
         if not self.window.capacity:
             return np.zeros(len(ids), dtype=bool)
         aside = self.window.positions(ids) >= 0
-        undecided = np.flatnonzero(~aside & (training.positions(ids) < 0))
-        aside[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
+        if self.entity(selector) is None:
+            undecided = np.flatnonzero(~aside & (selector.window.positions(ids) < 0))
+            aside[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
         return aside
 
     def backfill(
@@ -86,7 +104,7 @@ class Holdout:
     def evaluate(self, order: Order, selector: Selector) -> Evaluation:
         """Answer a query, or raise InputError and charge nothing."""
         self._check_budget(holdout.PLOT_COST if order.plot else 1)
-        query = holdout.to_query(
+        query = to_query(
             selector.window,
             self.window,
             selector.features,
@@ -105,7 +123,7 @@ class Holdout:
             overfit=reply.overfit,
             charged=reply.charged,
             budget=self._budget,
-            rows=len(self.window),
+            rows=query.rows,
             residuals=[
                 ResidualBin(*(disclosed(number, error, service)[0] for number in numbers))
                 for *numbers, error in reply.bins

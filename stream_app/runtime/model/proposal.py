@@ -95,7 +95,7 @@ class BackfillProposal:
     def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
         window = selector.window
         ids = list(self._index)
-        positions = window.positions(ids)[~self._holdout.holds(ids, window)]
+        positions = window.positions(ids)[~self._holdout.holds(ids, selector)]
         present = np.flatnonzero(positions >= 0)
         count, given = len(present), len(positions)
         unusable = int(np.count_nonzero(~_usable(selector)[positions[present]]))

@@ -7,10 +7,13 @@ times. Its changes stay in memory until `take_writes` hands them to a commit.
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, assert_never
 
 import msgspec
 import numpy as np
 
+from stream_app.engine.columns import Integers
+from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.investing.wealth import open_accounts
@@ -22,13 +25,13 @@ from stream_app.runtime.model.history import History
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.late_labels import LateLabels
 from stream_app.runtime.model.pending import PendingCandidates
+from stream_app.runtime.model.refusals import Reporter, only, refused
 from stream_app.runtime.model.view import summarise
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.row_chunks import RowChunks
 from stream_app.runtime.storage.tables import AgeingTable, StoredTable
 from stream_app.wire import limits, stored
-from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import (
     Imported,
     Observed,
@@ -159,32 +162,61 @@ class ServedModel:
         self.state.seen[origin.key] = int(offsets[-1])
         if isinstance(entry, Order) and self._is_repeat(entry):
             return
-        if self.state.deleted and record.settings is not None:
-            self.start(record.settings, life, self.state)
+        anew = record.settings if self.state.deleted else None
+        if isinstance(entry, Observed):
+            reporter = Reporter(
+                self.name, origin, anew.selector if anew else self.selector.settings
+            )
+            rows, offsets = self._admit(entry, offsets, seen, reporter)
+            if anew is not None and not len(rows):
+                return
+        if anew is not None:
+            count = self.state.counts.refused
+            self.start(anew, life, self.state)
+            self.state.counts.refused = count
         self._holdout.take_seed(record.seed)
         if isinstance(entry, Observed):
-            fresh = np.flatnonzero(offsets > seen)
-            rows = unpack_rows(entry.rows)
-            rows = rows if len(fresh) == len(rows) else rows.take(fresh)
-            self._observe(rows, origin, int(offsets[fresh[0]]))
+            self._observe(rows, offsets, reporter)
         elif isinstance(entry, Proposed):
             self._candidates.receive(entry)
         else:
             self._obey(entry, life)
 
-    def _observe(self, rows: Rows, origin: Origin, offset: int) -> None:
-        counts, before = self.state.counts, self.selector.unlabelled
+    def _admit(
+        self, entry: Observed, offsets: Integers, seen: int, reporter: Reporter
+    ) -> tuple[Rows, Integers]:
+        """Give the rows that are neither repeats nor refused, with their offsets."""
+        rows = unpack_rows(entry.rows)
+        if len(fresh := np.flatnonzero(offsets > seen)) < len(rows):
+            rows, offsets = rows.take(fresh), offsets[fresh]
+        marked = refused(rows, offsets, reporter.settings)
+        if marked.any():
+            self._outbox.extend(reporter.on_arrival(rows, offsets, marked, entry.originals))
+            self.state.counts.refused += int(marked.sum())
+            return only(rows, np.flatnonzero(~marked)), offsets[~marked]
+        return rows, offsets
+
+    def _observe(self, rows: Rows, offsets: Integers, reporter: Reporter) -> None:
+        selector, holdout = self.selector, self._holdout
+        counts, before = self.state.counts, selector.unlabelled
         counts.observations += len(rows)
         # Rows that wait for a label keep only their cells.
-        self.selector.window.categorical |= rows.categorical
-        rows = self._labels.join(rows, self.selector.window, self._holdout.window)
-        rows = self._within_column_limit(rows, origin, offset)
-        rows = self._holdout.set_aside(rows, self.selector.window)
-        if len(rows):
-            self.selector.observe_rows(rows)
-            counts.unlabelled += self.selector.unlabelled - before
-            self._announcer.tell_changes(self.selector)
-            self._candidates.rows_arrived(rows)
+        selector.window.categorical |= rows.categorical
+        if not len(rows):
+            return
+        rows, unfit, at = self._labels.join(rows, selector, holdout)
+        if len(unfit):
+            self._outbox.extend(reporter.on_joining(unfit, offsets[at]))
+            counts.refused += len(unfit)
+        rows = self._within_column_limit(rows, reporter.origin, int(offsets[0]))
+        training = holdout.set_aside(rows, selector)
+        if len(training):
+            selector.observe_rows(training)
+            counts.unlabelled += selector.unlabelled - before
+            self._announcer.tell_changes(selector)
+        # Where entities decide a row's side, a backfill has also been waiting for those set aside.
+        if len(awaited := rows if holdout.entity(selector) else training):
+            self._candidates.rows_arrived(awaited)
 
     def _within_column_limit(self, rows: Rows, origin: Origin, offset: int) -> Rows:
         known = {*self.selector.window.names, *self._holdout.window.names}
@@ -227,59 +259,66 @@ class ServedModel:
         return True
 
     def _obey(self, order: Order, life: str) -> None:
-        answers, evaluation, refused = list[Answer](), None, False
         try:
-            if order.action == "release":
-                verdicts = self.selector.release(order.name or "")
-                answers = to_answers(verdicts, self.selector.settings, self.state.service)
-                note = "It was tested again, as no leak."
-            elif order.action == "evaluate":
-                evaluation = self._holdout.evaluate(order, self.selector)
-                note = "The holdout answered."
-            else:
-                note = self._change(order, life)
+            outcome = self._carry_out(order, life)
         except InputError as error:
-            note, refused = str(error), True
+            outcome = {"note": str(error), "refused": True}
         self._announcer.remember("control", order.id, _digest(order))
-        self._announcer.decide(
-            "control", order.id, answers, note=note, refused=refused, evaluation=evaluation
-        )
+        self._announcer.decide("control", order.id, **outcome)
         self._candidates.review_all()
 
-    def _change(self, order: Order, life: str) -> str:
-        """Carry out an order that changes the model, and say what was done."""
+    def _carry_out(self, order: Order, life: str) -> dict[str, Any]:
+        """Give the fields of the decision that answers the order."""
         selector = self.selector
         settings = ModelSettings(selector.settings, self.state.service)
-        if order.action == "configure":
-            self._configure(settings.updated(order.settings))
-            return f"Settings changed: {', '.join(order.settings) or 'none'}."
-        if order.action == "reset":
-            accounts = tuple(open_accounts(selector.settings).items())
-            renewed = replace(selector.snapshot(), accounts=accounts)
-            self._use(Selector.restore(renewed, selector.window))
-            return (
-                f"Wealth was reset from {selector.wealth:.3g} to {self.selector.wealth:.3g}. "
-                "The bound on false discoveries starts anew, and covers later tests only."
-            )
-        if order.action == "delete":
-            self._candidates.drop_all("The model was deleted.")
-            self.start(settings, life, self.state)
-            self.state.deleted = True
-            return "Deleted. A later event for this name creates a new model, with new wealth."
-        self.state.paused = paused = order.action == "pause"
-        return "Paused: rows still enter, and candidates are pending." if paused else "Running."
+        match order.action:
+            case "release":
+                verdicts = selector.release(order.name or "")
+                answers = to_answers(verdicts, settings.selector, settings.service)
+                return {"note": "It was tested again, as no leak.", "answers": answers}
+            case "evaluate":
+                evaluation = self._holdout.evaluate(order, selector)
+                return {"note": "The holdout answered.", "evaluation": evaluation}
+            case "configure":
+                self._configure(settings.updated(order.settings))
+                note = f"Settings changed: {', '.join(order.settings) or 'none'}."
+            case "reset":
+                accounts = tuple(open_accounts(selector.settings).items())
+                renewed = replace(selector.snapshot(), accounts=accounts)
+                self._use(Selector.restore(renewed, selector.window))
+                note = (
+                    f"Wealth was reset from {selector.wealth:.3g} to {self.selector.wealth:.3g}. "
+                    "The bound on false discoveries starts anew, and covers later tests only."
+                )
+            case "delete":
+                self._candidates.drop_all("The model was deleted.")
+                self.start(settings, life, self.state)
+                self.state.deleted = True
+                note = "Deleted. A later event for this name creates a new model, with new wealth."
+            case "pause":
+                self.state.paused = True
+                note = "Paused: rows still enter, and candidates are pending."
+            case "resume":
+                self.state.paused, note = False, "Running."
+            case _:
+                assert_never(order.action)
+        return {"note": note}
 
     def _configure(self, settings: ModelSettings) -> None:
         old = self.selector
+        # Nothing has changed yet if either of these refuses.
+        check_window(old.window, settings.selector)
+        check_window(self._holdout.window, settings.selector)
         in_use = old.tested or old.features or old.held
         if in_use or settings.selector.window == old.settings.window:
             old.reconfigure(settings.selector)
         else:
             # Nothing is tested yet, so a window of another size can start from the same rows.
             rows = old.window.export(np.arange(old.window.first, old.window.end))
+            resized = Selector.from_settings(settings.selector)
+            resized.observe_rows(replace(rows, categorical=old.window.categorical))
             self._chunks.clear()
-            self._use(Selector.from_settings(settings.selector))
-            self.selector.observe_rows(replace(rows, categorical=old.window.categorical))
+            self._use(resized)
         self.state.service = settings.service
         self._holdout.resize(settings.selector.window)
 
