@@ -98,7 +98,9 @@ def confirmed(panel: Panel, runs: int, seed: int, **settings) -> list[bool]:
     names, results = [f"x{j}" for j in range(BLOCK)], []
     for rng in generators(seed, runs):
         X = panel.per_entity(normal, rng, BLOCK)
-        selector = early.opener(**settings)(test="paper", max_features=MOST_LET_IN)
+        selector = early.opener(**settings)(
+            test="paper", initial_wealth=1, max_features=MOST_LET_IN
+        )
         selector.propose(X[~late], names)
         let_in = selector.selected
         fresh = {name: X[late, names.index(name)] for name in let_in}

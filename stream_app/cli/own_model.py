@@ -97,7 +97,7 @@ def read_fields(
 
 
 @contextmanager
-def placed_errors(table: Table, target: str | None, labels: Column) -> Iterator[None]:
+def placed_errors(table: Table, target: str | None) -> Iterator[None]:
     """Give the engine's refusal of a row the file's own line, and the target its own name."""
     try:
         yield
@@ -107,8 +107,6 @@ def placed_errors(table: Table, target: str | None, labels: Column) -> Iterator[
         name, row, cause = found[1], int(found[2]), found[3]
         if name == quoted("y") and target is not None:
             name = quoted(target)
-            if error.code == "invalid":  # Classes are counted among the rows that have a label.
-                row = int(np.flatnonzero(~missing(labels))[row])
         table.refuse(f"column {name}: {cause}", row)
 
 

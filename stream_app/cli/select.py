@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
         reading.say_notes(table)
         for hint in own_model.hints(labels, features, args):
             warn(f"hint: {hint}")
-    with progress() as report, own_model.placed_errors(table, target, labels):
+    with progress() as report, own_model.placed_errors(table, target):
         selection = select(
             labels,
             {name: field.values for name, field in (features | fields).items()},
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> None:
             **own,
             **{name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None},
         )
-    shapes = {feature.name: feature.shape for feature in selection._predictor.features}
+    shapes = selection.shapes
     if args.json:
         say_json(_as_json(selection, features, shapes, table.notes) | {"settings": own})
     else:

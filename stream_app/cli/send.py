@@ -114,7 +114,7 @@ def _read(args: argparse.Namespace, service: Settings) -> Rows:
     fields = {
         k: v for name, field in features.items() for k, v in spread(name, field.values).items()
     }
-    with own_model.placed_errors(table, target, labels):
+    with own_model.placed_errors(table, target):
         check_rows(Rows(labels, fields), settings)
     reading.say_types(table, roles, features)
     reading.say_notes(table)

@@ -132,7 +132,7 @@ def _read(
     match use:
         case "target":
             labels = table.target(name, positive, settings.family)
-            with own_model.placed_errors(table, name, labels):
+            with own_model.placed_errors(table, name):
                 check_rows(Rows(labels), settings)
             return Field(Kind.CATEGORY if labels.dtype == object else Kind.NUMBER, labels)
         case "id":
@@ -141,6 +141,6 @@ def _read(
             return Field(Kind.TIME, table.times(name))
     field = own_model.read_field(table, name, settings, categorical=categorical)
     labels = np.full(len(table), np.nan)
-    with own_model.placed_errors(table, None, labels):
+    with own_model.placed_errors(table, None):
         check_rows(Rows(labels, {name: field.values}), settings)
     return field

@@ -126,17 +126,18 @@ _REASONS = {
 _VETOED = "It would pass on {rows:,} independent, equally noisy rows, but "
 _VETOES = {
     Veto.TIME: _VETOED + (
-        "it and the target both move slowly over time, so these rows hold too few separate "
-        "episodes to rule out chance. A window that spans more time would settle it."
+        "it and the target both move slowly from row to row, so these rows hold too few separate "
+        "episodes to rule out chance. A window that spans more time would settle it. If the rows "
+        "are sorted by entity, name that in groups."
     ),
     Veto.ENTITIES: _VETOED + (
         "rows of one entity are not separate evidence, and there are too few entities to rule out "
         "chance. More entities would settle it; more rows of the same ones would not."
     ),
     Veto.REPEATED_VALUES: _VETOED + (
-        "rows that share a value of it err together, as one customer's rows do, and there are too "
-        "few distinct values to rule out chance. More entities would settle it. If the values "
-        "themselves matter, propose it as a category, or set shape to auto."
+        "rows that share a value of it err together, as one customer's or one hour's rows do, and "
+        "it has too few such values to rule out chance. More entities, or more time, would settle "
+        "it. If the values are codes, propose it as a category."
     ),
     Veto.UNEQUAL_NOISE: _VETOED + (
         "the target is noisiest just where it varies most, so chance could give as much. More "
@@ -309,7 +310,9 @@ def rounded_gain(gain: float, low: float, high: float) -> tuple[float, float, fl
     """Give the low end, the gain and the high end, to a digit of the interval's half width."""
     scale = 10 ** -math.floor(math.log10(max(high - low, 1e-6) / 2))
     ends = math.floor(low * scale) / scale, math.ceil(high * scale) / scale
-    return ends[0], round(gain * scale) / scale, ends[1]
+    # A gain that is clearly above 0 gets the digit that shows it.
+    low = ends[0] or math.floor(low * scale * 10) / (scale * 10)
+    return low, max(round(gain * scale) / scale, low), ends[1]
 
 
 def copy_verdicts(source: Verdicts, into: Verdicts, indices: NDArray[np.int64]) -> None:

@@ -27,7 +27,7 @@ class FeatureView(Struct, frozen=True):
     """The fresh rows that have carried it, up to its confirmation."""
     estimates: list[EstimateView] = []
     expression: str | None = None
-    shape: Annotated[str, so_far("line", "curve", "category", "vector")] = "line"
+    shape: Annotated[str, so_far("line", "curve", "interaction", "category", "vector")] = "line"
     gain_interval: tuple[float, float] | None = None
     """The share of the loss that it saved when it was accepted, rounded outward."""
 

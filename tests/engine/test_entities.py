@@ -39,7 +39,7 @@ def test_noise_that_is_both_slow_and_per_entity_stays_out(settings):
 
     y, X = draw(1)[:, 0] + rng.normal(size=ROWS), draw(300)
     assert accepted_alone(opener(y, {"user": user, "shop": shop}, **settings), X).sum() <= 2
-    assert accepted_alone(opener(y), X[:, :30]).sum() > 5
+    assert accepted_alone(opener(y, algorithm=1), X[:, :30]).sum() > 5
 
 
 def test_one_huge_entity_does_not_hide_what_varies_row_by_row():

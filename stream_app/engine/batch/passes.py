@@ -152,5 +152,5 @@ class _Pass:
         judgement = judge(found, search.settings, level)
         search.verdicts.p_value[index] = judgement.p_value
         if judgement.entrant is None:
-            judgement.describe(search.verdicts, index, search.settings)
+            judgement.describe(search.verdicts, index, Code.NOT_SIGNIFICANT, search.settings)
         return judgement if judgement.entrant else None

@@ -111,7 +111,7 @@ class Search:
             self.record(index, code)
             return False
         self.record(index, code, bid, judgement.p_value)
-        judgement.describe(self.verdicts, index, self.settings)
+        judgement.describe(self.verdicts, index, code, self.settings)
         if code is Code.SUSPECTED_LEAK:
             self._leak_found |= decisive
             self.hold(index, found.feature)

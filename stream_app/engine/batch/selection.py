@@ -73,6 +73,11 @@ class Selection:
         return self._predictor.predict(features)
 
     @property
+    def shapes(self) -> dict[str, str]:
+        """For each selected feature: line, curve, interaction, category or vector."""
+        return {feature.name: feature.shape for feature in self._predictor.features}
+
+    @property
     def classes(self) -> list[str]:
         """The target's classes, if it names any. Of two, predictions are for the second."""
         return list(self._predictor.classes.labels)

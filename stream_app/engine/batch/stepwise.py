@@ -36,7 +36,7 @@ def stepwise(search: Search) -> None:
                 float(scores.p_values[at]), entrant, objection(entrant, search.settings)
             )
             if judgement.veto:
-                judgement.describe(search.verdicts, index, search.settings)
+                judgement.describe(search.verdicts, index, Code.NOT_SIGNIFICANT, search.settings)
             elif search.settle(index, judgement, float(levels[at])):
                 break
         else:

@@ -66,7 +66,7 @@ def part_table(
         first = Basis.of_target(window.y, window.time_order())
     else:
         check_carried(window, settings, all_names or ())
-        check_classes(window, settings, classes := classes_of(window, settings))
+        check_classes(window, settings, classes := classes_of(window, settings), kept)
         counted = np.flatnonzero(usable(window, settings, classes, np.arange(len(window))))
         if not len(counted):
             raise InputError(

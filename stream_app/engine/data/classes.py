@@ -9,7 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Floats, as_levels, as_numbers, is_numeric, to_class
+from stream_app.engine.columns import (
+    Column,
+    Floats,
+    Integers,
+    as_levels,
+    as_numbers,
+    is_numeric,
+    to_class,
+)
 from stream_app.engine.config import MAX_CLASSES, SelectorSettings
 from stream_app.engine.data.checks import row_name
 from stream_app.engine.data.families import FAMILIES
@@ -66,8 +74,13 @@ def classes_of(window: Window, settings: SelectorSettings) -> Classes:
     return Classes(tuple(labels), tuple(labels), scores)
 
 
-def check_classes(window: Window, settings: SelectorSettings, classes: Classes) -> None:
-    """Refuse to test while more than a few labels are none of the classes, or lack a baseline."""
+def check_classes(
+    window: Window, settings: SelectorSettings, classes: Classes, places: Integers | None = None
+) -> None:
+    """Refuse to test while more than a few labels are none of the classes, or lack a baseline.
+
+    `places` gives each row's index in the user's table, where that is not its position.
+    """
     if not classes.labels:
         return
     stray = np.isnan(classes.targets(window.y)[0])
@@ -85,7 +98,8 @@ def check_classes(window: Window, settings: SelectorSettings, classes: Classes) 
         )
     else:
         problem = f"has no baseline: no row has the field {quoted(f'{settings.baseline}.{label}')}"
-    raise InputError(f"'y' at {row_name(index, window.ids)}: {quoted(label)} {problem}")
+    place = row_name(index, window.ids) if places is None else row_name(int(places[index]), None)
+    raise InputError(f"'y' at {place}: {quoted(label)} {problem}")
 
 
 def _in_order(label: str) -> tuple[bool, float | str]:

@@ -145,7 +145,7 @@ class Guard:
         directions = self._in_order(directions)
         if not (slow and self.filters_much):
             return self._filtered_p_value(directions, stop_above)
-        filtered = self._filtered_p_value(directions, stop_above * (1 - _SLOW_SHARE))
+        filtered = self._filtered_p_value(directions, stop_above * (1 - _SLOW_SHARE), signed=True)
         return min(filtered / (1 - _SLOW_SHARE), self._slow_p_value(directions) / _SLOW_SHARE, 1.0)
 
     def share_errors(self, ties: Integers, directions: Floats) -> bool:
@@ -162,7 +162,10 @@ class Guard:
         directions = directions[:, self._order]
         return directions if self._spread is None else _orthonormal(directions)
 
-    def _filtered_p_value(self, directions: Floats, stop_above: float) -> float:
+    def _filtered_p_value(
+        self, directions: Floats, stop_above: float, signed: bool = False
+    ) -> float:
+        """With `signed`, a slope that the filter reverses is no evidence for the fitted one."""
         fit = self._filtered_fit_for(directions)
         if fit.entities is not None:
             whitened = fit.entities.whiten(fit.autoregression.filter(directions))
@@ -174,6 +177,8 @@ class Guard:
         if not len(z) or len(z) >= fit.freedom:
             return 1.0
         scores = z @ fit.residual
+        if signed and len(directions) == 1 and scores[0] * (directions[0] @ self._residual) < 0:
+            return 1.0
         errors = fit.residual - scores @ z
         pooled = max(float(errors @ errors) / (fit.freedom - len(z)), _TINY)
         # The Wald p-value is never below this one, which costs far less.

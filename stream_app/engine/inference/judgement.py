@@ -21,7 +21,7 @@ from stream_app.engine.inference.entities import between_share
 from stream_app.engine.inference.examination import Examination, Look
 from stream_app.engine.inference.shipping import shipped_meanwhile
 from stream_app.engine.linalg.orthogonal import outside
-from stream_app.engine.verdicts import Verdicts, Veto
+from stream_app.engine.verdicts import Code, Verdicts, Veto
 
 # Gains from which an acceptance is said to look like a leak: beside a baseline, and with none.
 _SUSPICIOUS_GAINS = 1 / 3, 2 / 3
@@ -104,7 +104,9 @@ class Judgement(NamedTuple):
     def entrant(self) -> Entrant | None:
         return None if self.veto else self.passed
 
-    def describe(self, verdicts: Verdicts, index: int, settings: SelectorSettings) -> None:
+    def describe(
+        self, verdicts: Verdicts, index: int, code: Code, settings: SelectorSettings
+    ) -> None:
         """Write down what there is to say besides the status and the p-value."""
         if not settings.switches.explains:
             return
@@ -116,8 +118,8 @@ class Judgement(NamedTuple):
                 gain,
                 high,
             )
-        if (entrant := self.entrant) is not None and (notes := list(_notes(entrant, settings))):
-            verdicts.notes[index] = " ".join(notes)
+            if code is Code.SIGNIFICANT and (notes := list(_notes(passed, settings))):
+                verdicts.notes[index] = " ".join(notes)
 
 
 def judge(found: Examination, settings: SelectorSettings, level: float) -> Judgement:

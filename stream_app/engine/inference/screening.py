@@ -6,16 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from stream_app.engine.columns import Floats, Integers
+from stream_app.engine.columns import Floats, Integers, Mask
 from stream_app.engine.data.features import KNOTS
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference import looks
 from stream_app.engine.inference.examination import faults
 from stream_app.engine.inference.partners import partners_of, rough_p_values
 from stream_app.engine.linalg.sums import Matrix
+from stream_app.engine.verdicts import Code
 
 _EXPANDED_CELLS = 1 << 20
 _UNDERFLOW = 1e-300
+_SUSPECT_SHARE = 0.25
 
 
 def screen(
@@ -38,6 +40,7 @@ def screen(
     is_echo[:, 1:] |= ~bends
     facts = varies.any(axis=(0, 1)), degrees.max(axis=(0, 1)), is_echo.all(axis=(0, 1))
     untestable = faults(basis, present, *facts)
+    untestable[Code.ECHO] |= _functions(basis, matrix, grams[0][:, 0, 0], probed[0][:, 0])
     codes = np.select(list(untestable.values()), list(untestable)).astype(np.uint8)
 
     squares = np.where(degrees, gains, 0) * basis.freedom
@@ -52,6 +55,16 @@ def screen(
     worths = np.array([part.worth for part in parts]) / basis.freedom
     savings = np.tensordot(worths, squares - degrees, 1).max(axis=0).clip(0, 1)
     return codes, equal / basis.freedom, line, p_values, np.where(codes, 0, savings)
+
+
+def _functions(basis: Basis, matrix: Matrix, squares: Floats, probed: Floats) -> Mask:
+    """Mark plain functions of an input, among the lines that the controls explain much of."""
+    found = np.zeros(len(squares), dtype=bool)
+    explained = np.square(probed[:, 1 : basis.controls]).sum(axis=1)
+    for at in np.flatnonzero(explained > _SUSPECT_SHARE * (squares - probed[:, 0] ** 2)).tolist():
+        column = matrix[:, at].astype(np.float64)
+        found[at] = basis.problem is not None and basis.problem.deployed.determines(column)
+    return found
 
 
 def _sums(basis: Basis, matrix: Matrix, curves: bool, partners: bool) -> list[NDArray[Any]]:

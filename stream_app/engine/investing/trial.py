@@ -162,7 +162,7 @@ class Trial:
             )
         if code is Code.MODEL_FULL:
             return code, 1.0, None
-        judgement.describe(self.verdicts, index, settings)
+        judgement.describe(self.verdicts, index, code, settings)
         return code, judgement.p_value, judgement.entrant
 
     def _name_fault(self, index: int) -> Code | None:

@@ -139,7 +139,7 @@ class Announcer:
                 drift=drift,
                 expressions=_formulas(features, selector.features),
                 categorical=[each.name for each in listed if each.levels],
-                curves=[each.name for each in listed if each.knots],
+                curves=[each.name for each in listed if each.knots or each.partner],
                 vectors={each.name: each.width for each in listed if each.width},
             )
             self._publish("retrain", retrain)

@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 
 from stream_app.engine.columns import missing
-from stream_app.engine.data.features import Feature
 from stream_app.engine.data.window import Window
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed, disclosed_error
@@ -85,15 +84,9 @@ def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
             standing.fresh_rows,
             estimates,
             feature.expression,
-            _shape(feature),
+            feature.shape,
             state.gains.get(feature.name),
         )
-
-
-def _shape(feature: Feature) -> str:
-    if feature.is_number:
-        return "curve" if feature.knots else "line"
-    return "category" if feature.levels else "vector"
 
 
 def _count_featureless(window: Window) -> int:
