@@ -39,6 +39,6 @@ class Directory:
 
 def _view(name: str, partition: int, value: bytes) -> ModelView | None:
     try:
-        return stored.load(value, Listing, "the model's listing").view
+        return stored.load(value, Listing, "the model's listing", name).view
     except FormatError as error:
         return as_halted(None, name, partition, str(error))

@@ -1,4 +1,7 @@
-"""The frame of everything that is stored: one byte for the format's version, then MessagePack.
+"""The frame of everything that is stored: the format's version, MessagePack, and a checksum.
+
+The checksum is a CRC-32C of the value's key, the version and the MessagePack. Every later format
+keeps it, so that damage can be told from what a newer release wrote. Format 1 had none.
 
 A release refuses what it could not keep: a newer format, and any field that it does not know.
 """
@@ -9,6 +12,7 @@ from operator import or_
 from typing import Any, TypeVar
 
 import msgspec
+from crc32c import crc32c
 from msgspec import Raw, inspect
 from msgspec.msgpack import Decoder
 
@@ -16,6 +20,7 @@ from stream_app.wire.journal import Record
 from stream_app.wire.state import Listing, ModelState
 
 FORMAT_VERSION = 2
+_CHECKSUM_BYTES = 4
 
 _T = TypeVar("_T")
 
@@ -24,22 +29,47 @@ class FormatError(Exception):
     """Stored bytes that this release cannot read."""
 
 
-def dump(value: object) -> bytes:
-    return FORMAT_VERSION.to_bytes() + msgspec.msgpack.encode(value)
+class Damaged(FormatError):
+    """Stored bytes that are not as they were written, or are missing."""
 
 
-def load(stored: bytes, kind: type[_T], what: str) -> _T:
+def dump(value: object, key: str = "") -> bytes:
+    """`key` is what the value is stored under. It is read under no other."""
+    framed = FORMAT_VERSION.to_bytes() + msgspec.msgpack.encode(value)
+    return framed + _checksum(framed, key)
+
+
+def load(stored: bytes, kind: type[_T], what: str, key: str = "") -> _T:
+    content = verify(stored, what, key)
     try:
-        if not stored or not 1 <= stored[0] <= FORMAT_VERSION:
-            found = f"version {stored[0]}" if stored else "no version"
-            raise msgspec.DecodeError(f"it has format {found}, not 1 to {FORMAT_VERSION}")
+        if stored[0] > FORMAT_VERSION:
+            raise msgspec.DecodeError(f"it has format {stored[0]}, not 1 to {FORMAT_VERSION}")
         check, decoder = _decoders(kind)  # type: ignore[arg-type]
-        value: _T = decoder.decode(memoryview(stored)[1:])
-        check.decode(memoryview(stored)[1:])
+        value: _T = decoder.decode(content)
+        check.decode(content)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        problem = f"{what} is damaged, or was written by a newer release: {error}"
-        raise FormatError(problem) from None
+        if stored[0] == 1:
+            raise Damaged(f"{what} is damaged: {error}") from None
+        raise FormatError(f"{what} was written by a newer release: {error}") from None
     return _from_format_1(value) if stored[0] == 1 else value
+
+
+def verify(stored: bytes, what: str, key: str = "") -> memoryview:
+    """Give the value's MessagePack, or raise Damaged."""
+    whole = memoryview(stored)
+    if not stored:
+        raise Damaged(f"{what} is missing")
+    if stored[0] == 1:
+        return whole[1:]
+    if len(stored) <= _CHECKSUM_BYTES or (
+        _checksum(whole[:-_CHECKSUM_BYTES], key) != stored[-_CHECKSUM_BYTES:]
+    ):
+        raise Damaged(f"{what} is damaged: its checksum does not match")
+    return whole[1:-_CHECKSUM_BYTES]
+
+
+def _checksum(framed: bytes | memoryview, key: str) -> bytes:
+    return crc32c(framed, crc32c(key.encode())).to_bytes(_CHECKSUM_BYTES)
 
 
 def is_older(stored: bytes) -> bool:

@@ -72,7 +72,7 @@ def read_inputs(log, settings):
 
 def listings(store, settings):
     return {
-        name: stored.load(value, Listing, "a listing")
+        name: stored.load(value, Listing, "a listing", name)
         for number in range(settings.partitions)
         for name, value in store.read(number, [tables.LISTINGS])[0].items()
     }

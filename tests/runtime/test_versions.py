@@ -88,7 +88,7 @@ def test_no_unknown_field_is_dropped_at_any_depth_of_any_stored_value():
         for key, value in table.items() if name != tables.OUTBOX else ():
             values.append((KINDS.get(name.split(":")[0]) or KINDS[key.split("/")[0]], value))
     for kind, value in values:
-        plain = msgspec.msgpack.decode(value[1:])
+        plain = msgspec.msgpack.decode(value[1:-4])
         for fields in list(maps_within(plain)):
             fields["from_later"] = 1
             try:
@@ -102,9 +102,9 @@ def test_no_unknown_field_is_dropped_at_any_depth_of_any_stored_value():
 
 def test_state_with_an_unknown_field_halts_its_model_and_is_left_as_it_is(rig):
     states = rig.store.tables[0, tables.STATES]
-    known, plain = states["m"], msgspec.msgpack.decode(states["m"][1:])
+    known, plain = states["m"], msgspec.msgpack.decode(states["m"][1:-4])
     plain["selector"]["settings"]["from_later"] = 1
-    states["m"] = later = stored.dump(plain)
+    states["m"] = later = stored.dump(plain, "m")
     rig.restart()
     assert rig.propose(name="a") == []
     assert "unknown field `from_later`" in rig.view["problem"]

@@ -105,7 +105,7 @@ def test_a_repeated_id_gives_the_same_answer_for_nothing(rig):
 
 def test_the_seed_is_the_journals_first_and_is_never_published(rig):
     evaluate(rig, "a")
-    seed = stored.load(rig.store.tables[0, "states"]["m"], ModelState, "").holdout.seed
+    seed = stored.load(rig.store.tables[0, "states"]["m"], ModelState, "", "m").holdout.seed
     offers = [
         stored.load(m.value, Record, "").seed for m in rig.messages[Place(rig.topics.journal, 0)]
     ]
@@ -114,7 +114,7 @@ def test_the_seed_is_the_journals_first_and_is_never_published(rig):
     assert "seed" not in json.dumps([rig.view, rig.decisions])
     rig.order("delete")
     rig.observe(**rig.rows)
-    assert stored.load(rig.store.tables[0, "states"]["m"], ModelState, "").holdout.seed != seed
+    assert stored.load(rig.store.tables[0, "states"]["m"], ModelState, "", "m").holdout.seed != seed
 
 
 @pytest.mark.parametrize(

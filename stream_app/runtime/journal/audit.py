@@ -43,7 +43,7 @@ class Replay:
             raise InputError("the export is of a halted model, or was taken from another journal")
         if export.offset < self.head.offset:
             raise InputError("the journal no longer reaches back to the export; use a later one")
-        state = stored.load(export.state, ModelState, "the exported state")
+        state = stored.load(export.state, ModelState, "the exported state", export.model)
         model = ServedModel(export.model, self.store, self._place.partition, Outbox())
         # As its own successor, it keeps its name for this life and its numbers.
         model.start(ModelSettings(), state.outputs.birth, state)
@@ -107,7 +107,7 @@ def audit_partition(
     exported: dict[OutputKind, int] = {}
     if since is not None:
         replay.start_from(since)
-        outputs = stored.load(since.state, ModelState, "the exported state").outputs
+        outputs = stored.load(since.state, ModelState, "the exported state", since.model).outputs
         exported = {"decisions": outputs.decisions, "retrain": outputs.retrains}
     replayed = {e.number: e for e in map(to_event, replay.run(model, output)) if e is not None}
 

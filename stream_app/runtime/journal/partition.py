@@ -70,7 +70,9 @@ class Partition:
         self._published = Published(log, numbered, head.published)
         self._outbox = Outbox(self._published.standing)
 
-        kept = (stored.load(unsent[key], Output, "the outbox") for key in sorted(unsent, key=int))
+        kept = (
+            stored.load(unsent[key], Output, "the outbox", key) for key in sorted(unsent, key=int)
+        )
         outputs = list(map(self._published.standing, kept))
         for output in outputs:
             try:
@@ -140,11 +142,13 @@ class Partition:
         ):
             self._published.forget()
             head = replace(head, published=dict(self._published.ends))
-        unsent = {str(index): stored.dump(output) for index, output in enumerate(outputs)}
+        unsent = {
+            str(index): stored.dump(output, str(index)) for index, output in enumerate(outputs)
+        }
         writes = [
             *writes,
             TableWrite(tables.HEAD, puts={tables.HEAD: stored.dump(head)}),
-            TableWrite(tables.LISTINGS, puts={n: stored.dump(v) for n, v in listings.items()}),
+            TableWrite(tables.LISTINGS, puts={n: stored.dump(v, n) for n, v in listings.items()}),
             TableWrite(tables.OUTBOX, clear=self._stale_outbox, puts=unsent),
         ]
         self._lease = self._store.commit(self._lease, writes)
@@ -172,7 +176,7 @@ class Partition:
         listings, damaged = {}, {}
         for name, value in values.items():
             try:
-                listings[name] = stored.load(value, Listing, "the model's listing")
+                listings[name] = stored.load(value, Listing, "the model's listing", name)
             except FormatError as error:
                 halt = Halt(f"{error}.", resumable=False)
                 damaged[name] = halted(name, self.place.partition, None, halt, self.head.offset)

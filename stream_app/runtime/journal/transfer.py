@@ -32,7 +32,7 @@ def export_model(store: Store, settings: Settings, model: str) -> bytes:
     export = Export(model, states[model], dict(zip(tables.CONTENT_TABLES, contents, strict=True)))
     with suppress(KeyError, FormatError):  # A model must be saved from damage around it too.
         head = stored.load(heads[tables.HEAD], Head, "the head")
-        listing = stored.load(listings[model], Listing, "the listing")
+        listing = stored.load(listings[model], Listing, "the listing", model)
         if listing.view is None:
             raise InputError(f"the model {quoted(model)} was deleted")
         if listing.halt is None:
@@ -93,12 +93,12 @@ def read_export(log: Log, place: Place, offset: int, model: str, order: Imported
             ]
     export = open_export(b"".join(pieces))
     remembered = export.tables.get(tables.REMEMBERED, {})
-    remembered.update({key: _without_answers(value) for key, value in remembered.items()})
+    remembered.update({key: _without_answers(key, value) for key, value in remembered.items()})
     return export
 
 
-def _without_answers(value: bytes) -> bytes:
+def _without_answers(key: str, value: bytes) -> bytes:
     """Keep an id, but not its decisions, whose name and numbers may not be this model's."""
-    entry = stored.load(value, Aged[Remembered], "a remembered id of the export")
+    entry = stored.load(value, Aged[Remembered], "a remembered id of the export", key)
     known = msgspec.structs.replace(entry.value, answers=None)
-    return stored.dump(Aged(entry.rank, entry.time, known))
+    return stored.dump(Aged(entry.rank, entry.time, known), key)

@@ -45,9 +45,9 @@ class History:
         # Most records hold only rows, and the bid is the one figure that takes work.
         if (basis := (wealth, tested, selector.settings)) != self._basis:
             self._basis, self._bid = basis, selector.next_bid
-        point = stored.dump(Point(now, wealth, self._bid, tested, selector.accepted, error))
+        point = Point(now, wealth, self._bid, tested, selector.accepted, error)
         for seconds, slots in _POINT_RINGS:
-            self._table.put(f"point/{seconds}/{int(now // seconds) % slots}", point)
+            self._put(f"point/{seconds}/{int(now // seconds) % slots}", point)
 
     def note_decision(self, decision: Decision, statuses: Counter[str]) -> None:
         """`statuses` counts the decision's candidates, and the model's totals include them."""
@@ -59,7 +59,7 @@ class History:
             first = self._state.counts.candidates["accepted"] - len(accepted) + 1
             for number, each in enumerate(accepted, first):
                 entry = Acceptance(now, number, each.name, each.bid, each.wealth)
-                self._table.put(f"acceptance/{number % _ACCEPTANCES}", stored.dump(entry))
+                self._put(f"acceptance/{number % _ACCEPTANCES}", entry)
         if len(answers) > _CANDIDATES_PER_DECISION:
             # The rarest statuses go first, so that a block's few acceptances are never cut.
             answers = nsmallest(_CANDIDATES_PER_DECISION, answers, lambda a: statuses[a.status])
@@ -72,13 +72,16 @@ class History:
             note=decision.note,
             refused=decision.refused,
         )
-        self._table.put(f"decision/{decision.sequence % _DECISIONS}", stored.dump(digest))
+        self._put(f"decision/{decision.sequence % _DECISIONS}", digest)
+
+    def _put(self, key: str, entry: Point | Acceptance | Digest) -> None:
+        self._table.put(key, stored.dump(entry, key))
 
 
 def read_history(model: ModelView, table: Mapping[str, bytes]) -> HistoryView:
     def ring(name: str, kind: type[_T]) -> list[_T]:
-        values = {value for key, value in table.items() if key.startswith(f"{name}/")}
-        return [stored.load(value, kind, "the model's history") for value in sorted(values)]
+        keys = sorted(key for key in table if key.startswith(f"{name}/"))
+        return [stored.load(table[key], kind, "the model's history", key) for key in keys]
 
     decisions = sorted(ring("decision", Digest), key=lambda each: (each.time, each.sequence))
     if model.settings.get("disclosure") != "full":  # It may have been, when they were published.
@@ -87,7 +90,7 @@ def read_history(model: ModelView, table: Mapping[str, bytes]) -> HistoryView:
         ]
     return HistoryView(
         model,
-        sorted(ring("point", Point), key=lambda each: (each.time, each.tested)),
+        sorted(dict.fromkeys(ring("point", Point)), key=lambda each: (each.time, each.tested)),
         sorted(ring("acceptance", Acceptance), key=lambda each: (each.time, each.number)),
         decisions,
     )

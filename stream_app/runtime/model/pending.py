@@ -86,7 +86,7 @@ class PendingCandidates:
 
     def save(self) -> None:
         for key in self._unsaved:
-            self._table.put(key, stored.dump(self._pieces[key]))
+            self._table.put(key, stored.dump(self._pieces[key], key))
         self._unsaved.clear()
 
     @property
@@ -202,8 +202,10 @@ class PendingCandidates:
 
     def _events(self, entry: PendingEntry) -> list[Proposed]:
         unread = [key for key in entry.pieces if key not in self._pieces]
-        for key, value in self._table.get(unread).items():
-            self._pieces[key] = stored.load(value, Proposed, f"pending {quoted(entry.id)}")
+        found = self._table.get(unread)
+        for key in unread:
+            value = found.get(key, b"")
+            self._pieces[key] = stored.load(value, Proposed, f"pending {quoted(entry.id)}", key)
         return [self._pieces[key] for key in entry.pieces]
 
     def _is_overfull(self) -> bool:

@@ -44,7 +44,7 @@ from stream_app.wire.journal import (
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import unpack_rows
 from stream_app.wire.state import Export, ModelState, Outputs, Remembered
-from stream_app.wire.stored import FormatError
+from stream_app.wire.stored import Damaged, FormatError
 from stream_app.wire.views import ModelView
 
 
@@ -60,10 +60,8 @@ class ServedModel:
         }
 
     def stored_state(self) -> ModelState:
-        value = self._states.get([self.name]).get(self.name)
-        if value is None:
-            raise FormatError("the model's stored state is missing")
-        return stored.load(value, ModelState, "the model's stored state")
+        value = self._states.get([self.name]).get(self.name, b"")
+        return stored.load(value, ModelState, "the model's stored state", self.name)
 
     def load(self) -> None:
         state = self.stored_state()
@@ -73,7 +71,7 @@ class ServedModel:
         ):
             found = self._store.size(self._partition, self._tables[kind].name)
             if found != extent.count:
-                raise FormatError(f"the table `{kind}` has {found} entries, not {extent.count}")
+                raise Damaged(f"the table `{kind}` has {found} entries, not {extent.count}")
         self._install(state)
 
     def start(self, settings: ModelSettings, birth: str, earlier: ModelState | None) -> None:
@@ -123,7 +121,7 @@ class ServedModel:
         self._chunks.save(window)
         self._holdout.save()
         self._candidates.save()
-        self._states.put(self.name, stored.dump(state))
+        self._states.put(self.name, stored.dump(state, self.name))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
 
     def _install(self, state: ModelState) -> None:
@@ -341,7 +339,7 @@ class ServedModel:
 
     def restore(self, export: Export, birth: str) -> None:
         """Take the state of an export in place of this one."""
-        state = stored.load(export.state, ModelState, "the exported state")
+        state = stored.load(export.state, ModelState, "the exported state", export.model)
         for kind in export.tables.keys() - self._tables.keys():
             raise FormatError(f"the export has a table {quoted(kind)}, from a newer release")
         for kind, table in self._tables.items():

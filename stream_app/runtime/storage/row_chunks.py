@@ -28,11 +28,11 @@ class RowChunks:
 
     def load(self, capacity: int, end: int, categorical: frozenset[str]) -> Window:
         chunks = []
-        for key, value in sorted((int(key), value) for key, value in self._table.read().items()):
-            chunk = stored.load(value, Chunk, f"chunk {key} of the window")
+        for key, value in sorted(self._table.read().items(), key=lambda p: (len(p[0]), p[0])):
+            chunk = stored.load(value, Chunk, f"chunk {key} of the window", key)
             numbers = unpack_integers(chunk.numbers)
             chunks.append((numbers, unpack_rows(chunk.rows)))
-            self._note(key, numbers)
+            self._note(int(key), numbers)
         return Window.restore(capacity, end, categorical, chunks)
 
     def save(self, window: Window) -> None:
@@ -47,7 +47,7 @@ class RowChunks:
         for start in range(0, len(changed), _CHUNK_ROWS):
             numbers = changed[start : start + _CHUNK_ROWS]
             chunk = Chunk(pack_integers(numbers), pack_rows(window.export(numbers)))
-            self._table.put(str(self._next_key), stored.dump(chunk))
+            self._table.put(str(self._next_key), stored.dump(chunk, str(self._next_key)))
             self._note(self._next_key, numbers)
 
     def clear(self) -> None:

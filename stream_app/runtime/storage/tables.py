@@ -87,17 +87,17 @@ class AgeingTable(Generic[_T]):
     def get(self, keys: Sequence[str]) -> dict[str, Aged[_T]]:
         found = self._table.get(keys) if self._extent.count else {}
         what = f"an entry of {self._table.name!r}"
-        return {key: stored.load(value, self._kind, what) for key, value in found.items()}
+        return {key: stored.load(value, self._kind, what, key) for key, value in found.items()}
 
     def put(self, key: str, value: _T, earlier: Aged[_T] | None, now: float) -> Aged[_T]:
         """Add an entry, or change the `earlier` one without renewing it."""
         extent = self._extent
         if earlier is not None:
             entry = Aged(earlier.rank, earlier.time, value)
-            self._table.put(key, stored.dump(entry))
+            self._table.put(key, stored.dump(entry, key))
             return entry
         entry = Aged(extent.next_rank, now, value)
-        self._table.put(key, stored.dump(entry), entry.rank)
+        self._table.put(key, stored.dump(entry, key), entry.rank)
         if not extent.count:
             extent.oldest, extent.first_rank = now, entry.rank
         extent.count += 1
@@ -130,4 +130,4 @@ def fill(table: StoredTable, values: Mapping[str, bytes], *, ageing: bool) -> No
     """Replace a table's content with exported values."""
     table.clear()
     for key, value in values.items():
-        table.put(key, value, stored.load(value, Aged, "an entry").rank if ageing else None)
+        table.put(key, value, stored.load(value, Aged, "an entry", key).rank if ageing else None)
