@@ -250,6 +250,11 @@ class Selector:
         return len(self.window)
 
     @property
+    def nbytes(self) -> int:
+        """About how much memory the rows and the fit hold."""
+        return self._fitted.nbytes
+
+    @property
     def selected(self) -> list[str]:
         """The accepted features that have not been retired, in order of entry.
 

@@ -109,6 +109,16 @@ class Chunk(Struct, frozen=True):
     rows: PackedRows
 
 
+class ChunkKeys(Struct, frozen=True):
+    """Which chunks a table has. Unlike the rest of a state, it depends on where commits fell."""
+
+    first: int = 0
+    end: int = 0
+    count: int = 0
+    total: int = 0
+    """The sum of the keys, which all lie from `first` to before `end`."""
+
+
 class Outputs(Struct):
     """What a model has published."""
 
@@ -133,6 +143,7 @@ class HoldoutState(Struct):
     unnamed: int = 0
     """How many rows with no id have been assigned to a side."""
     ledger: QueryBudget = field(default_factory=QueryBudget)
+    chunks: ChunkKeys | None = None
 
 
 class ModelState(Struct):
@@ -153,6 +164,8 @@ class ModelState(Struct):
     """For each selected feature, the rounded interval of its gain at acceptance."""
     paused: bool = False
     deleted: bool = False
+    chunks: ChunkKeys | None = None
+    """Those of the window. Format 1 does not say."""
 
 
 class Export(Struct, frozen=True):

@@ -43,7 +43,7 @@ def test_blocks_equal_single_rows_and_exported_changes_rebuild_the_window(blocks
         chunks.append((changed, window.export(changed)))
 
     expected = one_at_a_time([row for block in blocks for row in block], capacity)
-    restored = Window.restore(capacity, window.end, frozenset(), chunks)
+    restored = Window.restore(capacity, window.end, frozenset(), reversed(chunks))
     for each in (window, restored):
         assert content(each) == expected
         assert each.names == ["f"] * any(f for _, _, f in expected)

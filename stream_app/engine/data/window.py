@@ -12,6 +12,7 @@ Columns lie in buffers of up to twice the capacity, so each is one contiguous vi
 rows back to the buffer's start costs O(1) a row.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import count, repeat
 from typing import Any
@@ -31,6 +32,13 @@ from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 
 LEFT_OUT = -1
+# An id's text and number, and its entry in the index.
+_ID_BYTES = 150
+_SAMPLED_CELLS = 32
+
+
+class IncompleteWindow(ValueError):
+    """The rows given to `Window.restore` are not those of the window."""
 
 
 class Window:
@@ -76,6 +84,18 @@ class Window:
     def names(self) -> list[str]:
         """The fields that at least one row carries."""
         return sorted(self._columns)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it holds."""
+        buffers = [self._y, self._times, self._sent, self._ids, *self._columns.values()]
+        total = sum(each.nbytes for each in buffers) + _ID_BYTES * len(self._numbers)
+        for buffer in (self._y, *self._columns.values()):
+            if buffer.dtype == object and len(self):
+                sample = buffer[self._live][:: max(1, len(self) // _SAMPLED_CELLS)].tolist()
+                boxed = sum(sys.getsizeof(cell) for cell in sample if cell is not None)
+                total += boxed * len(self) // len(sample)
+        return total
 
     def column(self, name: str) -> Column:
         """Give a field's values, oldest first. They are all missing if no row carries it."""
@@ -178,18 +198,22 @@ class Window:
         categorical: frozenset[str],
         chunks: Iterable[tuple[Integers, Rows]],
     ) -> "Window":
-        """Rebuild a window from exported rows. A later copy of a row replaces an earlier one."""
+        """Rebuild a window from exported rows, the latest export first. Older copies are unused."""
         window = cls(capacity)
         window._advance(end)
         window.categorical = categorical
         needed = np.ones(len(window), dtype=bool)
-        for numbers, rows in reversed(list(chunks)):
+        for numbers, rows in chunks:
+            if numbers.max(initial=-1) >= end:
+                raise IncompleteWindow(f"row {numbers.max():,} lies beyond the window's end")
             kept = np.flatnonzero(numbers >= window.first)
             kept = kept[needed[numbers[kept] - window.first]]
             needed[numbers[kept] - window.first] = False
             window._store(numbers[kept], rows.take(kept))
         if needed.any():
-            raise ValueError(f"{int(needed.sum())} of the window's {len(window)} rows are missing")
+            raise IncompleteWindow(
+                f"{int(needed.sum()):,} of the window's {len(window):,} rows are missing"
+            )
         window.take_changed()
         return window
 

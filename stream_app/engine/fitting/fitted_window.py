@@ -26,6 +26,7 @@ from stream_app.engine.fitting.fit import Fit, coefficient_names
 from stream_app.engine.fitting.general import GeneralBasis, first_basis
 from stream_app.engine.fitting.problem import Problem, usable
 from stream_app.engine.linalg.moments import Moments, moments_in_place, moments_of
+from stream_app.engine.linalg.sizes import array_bytes
 from stream_app.engine.linalg.sliding import SlidingSolver, Solution
 
 # A fit of up to this many plain fields keeps moments, which the kernel takes from the window's
@@ -59,6 +60,11 @@ class FittedWindow:
         self._bases: dict[bool, _KeptBasis] = {}
         for feature in features:
             self.admit(feature)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the window and all that is derived from it hold."""
+        return self.window.nbytes + self._solver.nbytes + array_bytes(self._bases, self._classes)
 
     def configure(self, settings: SelectorSettings) -> None:
         plain, self.settings = self.settings.is_plain and settings.is_plain, settings

@@ -14,6 +14,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from stream_app.engine.columns import Integers
+from stream_app.engine.linalg.sizes import array_bytes
 
 _Summary = TypeVar("_Summary")
 
@@ -35,6 +36,12 @@ class RowTree(Generic[_Summary]):
 
     def __len__(self) -> int:
         return len(self._nodes)
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it holds. No summary is larger than that of the latest run."""
+        typical = self._latest or next(reversed(self._nodes.values()), None)
+        return (len(self._nodes) + 1) * array_bytes(typical)
 
     def forget(self, numbers: Integers) -> None:
         """Note that these rows have changed."""

@@ -56,6 +56,10 @@ class SlidingSolver:
         self._factors = RowTree(partial(_factor_between, read), _merged)
         self._solved: tuple[int, int, Solution] | None = None
 
+    @property
+    def nbytes(self) -> int:
+        return self._factors.nbytes + (0 if self._moments is None else self._moments.nbytes)
+
     def forget(self, numbers: Integers) -> None:
         """Note that these rows have changed."""
         self._solved = None

@@ -37,7 +37,11 @@ class Holdout:
         self._model_state, self._state = state, state.holdout
         self._chunks = RowChunks(table)
         capacity = self._capacity(state.selector.settings.window)
-        self.window = self._chunks.load(capacity, self._state.end, frozenset())
+        self.window = self._chunks.load(capacity, self._state.end, frozenset(), self._state.chunks)
+
+    @property
+    def nbytes(self) -> int:
+        return self.window.nbytes + self._chunks.nbytes
 
     def take_seed(self, offered: str) -> None:
         """Keep the first seed that a record offers."""
@@ -137,7 +141,7 @@ class Holdout:
 
     def save(self) -> None:
         self._state.end = self.window.end
-        self._chunks.save(self.window)
+        self._state.chunks = self._chunks.save(self.window)
 
     @property
     def _share(self) -> float:

@@ -89,6 +89,19 @@ class PendingCandidates:
             self._table.put(key, stored.dump(self._pieces[key], key))
         self._unsaved.clear()
 
+    def check(self) -> None:
+        """Raise Damaged unless every piece is stored whole. None stays in memory."""
+        for entry in self._state.pending:
+            self._events(entry)
+            self._pieces.clear()
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory the events hold, once rows have made it look at them."""
+        names = sum(len(each.names) + 10 for each in self._state.pending)
+        ids = sum(len(each.ids or ()) for each in self._pieces.values())
+        return sum(each.size for each in self._state.pending) + _TEXT_BYTES * (names + ids)
+
     @property
     def due(self) -> float | None:
         return min(map(self._due, self._state.pending), default=None)
@@ -201,11 +214,11 @@ class PendingCandidates:
         return self._proposals[entry.id]
 
     def _events(self, entry: PendingEntry) -> list[Proposed]:
-        unread = [key for key in entry.pieces if key not in self._pieces]
+        unread = [key for key in dict.fromkeys(entry.pieces) if key not in self._pieces]
         found = self._table.get(unread)
         for key in unread:
-            value = found.get(key, b"")
-            self._pieces[key] = stored.load(value, Proposed, f"pending {quoted(entry.id)}", key)
+            what = f"the entry {quoted(key)} of the table `{self._table.name}`"
+            self._pieces[key] = stored.load(found.pop(key, b""), Proposed, what, key)
         return [self._pieces[key] for key in entry.pieces]
 
     def _is_overfull(self) -> bool:
@@ -237,6 +250,8 @@ class PendingCandidates:
         ]
 
 
+# A name or an id as an object, with its place in an index.
+_TEXT_BYTES = 140
 _WAITING = "waiting_for_rows"
 _FULL = (
     f"The model already holds its limit of {limits.PENDING_EVENTS:,} pending events or "

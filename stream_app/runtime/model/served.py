@@ -47,6 +47,8 @@ from stream_app.wire.state import Export, ModelState, Outputs, Remembered
 from stream_app.wire.stored import Damaged, FormatError
 from stream_app.wire.views import ModelView
 
+_EMPTY_BYTES = 20_000
+
 
 class ServedModel:
     def __init__(self, name: str, store: Store, partition: int, outbox: Outbox) -> None:
@@ -64,15 +66,11 @@ class ServedModel:
         return stored.load(value, ModelState, "the model's stored state", self.name)
 
     def load(self) -> None:
-        state = self.stored_state()
-        for kind, extent in (
-            (tables.WAITING, state.waiting),
-            (tables.REMEMBERED, state.remembered),
-        ):
-            found = self._store.size(self._partition, self._tables[kind].name)
-            if found != extent.count:
-                raise Damaged(f"the table `{kind}` has {found} entries, not {extent.count}")
-        self._install(state)
+        """Raise Damaged if anything stored is missing, extra or not as it was written."""
+        self._open(
+            self.stored_state(),
+            lambda kind: self._store.size(self._partition, self._tables[kind].name),
+        )
 
     def start(self, settings: ModelSettings, birth: str, earlier: ModelState | None) -> None:
         """Begin with no rows and no features, in place of whatever had this name."""
@@ -109,6 +107,12 @@ class ServedModel:
         times = (self._candidates.due, self._labels.due, self._announcer.due)
         return min((time for time in times if time is not None), default=None)
 
+    @property
+    def nbytes(self) -> int:
+        """About how much memory it holds between commits."""
+        parts = (self.selector, self._chunks, self._holdout, self._candidates)
+        return _EMPTY_BYTES + sum(part.nbytes for part in parts)
+
     def view(self) -> ModelView | None:
         if self.state.deleted:
             return None
@@ -118,17 +122,33 @@ class ServedModel:
         state, window = self.state, self.selector.window
         state.selector = self.selector.snapshot()
         state.window_end, state.categorical = window.end, sorted(window.categorical)
-        self._chunks.save(window)
+        state.chunks = self._chunks.save(window)
         self._holdout.save()
         self._candidates.save()
         self._states.put(self.name, stored.dump(state, self.name))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
 
+    def _open(self, state: ModelState, size: Callable[[str], int]) -> None:
+        """Install a state whose tables were stored. `size` counts a table's entries."""
+        expected = {
+            tables.ROWS: state.chunks and state.chunks.count,
+            tables.HELD_OUT: state.holdout.chunks and state.holdout.chunks.count,
+            tables.WAITING: state.waiting.count,
+            tables.REMEMBERED: state.remembered.count,
+            tables.PENDING: len({key for entry in state.pending for key in entry.pieces}),
+        }
+        for kind, count in expected.items():
+            if count is not None and (found := size(kind)) != count:
+                name = self._tables[kind].name
+                raise Damaged(f"the table `{name}` has {found:,} entries, not {count:,}")
+        self._install(state)
+        self._candidates.check()
+
     def _install(self, state: ModelState) -> None:
         self.state = state
         self._chunks = RowChunks(self._tables[tables.ROWS])
-        capacity = state.selector.settings.window
-        window = self._chunks.load(capacity, state.window_end, frozenset(state.categorical))
+        capacity, categorical = state.selector.settings.window, frozenset(state.categorical)
+        window = self._chunks.load(capacity, state.window_end, categorical, state.chunks)
         self._holdout = Holdout(self._tables[tables.HELD_OUT], state)
         self._labels = LateLabels(self._tables[tables.WAITING], state)
         self._history = History(self._tables[tables.HISTORY], state)
@@ -346,7 +366,7 @@ class ServedModel:
             ageing = kind in (tables.WAITING, tables.REMEMBERED)
             tables.fill(table, export.tables.get(kind, {}), ageing=ageing)
         state.outputs.birth = birth
-        self._install(_succeeding(state, self.state))
+        self._open(_succeeding(state, self.state), lambda kind: len(export.tables.get(kind, ())))
 
 
 def _succeeding(state: ModelState, earlier: ModelState | None) -> ModelState:
