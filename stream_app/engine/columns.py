@@ -227,6 +227,11 @@ def as_cells(column: Column) -> Column:
     return cells
 
 
+def blanks(length: int, like: Column) -> Column:
+    """Give a column of missing values, in the form that another column has."""
+    return np.full(length, None if like.dtype.hasobject else np.nan, like.dtype)
+
+
 def missing(column: Column) -> Mask:
     """Mark the rows that have no value."""
     absent: Mask = column == np.array(None) if column.dtype == object else np.isnan(column)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from stream_app.engine.columns import Column, Floats, Integers, as_cells
 from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.sparse import MixedColumns, Scattered, parts_of
 
 
 class PackedColumn(Struct, array_like=True, frozen=True):
@@ -17,6 +18,13 @@ class PackedColumn(Struct, array_like=True, frozen=True):
     numbers: bytes
     texts: list[str] = []
     codes: bytes = b""
+
+
+class PackedSparse(Struct, array_like=True, frozen=True):
+    """A field's values in the few rows that have one, and those rows' indices as 32-bit numbers."""
+
+    at: bytes
+    values: PackedColumn
 
 
 class PackedRows(Struct, frozen=True, omit_defaults=True):
@@ -29,6 +37,7 @@ class PackedRows(Struct, frozen=True, omit_defaults=True):
     classes: list[str] = []
     class_codes: bytes = b""
     """With `y` and `classes` it makes a `PackedColumn`, where some labels are text."""
+    sparse: dict[str, PackedSparse] = {}
 
 
 class PackedMatrix(Struct, frozen=True, omit_defaults=True):
@@ -79,23 +88,37 @@ def unpack_column(packed: PackedColumn) -> Column:
 
 
 def pack_rows(rows: Rows) -> PackedRows:
-    y = pack_column(rows.y)
+    y, dense, sparse = pack_column(rows.y), {}, {}
+    for name, part in parts_of(rows.features).items():
+        if isinstance(part, Scattered):
+            sparse[name] = PackedSparse(part.at.astype("<i4").tobytes(), pack_column(part.values))
+        else:
+            dense[name] = pack_column(part)
     return PackedRows(
         y.numbers,
-        {name: pack_column(column) for name, column in rows.features.items()},
+        dense,
         rows.ids if rows.ids and any(rows.ids) else None,
         _pack_optional(rows.times),
         _pack_optional(rows.sent),
         sorted(rows.categorical),
         y.texts,
         y.codes,
+        sparse,
     )
 
 
 def unpack_rows(packed: PackedRows) -> Rows:
+    y = unpack_column(PackedColumn(packed.y, packed.classes, packed.class_codes))
+    dense = {name: unpack_column(column) for name, column in packed.features.items()}
+    sparse = {
+        name: Scattered(
+            np.frombuffer(each.at, "<i4").astype(np.int64), unpack_column(each.values), len(y)
+        )
+        for name, each in packed.sparse.items()
+    }
     return Rows(
-        unpack_column(PackedColumn(packed.y, packed.classes, packed.class_codes)),
-        {name: unpack_column(column) for name, column in packed.features.items()},
+        y,
+        MixedColumns({**dense, **sparse}) if sparse else dense,
         packed.ids,
         None if packed.times is None else unpack_floats(packed.times),
         frozenset(packed.categorical),

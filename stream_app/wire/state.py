@@ -117,6 +117,8 @@ class ChunkKeys(Struct, frozen=True):
     count: int = 0
     total: int = 0
     """The sum of the keys, which all lie from `first` to before `end`."""
+    sweep: tuple[int, int] | None = None
+    """While the rows are being copied anew: the first copy's key, and the next row to copy."""
 
 
 class Outputs(Struct):

@@ -9,6 +9,7 @@ import numpy as np
 from stream_app.engine import columns
 from stream_app.engine.columns import Column, Floats, Integers, to_class, to_id, to_time
 from stream_app.engine.data import frames
+from stream_app.engine.data.sparse import MixedColumns
 from stream_app.engine.errors import InputError, quoted
 
 
@@ -32,12 +33,14 @@ class Rows:
 
     def take(self, index: slice | Integers) -> "Rows":
         """Copy the rows at the given positions, or view those of a slice."""
-        ids = self.ids
+        ids, features = self.ids, self.features
         if ids is not None:
             ids = ids[index] if isinstance(index, slice) else [ids[i] for i in index.tolist()]
         return Rows(
             self.y[index],
-            {name: column[index] for name, column in self.features.items()},
+            features.take(index)
+            if isinstance(features, MixedColumns)
+            else {name: column[index] for name, column in features.items()},
             ids,
             None if self.times is None else self.times[index],
             self.categorical,

@@ -8,13 +8,12 @@ Invariants:
 - Writing a block gives the same window as writing its rows one at a time.
 - Every row has a label, and no two rows have the same id.
 
-Columns lie in buffers of up to twice the capacity, so each is one contiguous view, and moving the
-rows back to the buffer's start costs O(1) a row.
+Columns lie in buffers with room to spare, so each is one contiguous view, and moving the rows back
+to the buffer's start costs O(1) a row. Fields that few rows carry are sparse: see `fields`.
 """
 
-import sys
-from collections.abc import Iterable, Sequence
-from itertools import count, repeat
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import count, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -23,18 +22,21 @@ from stream_app.engine.columns import (
     Column,
     Floats,
     Integers,
+    Mask,
     as_cells,
     as_numbers,
     is_plain,
     missing,
 )
+from stream_app.engine.data.cells import CELL_BYTES, ID_CELLS, ROW_CELLS, TextPool, text_bytes
+from stream_app.engine.data.fields import FieldStore, moved
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 
 LEFT_OUT = -1
-# An id's text and number, and its entry in the index.
-_ID_BYTES = 150
-_SAMPLED_CELLS = 32
+# Buffers have twice the rows while they are small, and beyond so many cells a quarter more.
+_MOST_DOUBLED_CELLS = 1 << 22
+_BLOCK_ROWS, _BLOCK_CELLS = 4096, 1 << 18
 
 
 class IncompleteWindow(ValueError):
@@ -46,7 +48,7 @@ class Window:
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.end = 0
+        self.first = self.end = 0
         self.categorical: frozenset[str] = frozenset()
         self.base = 0
         """The number of the row at the start of the buffers."""
@@ -56,16 +58,14 @@ class Window:
         self._sent = np.empty(0)
         self._ids = np.empty(0, dtype=object)
         self._changed = np.empty(0, dtype=bool)
-        self._columns: dict[str, Column] = {}
-        self._last_carried: dict[str, int] = {}
+        self._described = np.empty(0, dtype=bool)  # whether a row has a value in any field
+        self._fields = FieldStore()
+        self._labels = TextPool()
         self._numbers: dict[str, int] = {}
+        self._id_bytes = 0  # no fewer than the ids have
 
     def __len__(self) -> int:
-        return min(self.end, self.capacity)
-
-    @property
-    def first(self) -> int:
-        return max(self.end - self.capacity, 0)
+        return self.end - self.first
 
     @property
     def y(self) -> Column:
@@ -83,44 +83,81 @@ class Window:
     @property
     def names(self) -> list[str]:
         """The fields that at least one row carries."""
-        return sorted(self._columns)
+        return sorted(self.fields)
+
+    @property
+    def fields(self) -> Collection[str]:
+        """The same in no order, at no cost."""
+        return self._fields.last_carried.keys()
+
+    @property
+    def featureless(self) -> int:
+        """How many rows have only a label."""
+        return len(self) - int(np.count_nonzero(self._described[self._live]))
 
     @property
     def nbytes(self) -> int:
         """About how much memory it holds."""
-        buffers = [self._y, self._times, self._sent, self._ids, *self._columns.values()]
-        total = sum(each.nbytes for each in buffers) + _ID_BYTES * len(self._numbers)
-        for buffer in (self._y, *self._columns.values()):
-            if buffer.dtype == object and len(self):
-                sample = buffer[self._live][:: max(1, len(self) // _SAMPLED_CELLS)].tolist()
-                boxed = sum(sys.getsizeof(cell) for cell in sample if cell is not None)
-                total += boxed * len(self) // len(sample)
-        return total
+        id_bytes = CELL_BYTES * ID_CELLS + text_bytes(list(islice(self._numbers, 16))) // 16
+        own = CELL_BYTES * (ROW_CELLS * len(self._y) + self._labels.cells)
+        return own + id_bytes * len(self._numbers) + self._fields.nbytes
+
+    @property
+    def most_cells(self) -> int:
+        """No less than `count_cells` would give, at no cost. It depends on the layout."""
+        ids = ID_CELLS * len(self._numbers) + self._id_bytes // CELL_BYTES
+        labels = self._labels.cells * self._labels.has_text
+        return ROW_CELLS * len(self) + ids + labels + self._fields.most_cells
+
+    def count_cells(self) -> int:
+        """Count what is stored, by the rules in `cells`, and free the memory that is beyond it."""
+        self._id_bytes, self._labels = text_bytes(self._numbers), TextPool(self.y)
+        if self._y.dtype.hasobject:
+            self._y[: self._live.start] = None
+        self._fields.count_cells()
+        return self.most_cells
+
+    def count(self, name: str) -> int:
+        """Count the rows that carry a field."""
+        return self._fields.count(name)
+
+    def most_levels(self, name: str) -> int:
+        """Bound the distinct values of a field with text, or give 0. It is as `most_cells` is."""
+        return self._fields.most_levels(name)
 
     def column(self, name: str) -> Column:
         """Give a field's values, oldest first. They are all missing if no row carries it."""
-        buffer = self._columns.get(name)
-        return np.full(len(self), np.nan) if buffer is None else buffer[self._live]
+        return self._fields.read(name, slice(None))
 
     def width(self, name: str) -> int:
         """Count the fields of the vector of this name. A field of the name itself goes first."""
-        if name in self._columns:
+        if name in (fields := self.fields):
             return 0
-        return next(index for index in count() if f"{name}.{index}" not in self._columns)
+        return next(index for index in count() if f"{name}.{index}" not in fields)
 
     def values(self, name: str, width: int, part: slice | Integers = slice(None)) -> Column:
         """Give some rows of a vector of this width, or of a field if the width is 0."""
+        read = self._fields.read
         if not width:
-            return self.column(name)[part]
-        return np.array([as_numbers(self.column(f"{name}.{j}")[part]) for j in range(width)]).T
+            return read(name, part)
+        return np.array([as_numbers(read(f"{name}.{j}", part)) for j in range(width)]).T
+
+    def carried(self, name: str, width: int) -> Mask:
+        """Mark the rows in which `values` has a value, without making all of a vector at once."""
+        if not width:
+            return ~missing(self.column(name))
+        found = np.ones(len(self), dtype=bool)
+        for index in range(width):
+            found &= ~np.isnan(as_numbers(self.column(f"{name}.{index}")))
+        return found
 
     def buffers(self, names: Iterable[str]) -> tuple[Column, ...]:
-        """Give these fields' buffers and then `y`'s, or nothing if no row carries one of them.
+        """Give these fields' buffers and then `y`'s, or nothing unless all of them are dense.
 
         This spares many small views. The buffers begin at row `base`, which may have left.
         """
         try:
-            return (*map(self._columns.__getitem__, names), self._y)
+            return (*map(self._fields.dense.__getitem__, names), self._y)
         except KeyError:
             return ()
 
@@ -156,8 +193,9 @@ class Window:
         number below the earlier `end` is an update. One below the new `first` has left already.
         """
         numbers, end = self._place(rows)
-        self._advance(end)
-        self.categorical |= rows.categorical
+        self._advance(end, rows.features)
+        if rows.categorical:
+            self.categorical |= rows.categorical
         if numbers.min(initial=end) >= self.first:
             self._store(numbers, rows)
         else:
@@ -167,10 +205,18 @@ class Window:
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
         """Replace a field's values in some rows, with missing values too."""
-        slots = positions + self.first - self.base
-        self._set(name, slots, values)
-        self._changed[slots] = True
-        self._recount(name)
+        slots, given = positions + self.first - self.base, ~missing(values)
+        erased = positions[~given][~missing(self.values(name, 0, positions[~given]))]
+        self._fields.replace(name, positions + self.first, values)
+        self._changed[slots], self._described[slots[given]] = True, True
+        for other in self.fields if len(erased) else ():
+            erased = erased[missing(self.values(other, 0, erased))]
+        self._described[self._live][erased] = False
+
+    def resize(self, capacity: int) -> None:
+        """Keep the latest rows that fit, with their numbers. Rows that have left do not return."""
+        self.capacity = capacity
+        self._advance(self.end)
 
     def take_changed(self) -> Integers:
         """Give the numbers of the rows written since the last call."""
@@ -181,14 +227,19 @@ class Window:
     def export(self, numbers: Integers) -> Rows:
         """Copy whole rows, for storage."""
         slots = numbers - self.base
-        cut = {name: self._columns[name][slots] for name in self.names}
         return Rows(
             self._y[slots],
-            {name: column for name, column in cut.items() if not missing(column).all()},
+            self._fields.export(numbers),
             self._ids[slots].tolist(),
             self._times[slots],
             sent=self._sent[slots],
         )
+
+    def blocks(self, numbers: Integers) -> Iterator[tuple[Integers, Rows]]:
+        """Export rows in blocks of about 2 MiB."""
+        size = min(_BLOCK_ROWS, 1 + _BLOCK_CELLS * CELL_BYTES * len(self) // max(self.nbytes, 1))
+        for start in range(0, len(numbers), size):
+            yield numbers[start : start + size], self.export(numbers[start : start + size])
 
     @classmethod
     def restore(
@@ -197,10 +248,15 @@ class Window:
         end: int,
         categorical: frozenset[str],
         chunks: Iterable[tuple[Integers, Rows]],
+        first: int = 0,
     ) -> "Window":
-        """Rebuild a window from exported rows, the latest export first. Older copies are unused."""
+        """Rebuild a window from exported rows, the latest export first. Older copies are unused.
+
+        `first` is needed where a resized window has not filled again.
+        """
         window = cls(capacity)
-        window._advance(end)
+        window.first = window.end = window.base = max(first, end - capacity)
+        window._advance(end, size=(end - window.first) * 9 // 8)
         window.categorical = categorical
         needed = np.ones(len(window), dtype=bool)
         for numbers, rows in chunks:
@@ -209,7 +265,8 @@ class Window:
             kept = np.flatnonzero(numbers >= window.first)
             kept = kept[needed[numbers[kept] - window.first]]
             needed[numbers[kept] - window.first] = False
-            window._store(numbers[kept], rows.take(kept))
+            if len(kept):
+                window._store(numbers[kept], rows if len(kept) == len(rows) else rows.take(kept))
         if needed.any():
             raise IncompleteWindow(
                 f"{int(needed.sum()):,} of the window's {len(window):,} rows are missing"
@@ -239,40 +296,42 @@ class Window:
             numbers.append(number)
         return np.array(numbers, dtype=np.int64), end
 
-    def _advance(self, end: int) -> None:
-        """Let old rows go, and make blank rows up to `end`."""
-        first = max(0, end - self.capacity)
+    def _advance(self, end: int, coming: Collection[str] = (), size: int | None = None) -> None:
+        """Let old rows go, and make blank rows up to `end`, which will carry these fields."""
+        first = max(self.first, end - self.capacity)
         staying = slice(min(first, self.end) - self.base, self.end - self.base)
         if self._numbers:
             for row_id in self._ids[self.first - self.base : staying.start].tolist():
                 self._numbers.pop(row_id, None)
-        for name in [name for name, last in self._last_carried.items() if last < first]:
-            del self._columns[name], self._last_carried[name]
-        if end - self.base > len(self._y):
-            size = 2 * (end - first)
-            self._y = _moved(self._y, staying, size, None if self._y.dtype == object else np.nan)
-            self._times = _moved(self._times, staying, size, np.nan)
-            self._sent = _moved(self._sent, staying, size, np.nan)
-            self._ids = _moved(self._ids, staying, size, None)
-            self._changed = _moved(self._changed, staying, size, False)
-            for name, buffer in self._columns.items():
-                blank = None if buffer.dtype == object else np.nan
-                self._columns[name] = _moved(buffer, staying, size, blank)
+        self._fields.advance(first, end)
+        if size is None:
+            rows, width = end - first, max(len(self._fields.dense), len(coming)) + ROW_CELLS
+            size = 2 * rows if rows * width <= _MOST_DOUBLED_CELLS else rows + rows // 4
+        if end - self.base > len(self._y) or 2 * len(self._y) > 3 * size + _BLOCK_ROWS:
+            self._y, self._ids = moved(self._y[staying], size), moved(self._ids[staying], size)
+            self._times = moved(self._times[staying], size)
+            self._sent = moved(self._sent[staying], size)
+            self._changed = moved(self._changed[staying], size)
+            self._described = moved(self._described[staying], size)
+            self._fields.move(size, self.end, coming)
             self.base = first
-        self.end = end
+        self.first, self.end = first, end
         self._live = slice(first - self.base, end - self.base)
 
     def _store(self, numbers: Integers, rows: Rows) -> None:
         """Write the cells that the rows give. Where a number repeats, the last cell wins."""
         if not len(numbers):
             return
-        slots, newest = numbers - self.base, int(numbers.max())
+        slots = numbers - self.base
         # New rows lie side by side, and a slice is far quicker to write than their indices.
         side_by_side = (slots[1:] - slots[:-1] == 1).all()
         all_slots = slice(int(slots[0]), int(slots[-1]) + 1) if side_by_side else slots
         y = rows.y
         if y.dtype.hasobject or self._y.dtype.hasobject:
-            self._y, y = as_cells(self._y), as_cells(y)
+            if not self._y.dtype.hasobject or self._labels.is_stale(len(self._y)):
+                self._y = as_cells(self._y)
+                self._labels = TextPool(self.y)
+            y = self._labels.share(as_cells(y))
         for buffer, values in ((self._y, y), (self._times, rows.times)):
             if values is not None and is_plain(values):
                 buffer[all_slots] = values
@@ -283,37 +342,12 @@ class Window:
             np.fmin.at(self._sent, slots, rows.sent)
         if rows.ids is not None:
             self._ids[slots] = rows.ids
+            self._id_bytes += text_bytes(["".join(filter(None, rows.ids))])
             pairs = zip(rows.ids, numbers.tolist(), strict=True)
             self._numbers.update(pair for pair in pairs if pair[0] is not None)  # type: ignore[misc]
         self._changed[all_slots] = True
-        for name, column in rows.features.items():
-            if is_plain(column) or not (absent := missing(column)).any():
-                self._set(name, all_slots, column)
-                last = newest
-            elif not absent.all():
-                self._set(name, slots[~absent], column[~absent])
-                last = int(numbers[~absent].max())
-            else:
-                continue
-            if last >= self._last_carried.get(name, 0):
-                self._last_carried[name] = last
-
-    def _set(self, name: str, slots: Integers | slice, values: Column) -> None:
-        buffer = self._columns.get(name)
-        if buffer is None:
-            buffer = self._columns[name] = np.full(len(self._y), np.nan)
-        if buffer.dtype is not values.dtype and (buffer.dtype.hasobject or values.dtype.hasobject):
-            buffer = self._columns[name] = as_cells(buffer)
-            values = as_cells(values)
-        buffer[slots] = values
-
-    def _recount(self, name: str) -> None:
-        carried = np.flatnonzero(~missing(self.column(name)))
-        if carried.size:
-            self._last_carried[name] = self.first + int(carried[-1])
-        else:
-            del self._columns[name]
-            self._last_carried.pop(name, None)
+        bare = self._fields.store(numbers, all_slots, rows.features)
+        self._described[all_slots if bare is None else slots[~bare]] = True
 
 
 def to_positions(positions: Any, window_rows: int) -> Integers:
@@ -329,9 +363,3 @@ def to_positions(positions: Any, window_rows: int) -> Integers:
     if repeated.size:
         raise InputError(f"position {repeated[0]} is given more than once")
     return checked
-
-
-def _moved(buffer: Column, staying: slice, size: int, blank: Any) -> Column:
-    moved, kept = np.empty(size, buffer.dtype), staying.stop - staying.start
-    moved[:kept], moved[kept:] = buffer[staying], blank
-    return moved

@@ -290,7 +290,7 @@ class FittedWindow:
             for each in features
         )
         y, first = as_numbers(window.y[part]), window.first + part.start
-        return Design.of(features, columns, y, first, lambda name: window.column(name)[part])
+        return Design.of(features, columns, y, first, lambda name: window.values(name, 0, part))
 
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:
@@ -306,7 +306,7 @@ class FittedWindow:
         self, expression: Expression, computed: frozenset[str], part: slice, fills: dict[str, float]
     ) -> Floats:
         inputs = {
-            name: self.values(name, part) if name in computed else self.window.column(name)[part]
+            name: self.values(name, part) if name in computed else self.window.values(name, 0, part)
             for name in expression.fields
         }
         return expression.evaluate(inputs | {n: filled(inputs[n], v) for n, v in fills.items()})

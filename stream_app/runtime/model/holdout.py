@@ -37,7 +37,7 @@ class Holdout:
         self._model_state, self._state = state, state.holdout
         self._chunks = RowChunks(table)
         capacity = self._capacity(state.selector.settings.window)
-        self.window = self._chunks.load(capacity, self._state.end, frozenset(), self._state.chunks)
+        self.window = self._chunks.load(capacity, 0, self._state.end, self._state.chunks)
 
     @property
     def nbytes(self) -> int:
@@ -100,7 +100,8 @@ class Holdout:
             return
         self._chunks.clear()
         self.window = Window(capacity)
-        self.window.write(old.export(np.arange(max(old.first, old.end - capacity), old.end)))
+        for _, rows in old.blocks(np.arange(max(old.first, old.end - capacity), old.end)):
+            self.window.write(rows)
         ledger = self._state.ledger
         credit = ledger.balance(old.end, old.capacity)
         self._state.ledger = replace(ledger, credit=credit, counted=self.window.end)

@@ -147,8 +147,9 @@ class ServedModel:
     def _install(self, state: ModelState) -> None:
         self.state = state
         self._chunks = RowChunks(self._tables[tables.ROWS])
-        capacity, categorical = state.selector.settings.window, frozenset(state.categorical)
-        window = self._chunks.load(capacity, state.window_end, categorical, state.chunks)
+        capacity = state.selector.settings.window
+        window = self._chunks.load(capacity, 0, state.window_end, state.chunks)
+        window.categorical = frozenset(state.categorical)
         self._holdout = Holdout(self._tables[tables.HELD_OUT], state)
         self._labels = LateLabels(self._tables[tables.WAITING], state)
         self._history = History(self._tables[tables.HISTORY], state)
@@ -332,9 +333,10 @@ class ServedModel:
             old.reconfigure(settings.selector)
         else:
             # Nothing is tested yet, so a window of another size can start from the same rows.
-            rows = old.window.export(np.arange(old.window.first, old.window.end))
             resized = Selector.from_settings(settings.selector)
-            resized.observe_rows(replace(rows, categorical=old.window.categorical))
+            resized.window.categorical = old.window.categorical
+            for _, rows in old.window.blocks(np.arange(old.window.first, old.window.end)):
+                resized.observe_rows(rows)
             self._chunks.clear()
             self._use(resized)
         self.state.service = settings.service

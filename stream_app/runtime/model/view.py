@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 
 import msgspec
-import numpy as np
 
-from stream_app.engine.columns import missing
-from stream_app.engine.data.window import Window
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed, disclosed_error
 from stream_app.runtime.model.holdout import Holdout
@@ -54,7 +51,7 @@ def summarise(
         pending_candidates=sum(len(each.names) for each in state.pending),
         accounts=[AccountView(key, *account) for key, account in selector.accounts.items()],
         waiting=state.waiting.count,
-        featureless=_count_featureless(selector.window),
+        featureless=selector.window.featureless,
         counts=msgspec.structs.replace(counts, candidates=dict(counts.candidates)),
         settings=ModelSettings(selector.settings, state.service).flat(),
     )
@@ -87,12 +84,3 @@ def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
             feature.shape,
             state.gains.get(feature.name),
         )
-
-
-def _count_featureless(window: Window) -> int:
-    bare = np.arange(len(window))
-    for name in window.names:
-        if not bare.size:
-            break
-        bare = bare[missing(window.column(name)[bare])]
-    return len(bare)

@@ -1,8 +1,9 @@
 """The window in storage, as append-only chunks of the rows that each commit wrote.
 
 A chunk is deleted when its last row leaves the window. Updates store a row again; once the chunks
-hold three times the window, one full copy replaces them. So a commit costs, on average, what its
-batch holds, and storage stays within a constant factor of the window.
+hold three times the window, a *sweep* copies the rows anew, a part with each commit, and then the
+older chunks go. So a commit costs, on average, what its batch holds, none costs the whole of a
+large window, and storage stays within a constant factor of the window.
 
 The model's state says which chunks there are. Without that, the loss of a chunk of updates would
 silently bring back the rows as they were before.
@@ -22,7 +23,7 @@ from stream_app.wire.packing import pack_integers, pack_rows, unpack_integers, u
 from stream_app.wire.state import Chunk, ChunkKeys
 from stream_app.wire.stored import Damaged
 
-_CHUNK_ROWS = 4096
+_SWEPT_BYTES = 1 << 24
 _CHUNKS_A_READ = 16
 # The memory of one chunk's entries in the heap and the set.
 _NOTE_BYTES = 220
@@ -34,17 +35,16 @@ class RowChunks:
         self._by_last_row: list[tuple[int, int, int]] = []  # a heap of (last row, key, rows)
         self._keys: set[int] = set()
         self._stored_rows = self._key_sum = self._first_key = self._next_key = 0
+        self._sweep: tuple[int, int] | None = None
 
     @property
     def nbytes(self) -> int:
         return _NOTE_BYTES * len(self._keys)
 
-    def load(
-        self, capacity: int, end: int, categorical: frozenset[str], keys: ChunkKeys | None
-    ) -> Window:
+    def load(self, capacity: int, first: int, end: int, keys: ChunkKeys | None) -> Window:
         """Read a few chunks at a time. With no `keys`, as in format 1, all that are there count."""
         try:
-            window = Window.restore(capacity, end, categorical, self._newest_first(keys))
+            window = Window.restore(capacity, end, frozenset(), self._newest_first(keys), first)
         except IncompleteWindow as error:
             raise self._damaged(str(error)) from None
         if keys is None:
@@ -52,32 +52,27 @@ class RowChunks:
             return window
         if (len(self._keys), self._key_sum) != (keys.count, keys.total):
             raise self._damaged(f"not all of its {keys.count:,} chunks are there")
-        self._first_key, self._next_key = keys.first, keys.end
+        self._first_key, self._next_key, self._sweep = keys.first, keys.end, keys.sweep
         return window
 
     def save(self, window: Window) -> ChunkKeys:
         changed = window.take_changed()
         while self._by_last_row and self._by_last_row[0][0] < window.first:
-            _, key, rows = heapq.heappop(self._by_last_row)
-            self._table.delete(str(key))
-            self._keys.remove(key)
-            self._stored_rows -= rows
-            self._key_sum -= key
-        if self._stored_rows + len(changed) > 3 * len(window):
-            self.clear()
-            changed = np.arange(window.first, window.end)
-        for start in range(0, len(changed), _CHUNK_ROWS):
-            numbers = changed[start : start + _CHUNK_ROWS]
-            chunk = Chunk(pack_integers(numbers), pack_rows(window.export(numbers)))
+            self._delete(*heapq.heappop(self._by_last_row)[1:])
+        if self._sweep or self._stored_rows + len(changed) > 3 * len(window):
+            changed = self._swept(window, changed)
+        for numbers, rows in window.blocks(changed) if len(changed) else ():
+            chunk = Chunk(pack_integers(numbers), pack_rows(rows))
             self._table.put(str(self._next_key), stored.dump(chunk, str(self._next_key)))
             self._note(self._next_key, numbers)
         while self._first_key < self._next_key and self._first_key not in self._keys:
             self._first_key += 1
-        return ChunkKeys(self._first_key, self._next_key, len(self._keys), self._key_sum)
+        extent = self._first_key, self._next_key, len(self._keys), self._key_sum
+        return ChunkKeys(*extent, self._sweep)
 
     def clear(self) -> None:
         self._table.clear()
-        self._by_last_row, self._keys = [], set()
+        self._by_last_row, self._keys, self._sweep = [], set(), None
         self._stored_rows, self._key_sum, self._first_key = 0, 0, self._next_key
 
     def _newest_first(self, keys: ChunkKeys | None) -> Iterator[tuple[Integers, Rows]]:
@@ -95,6 +90,27 @@ class RowChunks:
         backwards = range(keys.end - 1, keys.first - 1, -1)
         for start in range(0, len(backwards), _CHUNKS_A_READ):
             yield self._table.get(list(map(str, backwards[start : start + _CHUNKS_A_READ])))
+
+    def _swept(self, window: Window, changed: Integers) -> Integers:
+        """Add the sweep's next rows to those that are to be written. It outruns the updates."""
+        from_key, start = self._sweep or (self._next_key, 0)
+        start = max(start, window.first)
+        stop = start + 2 * len(changed) + _SWEPT_BYTES * len(window) // window.nbytes
+        self._sweep = (from_key, stop) if stop < window.end else None
+        if self._sweep is None and from_key == self._next_key:
+            self.clear()
+        elif self._sweep is None:
+            for _, key, rows in self._by_last_row:
+                if key < from_key:
+                    self._delete(key, rows)
+            self._by_last_row = sorted(each for each in self._by_last_row if each[1] >= from_key)
+        return np.union1d(changed, np.arange(start, min(stop, window.end)))
+
+    def _delete(self, key: int, rows: int) -> None:
+        self._table.delete(str(key))
+        self._keys.remove(key)
+        self._stored_rows -= rows
+        self._key_sum -= key
 
     def _note(self, key: int, numbers: Integers) -> None:
         heapq.heappush(self._by_last_row, (int(numbers[-1]), key, len(numbers)))
