@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -96,6 +97,56 @@ def connect(kind: Any, settings: Settings, options: dict[str, Any] | None = None
         for each in networks:
             each.close()
         raise
+
+
+class ClientPool:
+    """Clients of one kind, each lent to one thread at a time, and made when none is idle."""
+
+    def __init__(
+        self, kind: Any, settings: Settings, options: dict[str, Any] | None = None
+    ) -> None:
+        self._kind, self._settings, self._options = kind, settings, options
+        self._lock = threading.Lock()
+        self._idle: list[Any] = []
+        self._lent: dict[int, Any] = {}
+        self._closings = 0
+
+    @contextmanager
+    def borrow(self) -> Iterator[Any]:
+        """A thread that has a client gets the same again, so that its writes keep their order.
+
+        An error closes the client, and the idle ones, whose picture of the cluster is no better.
+        """
+        thread = threading.get_ident()
+        with self._lock:
+            outer, closings = self._lent.get(thread), self._closings
+            client = outer or (self._idle.pop() if self._idle else None)
+        if client is None:
+            with reaching(self._settings):
+                client = connect(self._kind, self._settings, self._options)
+        self._lent[thread] = client
+        try:
+            yield client
+        except BaseException:
+            self._lent.pop(thread, None)
+            client.close()
+            self.close()
+            raise
+        if outer is None:
+            with self._lock:
+                self._lent.pop(thread, None)
+                if closings == self._closings:
+                    self._idle.append(client)
+                    return
+            client.close()
+
+    def close(self) -> None:
+        """Close the idle clients, and the others as they come back. The pool can be used again."""
+        with self._lock:
+            idle, self._idle = self._idle, []
+            self._closings += 1
+        for client in idle:
+            client.close()
 
 
 def _is_unreachable(error: Exception) -> bool:

@@ -1,82 +1,95 @@
-"""The log on Kafka, through kafka-python. One thread at a time may use it."""
+"""The log on Kafka, through kafka-python. Any number of threads may use it at once.
+
+Each call borrows a client that no other thread has. So a long read or a large write holds up nobody
+else, and a call that fails can close its client without harm to the others.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.admin import OffsetSpec
+from kafka.protocol.consumer import FetchRequest
 
-from stream_app.adapters.kafka_connection import READER, TIMEOUT_SECONDS, connect, reaching
+from stream_app.adapters.kafka_batches import Batches
+from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, ClientPool, reaching
 from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 from stream_app.wire import limits
 
 _NEVER_MS = 2**31 - 1
 _RETRY_MS = 100
+# The broker fills a fetch without regard to where the read ends, so the first is small.
+_FIRST_FETCH_BYTES, _LAST_FETCH_BYTES = limits.MIB // 4, 4 * limits.MIB
+_READ_COMMITTED = 1
+
+# A send never expires on its own, since a later one could then overtake it. A write gives up by
+# closing the producer, and with it all that is unconfirmed.
+_PRODUCER = {
+    "enable_idempotence": True,
+    "delivery_timeout_ms": _NEVER_MS,
+    "retry_backoff_ms": _RETRY_MS,
+    "max_block_ms": TIMEOUT_SECONDS * 1000,
+    "max_request_size": limits.RECORD_BYTES,
+    "batch_size": 256 * 1024,
+    "allow_auto_create_topics": False,
+    "metrics_enabled": False,
+}
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
     def flush(self, timeout: float | None = None) -> None:
         """Do nothing, since a flush that times out makes `close` raise and leave it sending."""
 
+    def close(self, timeout: float | None = None, null_logger: bool = False) -> None:
+        super().close(0, null_logger)
+
 
 class KafkaLog:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._producers = ClientPool(_Producer, settings, _PRODUCER)
+        self._admins = ClientPool(KafkaAdminClient, settings)
 
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
-        return [answer.offset for answer in self._confirm(self._send(messages))]
+        return [answer.offset for answer in self._deliver(messages, lambda: None)]
 
     def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
-        start, sent = time.monotonic(), self._send(messages)
-        # Not under `_using`, which would pass off the caller's own OSError as Kafka's outage.
-        try:
-            meanwhile()
-        except Outage:
-            self._discard("_producer")
-            raise
-        answers = zip(messages, self._confirm(sent), strict=True)
-        written = [Written(*message, each.offset, each.timestamp) for message, each in answers]
+        start = time.monotonic()
+        written = [
+            Written(place, key, value or b"", answer.offset, answer.timestamp)
+            for (place, key, value), answer in zip(
+                messages, self._deliver(messages, meanwhile), strict=True
+            )
+        ]
         # The answer to a retry need not have the offset and time of the copy that was kept.
         return written if time.monotonic() - start < _RETRY_MS / 1000 else []
 
     def read(self, place: Place, start: int, end: int) -> Iterator[Message]:
-        if start >= end:
-            return
-        partition = TopicPartition(*place)
-        with reaching(self._settings):
-            # An offset that has expired must be an error, not a jump.
-            options = READER | {"auto_offset_reset": "none"}
-            consumer = connect(KafkaConsumer, self._settings, options)
-            try:
-                consumer.assign([partition])
-                consumer.seek(partition, start)
-                deadline = time.monotonic() + TIMEOUT_SECONDS
-                while (position := consumer.position(partition)) < end:
-                    messages = consumer.poll(timeout_ms=100).get(partition, ())
-                    yield from (message for message in messages if message.offset < end)
-                    if consumer.position(partition) > position:
-                        deadline = time.monotonic() + TIMEOUT_SECONDS
-                    elif time.monotonic() > deadline:
-                        raise Outage("kafka", f"{place.topic} gave nothing at offset {position}")
-            finally:
-                consumer.close()
+        """Between its fetches the iterator has no client, so it needs no closing."""
+        size = _FIRST_FETCH_BYTES
+        while start < end:
+            batches = self._fetch(place, start, size)
+            for message in batches:
+                if start <= message.offset < end:
+                    yield message
+                if message.offset >= end - 1:
+                    return
+            start, size = batches.end, min(4 * size, _LAST_FETCH_BYTES)
 
     def bounds(self, place: Place) -> tuple[int, int]:
         partition = TopicPartition(*place)
-        with self._using("_admin"):
+        with self._admins.borrow() as admin, reaching(self._settings):
             first, end = (
-                self._admin.list_partition_offsets({partition: spec})[partition].offset
+                admin.list_partition_offsets({partition: spec})[partition].offset
                 for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
         return first, end
 
     def describe(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
-        with self._using("_admin"):
-            described = self._admin.describe_topics(list(topics))
+        with self._admins.borrow() as admin, reaching(self._settings):
+            described = admin.describe_topics(list(topics))
             for topic in described:
                 if topic["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
                     raise errors.for_code(topic["error_code"])(topic["name"])
@@ -88,62 +101,80 @@ class KafkaLog:
 
     def bookmark(self, place: Place) -> Bookmark | None:
         group, partition = self._settings.topic_prefix, TopicPartition(*place)
-        with self._using("_admin"):
-            found = self._admin.list_group_offsets({group: [partition]})[group].get(partition)
+        with self._admins.borrow() as admin, reaching(self._settings):
+            found = admin.list_group_offsets({group: [partition]})[group].get(partition)
         if found is None or found.offset < 0:
             return None
         return Bookmark(found.offset, found.metadata or "")
 
     def close(self) -> None:
-        self._discard("_producer")
-        self._discard("_admin")
+        self._producers.close()
+        self._admins.close()
 
-    def _send(self, messages: Sequence[Outgoing]) -> list[Any]:
-        with self._using("_producer"):
-            for topic, partition in {message.place for message in messages}:
-                if partition not in self._producer.partitions_for(topic):
-                    raise Outage("kafka", f"the topic {topic} has no partition {partition}")
-            return [
-                self._producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
-                for m in messages
-            ]
-
-    def _confirm(self, sent: Sequence[Any]) -> list[Any]:
-        with self._using("_producer"):
-            return [future.get(TIMEOUT_SECONDS) for future in sent]
-
-    @cached_property
-    def _producer(self) -> Any:
-        # A send never expires on its own, since a later one could then overtake it. A write gives
-        # up by discarding the producer, and with it all that is unconfirmed.
-        options = {
-            "enable_idempotence": True,
-            "delivery_timeout_ms": _NEVER_MS,
-            "retry_backoff_ms": _RETRY_MS,
-            "max_block_ms": TIMEOUT_SECONDS * 1000,
-            "max_request_size": limits.RECORD_BYTES,
-            "batch_size": 256 * 1024,
-            "allow_auto_create_topics": False,
-            "metrics_enabled": False,
-        }
-        return connect(_Producer, self._settings, options)
-
-    @cached_property
-    def _admin(self) -> Any:
-        return connect(KafkaAdminClient, self._settings)
-
-    @contextmanager
-    def _using(self, client: str) -> Iterator[None]:
-        try:
+    def _deliver(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Any]:
+        with self._producers.borrow() as producer:
             with reaching(self._settings):
-                yield
-        except Outage:
-            self._discard(client)
-            raise
+                for topic, partition in {message.place for message in messages}:
+                    if partition not in producer.partitions_for(topic):
+                        raise Outage("kafka", f"the topic {topic} has no partition {partition}")
+                sent = [
+                    producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
+                    for m in messages
+                ]
+            # Not under `reaching`, which would pass off the caller's own OSError as Kafka's outage.
+            meanwhile()
+            with reaching(self._settings):
+                return [future.get(TIMEOUT_SECONDS) for future in sent]
 
-    def _discard(self, name: str) -> None:
-        client = self.__dict__.pop(name, None)
-        if isinstance(client, KafkaProducer):
-            client.close(timeout=0)
-        elif client is not None:
-            client.close()
+    def _fetch(self, place: Place, offset: int, size: int) -> Batches:
+        """Give batches that end after `offset`. Wait out a new leader or an open transaction."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        with self._admins.borrow() as admin, reaching(self._settings):
+            while True:
+                try:
+                    batches, stable = _request(admin, place, offset, size)
+                    if batches.end > offset:
+                        return batches
+                    # Compaction may have left nothing from here on. A broker with slow storage
+                    # also sends nothing, so see whether the last offset is gone too.
+                    if stable > offset and _request(admin, place, stable - 1, 1)[0].end <= offset:
+                        batches.end = stable
+                        return batches
+                except errors.OffsetOutOfRangeError:
+                    raise Outage("kafka", f"{place.topic} does not have offset {offset}") from None
+                except errors.RetriableError:
+                    if time.monotonic() > deadline:
+                        raise
+                if time.monotonic() > deadline:
+                    raise Outage("kafka", f"{place.topic} gave nothing at offset {offset}")
+                time.sleep(_RETRY_MS / 1000)
+
+
+def _request(admin: Any, place: Place, offset: int, size: int) -> tuple[Batches, int]:
+    """Fetch once, with no wait. Also give the offset up to which all transactions have ended.
+
+    A consumer would decompress without bound, and fetch ahead of what is wanted.
+    """
+    (topic,) = admin.describe_topics([place.topic])
+    leaders = {each["partition_index"]: each["leader_id"] for each in topic["partitions"]}
+    if leaders.get(place.partition, -1) < 0:
+        raise errors.for_code(topic["error_code"] or errors.LeaderNotAvailableError.errno)(*place)
+    wanted = FetchRequest.FetchTopic.FetchPartition(
+        partition=place.partition, fetch_offset=offset, partition_max_bytes=size
+    )
+    request = FetchRequest(
+        max_wait_ms=0,
+        min_bytes=0,
+        max_bytes=size,
+        isolation_level=_READ_COMMITTED,
+        topics=[FetchRequest.FetchTopic(topic=place.topic, partitions=[wanted])],
+        max_version=12,  # Later ones name topics by id.
+    )
+    response = admin._manager.run(admin._manager.send, request, leaders[place.partition])
+    if not response.responses:  # A quota is used up.
+        return Batches(None, None), -1
+    (found,) = response.responses[0].partitions
+    if found.error_code:
+        raise errors.for_code(found.error_code)(*place)
+    aborted = [(each.producer_id, each.first_offset) for each in found.aborted_transactions or ()]
+    return Batches(found.records, aborted), found.last_stable_offset

@@ -1,7 +1,10 @@
 """Dead letters. Each depends only on its input, so that a resend has the same id and bytes."""
 
+from typing import NamedTuple
+
 import msgspec
 
+from stream_app.engine.errors import InputError
 from stream_app.runtime.ports import Message
 from stream_app.wire import limits
 from stream_app.wire.events_out import DeadLetter, envelope
@@ -12,11 +15,23 @@ _CAUSE_LENGTH = 2000
 _LATEST_TIME = 253_402_300_799  # the end of the year 9999
 
 
+class Unreadable(NamedTuple):
+    """Takes the place of a message that was not unpacked. It is empty, but no tombstone."""
+
+    offset: int
+    timestamp: int | None
+    error: InputError
+    key: None = None
+    value: bytes = b""
+    size: int = 0
+
+
 def refusal(origin: Origin, message: Message, reason: str, cause: str) -> bytes:
     """Report a message that intake refused."""
     time = (message.timestamp or 0) / 1000
     event_id = origin.position(message.offset)
-    return _letter(event_id, origin, message.offset, reason, cause, message.value or b"", time)
+    original = None if isinstance(message, Unreadable) else message.value or b""
+    return _letter(event_id, origin, message.offset, reason, cause, original, time)
 
 
 def gap_letter(origin: Origin, start: int, end: int) -> bytes:

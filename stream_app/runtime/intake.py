@@ -1,6 +1,7 @@
 """Intake: check each message, pack runs of rows into blocks, and append them to the journal.
 
-It keeps no state. The steps for each batch, which docs/reliability.md continues:
+It keeps no state. A batch ends once it has cost `_BATCH_BYTES`, which bounds both its memory and
+its time. The steps for each batch, which docs/reliability.md continues:
 
 1. Append the journal records and the dead letters.
 2. Wait until Kafka has confirmed them all.
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import zip_longest
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
@@ -25,9 +26,9 @@ from stream_app.engine.data.families import FAMILIES
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime import ports
-from stream_app.runtime.dead_letters import gap_letter, refusal
+from stream_app.runtime.dead_letters import Unreadable, gap_letter, refusal
 from stream_app.settings import Settings
-from stream_app.wire import limits, parse, sources, stored
+from stream_app.wire import arrow, limits, parse, sources, stored
 from stream_app.wire.journal import Entry, Observed, Order, Origin, Proposed, Record, partition_of
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.observations import Row, to_block
@@ -40,6 +41,16 @@ _Event: TypeAlias = Row | Rows | Proposed | Order
 # A run of rows ends before it has this many cells, blanks included, or this many source bytes.
 _RUN_CELLS = 250_000
 _RUN_BYTES = 2 * limits.MIB
+# A message costs its own bytes, and those that it has once unpacked.
+_BATCH_BYTES = 16 * limits.MIB
+# What is charged for a message that may have expanded before it was refused.
+_REFUSAL_BYTES = _BATCH_BYTES // 8
+
+
+class Taken(NamedTuple):
+    messages: int
+    """How many were taken, from the first on."""
+    written: list[ports.Written]
 
 
 class Intake:
@@ -69,15 +80,32 @@ class Intake:
         messages: Sequence[ports.Message],
         meanwhile: Callable[[], None] = lambda: None,
     ) -> list[ports.Written]:
-        """Return once all are in the journal or the dead letters. See `Log.write` for the rest."""
+        """Take batch after batch. Give the journal records of the first, as `Log.write` does."""
+        done, written = self.take_batch(origin, messages, meanwhile)
+        while done < len(messages):
+            done += self.take_batch(origin, messages[done:], meanwhile).messages
+        return written
+
+    def take_batch(
+        self, origin: Origin, messages: Sequence[ports.Message], meanwhile: Callable[[], None]
+    ) -> Taken:
+        """Take at least one message, and return once those are in the journal or the dead letters.
+
+        See `Log.write` for `meanwhile`, and for the records that are given back.
+        """
         packers: dict[str, _Packer] = {}
         refused: list[tuple[ports.Message, InputError]] = []
+        taken = cost = 0
         for message in messages:
+            if cost >= _BATCH_BYTES:
+                break
+            taken += 1
+            cost += len(message.value or b"")
             errors: list[InputError] = []
             try:
                 for model, event in self._parse(origin, message, errors):
                     packer = packers.get(model) or packers.setdefault(model, self._packer(model))
-                    packer.add(event, message)
+                    cost += packer.add(event, message)
             except InputError as error:
                 errors.append(error)
             except (ports.Outage, MemoryError):
@@ -88,6 +116,8 @@ class Intake:
                 errors.append(InputError(f"reading it failed: {type(error).__name__}", "internal"))
             if errors:
                 refused.append((message, InputError("; ".join(map(str, errors)), errors[0].code)))
+                if errors[0].code == "too_large" or arrow.is_arrow(message.value or b""):
+                    cost += _REFUSAL_BYTES
 
         records = [list(self._records(model, origin, p)) for model, p in packers.items()]
         letters = [self._letter(origin, refusal(origin, m, e.code, str(e))) for m, e in refused]
@@ -99,7 +129,7 @@ class Intake:
             self._log.append(letters)
         for _, cause in refused:
             self._meter.dead_letter(cause.code)
-        return written
+        return Taken(taken, written)
 
     def report_gap(self, origin: Origin, start: int, end: int) -> None:
         log.error("%s lost offsets %d to %d before they were read", origin.key, start, end - 1)
@@ -109,6 +139,8 @@ class Intake:
     def _parse(
         self, origin: Origin, message: ports.Message, errors: list[InputError]
     ) -> Sequence[tuple[str, _Event]]:
+        if isinstance(message, Unreadable):
+            raise message.error
         value, topics = message.value or b"", self._topics
         if origin.topic == topics.observations:
             return (parse.parse_observation(value),)
@@ -170,7 +202,8 @@ class _Packer:
         self._names: dict[str, object] = {}
         self._run_bytes = 0
 
-    def add(self, event: _Event, message: ports.Message) -> None:
+    def add(self, event: _Event, message: ports.Message) -> int:
+        """Give the bytes that the event adds to the records."""
         if isinstance(event, Row):
             if (
                 self._run_bytes > _RUN_BYTES
@@ -178,15 +211,15 @@ class _Packer:
                 or len(self._names) > limits.COLUMNS
             ):
                 self._end_run()
+            cells = len(self._run) * len(self._names)
             self._run.append((event, message))
             self._names.update(event.cells)
             self._run_bytes += len(message.value or b"")
-            return
+            return 8 * (len(self._run) * len(self._names) - cells)
         self._end_run()
         if not isinstance(event, Rows):
-            self._append(event, checked=True)
-        elif len(event):
-            self._append(self._observed(event, [message]), checked=True)
+            return self._append(event, checked=True)
+        return self._append(self._observed(event, [message]), checked=True) if len(event) else 0
 
     def finish(self) -> list[list[Entry]]:
         self._end_run()
@@ -211,7 +244,7 @@ class _Packer:
             }
         return Observed(pack_integers(offsets), pack_rows(rows), originals)
 
-    def _append(self, entry: Entry, *, checked: bool) -> None:
+    def _append(self, entry: Entry, *, checked: bool) -> int:
         size = _size(entry)
         if checked:
             limits.check_count(size, limits.RECORD_BYTES - limits.MIB, "bytes, once unpacked,")
@@ -220,6 +253,7 @@ class _Packer:
             self._record_bytes = 0
         self._records[-1].append(entry)
         self._record_bytes += size
+        return size
 
 
 def _size(entry: Entry) -> int:

@@ -42,7 +42,8 @@ class Message(Protocol):
 class Outgoing(NamedTuple):
     place: Place
     key: bytes | None
-    value: bytes
+    value: bytes | None
+    """None is a tombstone, which deletes its key from a compacted topic."""
 
 
 class Written(NamedTuple):
@@ -152,8 +153,11 @@ class Feed(Protocol):
     def assignment(self) -> frozenset[Place] | None:
         """Give this member's partitions, or None during a rebalance."""
 
-    def fetch(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
-        """Read from exactly these offsets, or raise OutOfRange. Waits briefly for messages."""
+    def fetch(self, positions: Mapping[Place, int], hurry: bool = False) -> dict[Place, Fetched]:
+        """Read from exactly these offsets, or raise OutOfRange.
+
+        It waits briefly for messages, unless in a `hurry`.
+        """
 
     def rest(self) -> None:
         """Wait briefly, after an outage."""

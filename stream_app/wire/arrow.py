@@ -24,11 +24,13 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.rows import Rows, to_ids, to_rows, to_table
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
+from stream_app.wire.arrow_sizes import buffer_sizes, spelled_out
 from stream_app.wire.model_settings import refuse_unknown
 from stream_app.wire.observations import check_text
 from stream_app.wire.packing import PackedMatrix, pack_candidates, pack_numbers, widths_of
 
 _HEADER = b"stream_app"
+_BUFFERS = "bytes of Arrow buffers, once decompressed,"
 _LIST_TYPES = {
     kind.id for kind in (pa.list_(pa.null()), pa.list_(pa.null(), 1), pa.large_list(pa.null()))
 }
@@ -141,13 +143,18 @@ def _read(message: bytes) -> tuple[bytes, Any]:
     header = (reader.schema.metadata or {}).get(_HEADER)
     if header is None:
         raise InputError("the Arrow schema has no metadata `stream_app` to name the model")
-    batches, size = [], 0
+    limits.check_count(sum(buffer_sizes(message)), limits.ARROW_BYTES, _BUFFERS)
+    batches, size, full = [], 0, 0.0
     for batch in reader:
+        # A dictionary counts once for each batch that uses it, since each is checked with it.
         size += batch.get_total_buffer_size()
-        limits.check_count(size, 2 * limits.EVENT_BYTES, "bytes, once decompressed,")
+        limits.check_count(size, limits.ARROW_BYTES, _BUFFERS)
+        batch.validate()
+        full += sum(map(spelled_out, batch.columns))
         batches.append(batch)
     table = pa.Table.from_batches(batches, reader.schema)
     _check_size(table)
+    limits.check_count(int(full), limits.SPELLED_OUT_BYTES, "Arrow bytes, with each value in full,")
     table.validate(full=True)
     return header, table
 

@@ -15,6 +15,15 @@ INPUT_MESSAGE_BYTES = 16 * MIB
 # JSON spends as little as 2 bytes on a number that the journal stores in 8.
 RECORD_BYTES = 40 * MIB
 DEAD_LETTER_ORIGINAL_BYTES = INPUT_MESSAGE_BYTES
+# What one fetch hands over, once decompressed. Its last message may go beyond.
+FETCH_BYTES = 32 * MIB
+# A compressed block that cannot be read as a stream.
+BLOCK_BYTES = 64 * MIB
+ARROW_BYTES = 16 * MIB
+# An event's values or the paths of its nested fields, with every repeat written in full.
+SPELLED_OUT_BYTES = 128 * MIB
+# Of one JSON or Avro record, counting those that its mapping ignores.
+NESTED_VALUES = 500_000
 
 EVENT_ROWS = 1_000_000
 EVENT_CELLS = 2_000_000

@@ -51,20 +51,25 @@ def flatten(fields: Mapping[str, Any], *, lists: bool) -> Mapping[str, Any]:
     if set(map(type, fields.values())).isdisjoint(nested):
         return fields
     flat: dict[str, Any] = {}
+    values = spelled = 0
 
-    def walk(items: Iterable[tuple[object, Any]], prefix: str, depth: int) -> None:
+    def walk(inner: Any, prefix: str, depth: int) -> None:
+        nonlocal values, spelled
+        values, spelled = values + len(inner), spelled + len(inner) * len(prefix)
         limits.check_count(depth, limits.NESTING, "levels of nesting")
-        for key, value in items:
+        limits.check_count(values, limits.NESTED_VALUES, "nested values")
+        # A character may take four bytes.
+        limits.check_count(spelled, limits.SPELLED_OUT_BYTES // 4, "characters of fields' paths")
+        for key, value in enumerate(inner) if type(inner) is list else inner.items():
             name = f"{prefix}{key}"
             if type(value) in nested:
-                inner = value.items() if type(value) is dict else enumerate(value)
-                walk(inner, f"{name}.", depth + 1)
+                walk(value, f"{name}.", depth + 1)
             elif name in flat:
                 raise InputError(f"two fields have the path {quoted(name)}")
             else:
                 flat[name] = value
 
-    walk(fields.items(), "", 1)
+    walk(fields, "", 1)
     return flat
 
 

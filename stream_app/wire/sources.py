@@ -19,6 +19,7 @@ from stream_app.wire.observations import Row, flatten, to_row
 Fields: TypeAlias = Mapping[str, Any]
 
 KEY_FIELD = "$key"
+_CACHED_CHARACTERS = 20_000
 
 
 class TopicMapping(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -64,7 +65,9 @@ def map_record(mapping: TopicMapping, fields: Fields, key: bytes | None) -> Row:
     row_id = _join_id(parts, mapping)
     if mapping.target is not None and row_id is None:
         _need(fields, mapping.target)
-    carried = _carried(mapping, tuple(fields))
+    # The cache would keep the names of a huge record alive.
+    small = len("".join(fields)) <= _CACHED_CHARACTERS
+    carried = (_carried if small else _carried.__wrapped__)(mapping, tuple(fields))
     return to_row(
         row_id,
         None if mapping.time is None else _need(fields, mapping.time),

@@ -4,24 +4,91 @@ Faust keeps the group membership, the assignment and the consumer's thread. Its 
 by, since they cost 175 µs an event, and acknowledge events whose processing raised. Its seeking is
 passed by too: every fetch first puts each partition where the runtime says, so that no rebalance
 can race with it.
+
+aiokafka fetches, but does not unpack: it hands over a partition's bytes as if they were one record.
+They are unpacked in the caller's thread, `limits.FETCH_BYTES` a call. The rest waits compressed.
 """
 
 import asyncio
 import time
-from collections.abc import Coroutine, Mapping
-from typing import Any, TypeVar
+from collections.abc import Coroutine, Iterator, Mapping
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
 from aiokafka import TopicPartition
+from aiokafka.consumer import fetcher
 from aiokafka.errors import KafkaConnectionError, KafkaError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 
+from stream_app.adapters.kafka_batches import Batches, Received
+from stream_app.runtime.dead_letters import Unreadable
 from stream_app.runtime.ports import Bookmark, Fetched, Outage, OutOfRange, Place
+from stream_app.wire import limits
 
 _T = TypeVar("_T")
 
 _WAIT_SECONDS = 0.2
 _COMMIT_TIMEOUT_SECONDS = 3.0
-_MOST_RECORDS = 20_000
+# A small message counts as this many bytes, so that a fetch has at most 20,000.
+_LEAST_BYTES = limits.FETCH_BYTES // 20_000
+# Asked for no partition, aiokafka would answer for all.
+_NO_PARTITION = TopicPartition("", -1)
+
+
+class _Packed(NamedTuple):
+    """Stands in for aiokafka's MemoryRecords."""
+
+    data: bytes
+
+    def has_next(self) -> bool:
+        return bool(self.data)
+
+    def size_in_bytes(self) -> int:
+        return 0
+
+
+class _Backlog:
+    """Stands in for aiokafka's PartitionRecords: a partition's bytes, and how far they are read."""
+
+    def __init__(self, _: Any, packed: _Packed, aborted: Any, offset: int, *__: Any) -> None:
+        batches = Batches(packed.data, aborted)
+        self._rest = iter(batches)
+        self._end = max(batches.end, offset)
+        self._start = self._reached = self.next_fetch_offset = offset
+        self._given: list[Received | Unreadable] = []
+        self.held = 0
+
+    def __iter__(self) -> Iterator["_Backlog"]:
+        self.next_fetch_offset = self._end
+        yield self
+
+    def move_to(self, offset: int) -> bool:
+        """Let go of what is before `offset`, and tell whether the rest can be read from here.
+
+        If the runtime took nothing of what it was given, the topic may be a new one of that name.
+        """
+        if not self._start + bool(self._given) <= offset < self._end:
+            return False
+        self._given = [message for message in self._given if message.offset >= offset]
+        self.held = sum(max(message.size, _LEAST_BYTES) for message in self._given)
+        self._start, self._reached = offset, max(offset, self._reached)
+        return True
+
+    def unpack(self, share: int) -> int:
+        """Unpack until `share` bytes are spent, and give how many were."""
+        spent = 0
+        for message in self._rest:
+            spent += max(message.size, _LEAST_BYTES)
+            if message.offset >= self._reached:
+                self._given.append(message)
+                self._reached = message.offset + 1
+            if spent >= share:
+                return spent
+        self._reached = self._end
+        return spent
+
+    def give(self, high_water: int) -> Fetched:
+        return Fetched(self._given, self._reached, high_water)
 
 
 class FeedThread(driver.AIOKafkaConsumerThread):
@@ -36,6 +103,7 @@ class FeedThread(driver.AIOKafkaConsumerThread):
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         consumer = super()._create_worker_consumer(transport)
+        fetcher.MemoryRecords, fetcher.PartitionRecords = _Packed, _Backlog
         # Faust has no setting for either, and aiokafka reads them when it starts.
         consumer._isolation_level = "read_committed"
         consumer._fetch_max_wait_ms = int(_WAIT_SECONDS * 1000)
@@ -48,13 +116,25 @@ class FaustFeed:
     def __init__(self, thread: FeedThread) -> None:
         self._thread = thread
         self._consumer: Any = thread._ensure_consumer()
+        self._assignment: Any = None
+        self._backlogs: dict[Place, _Backlog] = {}
+        self._served: dict[Place, int] = {}
+        self._turns = count()
 
     def assignment(self) -> frozenset[Place] | None:
         assignment = self._current()
         return None if assignment is None else frozenset(Place(*tp) for tp in assignment.tps)
 
-    def fetch(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
-        return self._call(self._fetch(positions))
+    def fetch(self, positions: Mapping[Place, int], hurry: bool = False) -> dict[Place, Fetched]:
+        marks = self._call(self._fetch(positions, hurry))
+        if marks:
+            self._unpack()
+        return {
+            place: self._backlogs[place].give(mark)
+            if place in self._backlogs
+            else Fetched((), positions[place], mark)
+            for place, mark in marks.items()
+        }
 
     def rest(self) -> None:
         time.sleep(_WAIT_SECONDS)
@@ -71,16 +151,40 @@ class FaustFeed:
         settled = assignment is not None and assignment.active
         return assignment if settled and not state.reassignment_in_progress else None
 
-    async def _fetch(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
+    def _unpack(self) -> None:
+        """Share a fetch's bytes evenly. If they run out, those that got none come first next time.
+
+        Messages that the runtime has yet to take count half, so they slow the others but little.
+        """
+        left = limits.FETCH_BYTES - sum(each.held for each in self._backlogs.values()) // 2
+        waiting = [place for place, backlog in self._backlogs.items() if not backlog.held]
+        waiting.sort(key=lambda place: self._served.get(place, -1))
+        while waiting and left > 0:
+            share = left // len(waiting)
+            place = waiting.pop(0)
+            # One that fails is not put back, and so is fetched again.
+            backlog = self._backlogs.pop(place)
+            left -= backlog.unpack(share)
+            self._backlogs[place], self._served[place] = backlog, next(self._turns)
+
+    async def _fetch(self, positions: Mapping[Place, int], hurry: bool) -> dict[Place, int]:
+        """Get bytes for the partitions that have none left. Give each one's high water mark."""
         assignment = self._current()
-        wanted = [] if assignment is None else self._steer(assignment, positions)
+        kept = self._backlogs if assignment is self._assignment else {}
+        self._assignment = assignment
+        self._backlogs = {p: b for p, b in kept.items() if b.move_to(positions.get(p, -1))}
+        onward = {place: backlog.next_fetch_offset for place, backlog in self._backlogs.items()}
+        wanted = [] if assignment is None else self._steer(assignment, {**positions, **onward})
+        # With many partitions, each gets less, so that what waits compressed stays small too.
+        size = 2 * limits.FETCH_BYTES // max(len(wanted), 16)
+        self._consumer._fetcher._max_partition_fetch_bytes = max(size, limits.MIB // 4)
+        empty = [tp for tp in wanted if tp not in onward]
+        wait = 0 if hurry or onward else _WAIT_SECONDS
         try:
             # It runs even with nothing wanted: it reports the coordinator's errors, and tells the
             # group that a spare worker is alive.
-            async with asyncio.timeout(5 * _WAIT_SECONDS):
-                records = await self._consumer.getmany(
-                    *wanted, timeout_ms=_WAIT_SECONDS * 1000, max_records=_MOST_RECORDS
-                )
+            async with asyncio.timeout(5 * wait):
+                found = await self._consumer.getmany(_NO_PARTITION, *empty, timeout_ms=wait * 1000)
         except TimeoutError:
             return {}
         except OffsetOutOfRangeError as error:
@@ -89,11 +193,8 @@ class FaustFeed:
             raise Outage("kafka", str(error)) from error
         if assignment is not self._current():
             return {}
-        fetched = {}
-        for tp in wanted:
-            state = assignment.state_value(tp)
-            fetched[Place(*tp)] = Fetched(records.get(tp, ()), state.position, state.lso or 0)
-        return fetched
+        self._backlogs |= {Place(*tp): backlog for tp, (backlog,) in found.items()}
+        return {Place(*tp): assignment.state_value(tp).lso or 0 for tp in wanted}
 
     def _steer(self, assignment: Any, positions: Mapping[Place, int]) -> list[Any]:
         """Seek and resume the partitions that are wanted, and pause the rest."""

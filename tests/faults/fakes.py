@@ -123,7 +123,7 @@ class FakeFeed:
                 self._generation, self._share = group.generation, frozenset(group.shares[self])
         return self._share
 
-    def fetch(self, positions):
+    def fetch(self, positions, hurry=False):
         log, fetched = self._group.log, {}
         for place, offset in positions.items():
             first, end = log.bounds(place)
