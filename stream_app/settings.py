@@ -34,6 +34,7 @@ class Topics(Struct, frozen=True):
     decisions: str
     retrain: str
     dead_letters: str
+    snapshots: str
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -48,6 +49,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     partitions: Annotated[int, Meta(ge=1, le=1024)] = 4
     replication_factor: _Positive | None = None
     journal_days: _Positive = 30
+    snapshot_seconds: Annotated[float, Meta(ge=1, le=86_400)] = 300.0
+    memory_mib: _Positive = 512
     session_seconds: Annotated[float, Meta(ge=1, le=300)] = 6.0
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
     sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"

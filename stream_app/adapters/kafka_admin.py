@@ -24,7 +24,12 @@ def create_topics(settings: Settings) -> None:
                 _create(admin, topic, configs, settings)
         admin.wait_for_topics(list(wanted))
         _check_partitions(admin, settings)
-        _check_configs(admin, {t: configs for t, configs in wanted.items() if t in existing})
+        _check_configs(admin, {t: wanted[t] for t in _written_topics(settings) if t in existing})
+
+
+def _written_topics(settings: Settings) -> list[str]:
+    own = settings.own_topics
+    return [own.journal, own.decisions, own.retrain, own.dead_letters, own.snapshots]
 
 
 def _topic_configs(settings: Settings) -> dict[str, dict[str, str]]:
@@ -40,6 +45,13 @@ def _topic_configs(settings: Settings) -> dict[str, dict[str, str]]:
         **dict.fromkeys((own.observations, own.candidates, own.control), incoming),
         **dict.fromkeys((own.decisions, own.retrain, own.dead_letters), outgoing),
         own.journal: outgoing | {"message.timestamp.type": "LogAppendTime"},
+        # Kafka compacts no segment that is still being written.
+        own.snapshots: {
+            "cleanup.policy": "compact",
+            "max.message.bytes": str(limits.SNAPSHOT_MESSAGE_BYTES),
+            "segment.bytes": str(256 * limits.MIB),
+            "segment.ms": str(_DAY_MS // 24),
+        },
     }
 
 
@@ -61,8 +73,7 @@ def _create(admin: Any, topic: str, configs: dict[str, str], settings: Settings)
 
 
 def _check_partitions(admin: Any, settings: Settings) -> None:
-    own = settings.own_topics
-    for topic in admin.describe_topics([own.journal, own.decisions, own.retrain, own.dead_letters]):
+    for topic in admin.describe_topics(_written_topics(settings)):
         if len(topic["partitions"]) < settings.partitions:
             raise InputError(
                 f"`partitions` is {settings.partitions}, but the topic {topic['name']} has only "
@@ -70,8 +81,7 @@ def _check_partitions(admin: Any, settings: Settings) -> None:
             )
 
 
-def _check_configs(admin: Any, wanted: dict[str, dict[str, str]]) -> None:
-    written = {t: configs for t, configs in wanted.items() if "retention.ms" in configs}
+def _check_configs(admin: Any, written: dict[str, dict[str, str]]) -> None:
     if not written:
         return
     resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in written]
@@ -86,7 +96,8 @@ def _check_configs(admin: Any, wanted: dict[str, dict[str, str]]) -> None:
             for key in ("cleanup.policy", "message.timestamp.type")
             if key in written[topic] and found.get(key, written[topic][key]) != written[topic][key]
         ]
-        if int(found.get("max.message.bytes", limits.RECORD_BYTES)) < limits.RECORD_BYTES:
+        largest = int(written[topic]["max.message.bytes"])
+        if int(found.get("max.message.bytes", largest)) < largest:
             wrong.append("max.message.bytes")
         if wrong:
             needs = ", ".join(f"{key}={written[topic][key]}" for key in wrong)

@@ -90,6 +90,9 @@ class Metrics(Collector):
             ["server"],
             registry=self.registry,
         )
+        self._damage = Counter(
+            _PREFIX + "damage", "Times that stored state was found damaged.", registry=self.registry
+        )
         self._latency = Histogram(
             _PREFIX + "latency_seconds",
             "From the journal to committed state and published output, for each batch.",
@@ -107,6 +110,9 @@ class Metrics(Collector):
 
     def outage(self, server: str) -> None:
         self._outages.labels(server).inc()
+
+    def damaged(self) -> None:
+        self._damage.inc()
 
     def committed(self, journalled_at: float) -> None:
         self._latency.observe(max(0, time.time() - journalled_at))
@@ -128,6 +134,9 @@ class Metrics(Collector):
         yield GaugeMetricFamily(_PREFIX + "ready", "1 if all partitions are running.", ready)
         age = 0 if status.taken is None else max(0, time.time() - status.taken)
         yield GaugeMetricFamily(_PREFIX + "loop_age_seconds", "Since the loop last turned.", age)
+        job, idle = status.longest_job or 0, status.idle_bytes
+        yield GaugeMetricFamily(_PREFIX + "job_age_seconds", "The oldest running job's age.", job)
+        yield GaugeMetricFamily(_PREFIX + "idle_model_bytes", "Models kept in memory.", idle)
 
 
 def _labelled_families(status: NodeReport) -> Iterator[Metric]:
@@ -149,4 +158,9 @@ def _labelled_families(status: NodeReport) -> Iterator[Metric]:
             accounts.add_metric([view.model, account.name], account.wealth)
     for place, behind in status.lag.items():
         lag.add_metric([place.topic, str(place.partition)], behind)
-    yield from (candidates, accounts, lag)
+    snapshots = GaugeMetricFamily(
+        _PREFIX + "snapshot_age_seconds", "How far the snapshot is behind.", labels=["partition"]
+    )
+    for number, covered in status.covered.items():
+        snapshots.add_metric([str(number)], max(0, time.time() - covered))
+    yield from (candidates, accounts, lag, snapshots)

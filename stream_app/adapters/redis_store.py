@@ -48,6 +48,20 @@ redis.call('HINCRBY', KEYS[1], 'revision', 1)
 return 1
 """
 
+# KEYS: a hash and its sorted set. ARGV: the most bytes, or -1, and then the keys.
+_GET = """#!lua flags=no-writes
+local found, most, size = {}, tonumber(ARGV[1]), 0
+local ranked = redis.call('EXISTS', KEYS[2]) == 1
+for i = 2, #ARGV do
+  local value = redis.call('HGET', KEYS[1], ARGV[i])
+  if value then size = size + #value
+  elseif ranked and redis.call('ZSCORE', KEYS[2], ARGV[i]) then value = '' end
+  found[i - 1] = value
+  if most >= 0 and size > most then break end
+end
+return found
+"""
+
 
 class RedisStore:
     def __init__(self, settings: Settings) -> None:
@@ -67,6 +81,7 @@ class RedisStore:
             ) from None
         self._claim = self._redis.register_script(_CLAIM)
         self._commit = self._redis.register_script(_COMMIT)
+        self._get = self._redis.register_script(_GET)
 
     def check(self) -> None:
         """Raise Outage if Redis does not answer, and InputError if it cannot be used as it is."""
@@ -127,16 +142,31 @@ class RedisStore:
                 raise Fenced
         return lease._replace(revision=lease.revision + 1)
 
-    def get(self, partition: int, table: str, keys: Sequence[str]) -> list[bytes | None]:
+    def note(self, partition: int, table: str, key: str, value: bytes | None) -> None:
         with _reaching():
-            return list(self._redis.hmget(self._values(partition, table), keys)) if keys else []
+            if value is None:
+                self._redis.hdel(self._values(partition, table), key)
+            else:
+                self._redis.hset(self._values(partition, table), key, value)
+
+    def get(
+        self, partition: int, table: str, keys: Sequence[str], most_bytes: int | None = None
+    ) -> list[bytes | None]:
+        both = [self._values(partition, table), self._ranks(partition, table)]
+        most = -1 if most_bytes is None else most_bytes
+        with _reaching():
+            return list(self._get(both, [most, *keys])) if keys else []
+
+    def keys(self, partition: int, table: str) -> list[str]:
+        with _reaching():
+            return list(map(_text, self._redis.hkeys(self._values(partition, table))))
 
     def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
         with _reaching():
             together = self._redis.pipeline(transaction=len(tables) > 1)
             for table in tables:
                 together.hgetall(self._values(partition, table))
-            return [{k.decode(): v for k, v in each.items()} for each in together.execute()]
+            return [{_text(k): v for k, v in each.items()} for each in together.execute()]
 
     def size(self, partition: int, table: str) -> int:
         with _reaching():
@@ -146,7 +176,7 @@ class RedisStore:
         with _reaching():
             key = self._ranks(partition, table)
             found = self._redis.zrangebyscore(key, lowest, "+inf", 0, count, withscores=True)
-        return [(member.decode(), int(rank)) for member, rank in found]
+        return [(_text(member), int(rank)) for member, rank in found]
 
     def _lease(self, partition: int) -> str:
         # The braces give all of a partition's keys one hash slot.
@@ -158,6 +188,11 @@ class RedisStore:
     def _ranks(self, partition: int, table: str) -> str:
         # No quoted name holds a "#".
         return f"{self._values(partition, table)}#ranks"
+
+
+def _text(key: bytes) -> str:
+    """A key that is no text is damaged, which its value's checksum will show."""
+    return key.decode(errors="replace")
 
 
 @contextmanager

@@ -17,13 +17,16 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from stream_app.engine.errors import InputError
+from stream_app.runtime.capacity import Capacity, InlineJobs
 from stream_app.runtime.intake import Intake
-from stream_app.runtime.journal.partition import Partition, read_head
+from stream_app.runtime.journal.opening import read_head
+from stream_app.runtime.journal.partition import Owner, Partition
 from stream_app.runtime.ports import (
     AvroReader,
     Bookmark,
     Fenced,
     Fetched,
+    Jobs,
     Log,
     Message,
     Meter,
@@ -44,6 +47,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
 _TIDY_SECONDS = 2.0
+_JOB_WAIT_SECONDS = 0.02
 _OWN_BYTES = 32 * limits.MIB
 
 
@@ -66,6 +70,8 @@ class _Slot:
 
     def drop_journal(self) -> None:
         """Its own records go too, since the journal that is opened next may be another topic."""
+        if self.journal is not None:
+            self.journal.close()
         self.journal, self.own = None, []
 
     def own_in_turn(self) -> list[Written]:
@@ -82,6 +88,10 @@ class NodeReport(NamedTuple):
     problems: Sequence[str] = ()
     taken: float | None = None
     """When the picture was taken, once the worker's loop runs."""
+    covered: Mapping[int, float] = {}
+    """For each journal partition, the time up to which its snapshot has all."""
+    idle_bytes: int = 0
+    longest_job: float | None = None
 
 
 def check_layout(settings: Settings, store: Store, log: Log) -> None:
@@ -123,9 +133,11 @@ class Node:
         meter: Meter,
         new_token: Callable[[], str],
         avro: AvroReader | None = None,
+        jobs: Jobs | None = None,
     ) -> None:
-        self._settings, self._log, self._store, self._meter = settings, log, store, meter
-        self._new_token = new_token
+        self._settings, self._log, self._meter = settings, log, meter
+        self._capacity = Capacity(jobs or InlineJobs(), settings.memory_mib * limits.MIB)
+        self._owner = Owner(settings, log, store, meter, self._capacity, new_token, new_token())
         self._journal = settings.own_topics.journal
         self._intake = Intake(settings, log, meter, new_token, avro)
         self._slots: dict[Place, _Slot] = {}
@@ -140,11 +152,28 @@ class Node:
 
     def assign(self, places: Iterable[Place]) -> None:
         """Keep what is still assigned. If another worker had it meanwhile, the fence will tell."""
+        before = self._slots
         self._slots = {
-            place: self._slots.get(place) or _Slot()
+            place: before.pop(place, _Slot())
             for place in sorted(places)
             if place.topic != self._journal or place.partition < self._settings.partitions
         }
+        for slot in before.values():
+            slot.drop_journal()
+        self._capacity.partitions = sum(place.topic == self._journal for place in self._slots)
+
+    @property
+    def busy(self) -> bool:
+        """Whether there is work that needs no further message."""
+        return any(each.busy for each in self._journals())
+
+    def wait(self) -> None:
+        """Wait briefly for a job to end."""
+        self._capacity.jobs.wait(_JOB_WAIT_SECONDS)
+
+    def leave(self) -> None:
+        for each in self._journals():
+            each.leave()
 
     def positions(self, now: float) -> dict[Place, int]:
         """Open what needs opening, do what is due, and say where to read."""
@@ -204,7 +233,7 @@ class Node:
         return marks
 
     def status(self) -> NodeReport:
-        journals = [slot.journal for slot in self._slots.values() if slot.journal]
+        journals = self._journals()
         problems = [f"{_name(p)}: {s.problem}" for p, s in self._slots.items() if s.problem]
         problems += [
             f"{_name(each.place)}: its history is lost; see docs/reliability.md"
@@ -218,25 +247,25 @@ class Node:
                 for listing in each.listings.values()
                 if listing.view
             ],
-            {place: slot.lag for place, slot in self._slots.items()},
+            {p: s.lag + (s.journal.backlog if s.journal else 0) for p, s in self._slots.items()},
             problems,
+            covered={each.place.partition: each.covered for each in journals},
+            idle_bytes=self._capacity.idle_bytes,
+            longest_job=self._capacity.longest_job(),
         )
+
+    def _journals(self) -> list[Partition]:
+        return [slot.journal for slot in self._slots.values() if slot.journal]
 
     def _attend(self, place: Place, slot: _Slot, now: float) -> None:
         if place.topic != self._journal:
             if slot.origin is None:
                 self._open_source(place, slot)
         elif slot.journal is None:
-            slot.journal = Partition(
-                place.partition,
-                self._new_token(),
-                self._settings,
-                self._log,
-                self._store,
-                self._meter,
-            )
+            slot.journal = Partition(place.partition, self._owner, now)
             slot.offset, slot.tidied, slot.problem = slot.journal.head.offset, now, None
         else:
+            slot.journal.work(now)
             if now - slot.tidied >= _TIDY_SECONDS:
                 slot.journal.tidy()
                 slot.tidied = now
@@ -271,11 +300,9 @@ class Node:
     def _apply(
         self, slot: _Slot, journal: Partition, messages: Sequence[Message], end: int, now: float
     ) -> None:
-        journal.process(messages, end)
+        journal.process(messages, end, now)
         slot.offset, slot.tidied = journal.head.offset, now
         slot.own = [record for record in slot.own if record.offset >= slot.offset]
-        if messages:
-            self._meter.committed((messages[0].timestamp or 0) / 1000)
 
     def _keep_own(self, written: Sequence[Written]) -> None:
         """Keep even those behind a gap, or in a backlog the fetch would never catch up."""

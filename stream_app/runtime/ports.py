@@ -5,8 +5,11 @@ partition paused, Fenced drops the partition's memory, and all else halts a mode
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+_T = TypeVar("_T")
 
 
 class Outage(ConnectionError):
@@ -124,7 +127,18 @@ class Store(Protocol):
     def commit(self, lease: Lease, writes: Sequence[TableWrite]) -> Lease:
         """Write all or nothing, or raise Fenced. The same commit twice succeeds and writes once."""
 
-    def get(self, partition: int, table: str, keys: Sequence[str]) -> list[bytes | None]: ...
+    def note(self, partition: int, table: str, key: str, value: bytes | None) -> None:
+        """Write or delete one value, with no lease. No model's state may depend on it."""
+
+    def get(
+        self, partition: int, table: str, keys: Sequence[str], most_bytes: int | None = None
+    ) -> list[bytes | None]:
+        """Give the keys' values, or only the first ones, until they exceed `most_bytes`.
+
+        A key that has a rank but has lost its value gives no bytes, and not None.
+        """
+
+    def keys(self, partition: int, table: str) -> list[str]: ...
 
     def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
         """Read whole tables, all as of one moment."""
@@ -165,6 +179,22 @@ class Feed(Protocol):
     def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool: ...
 
 
+class Jobs(Protocol):
+    """Runs work that may be too long for the worker's loop to wait for."""
+
+    def start(self, work: Callable[[], _T], patience: float) -> Future[_T]:
+        """Wait up to `patience` seconds for the work. After that it goes on by itself."""
+
+    def wait(self, seconds: float) -> None:
+        """Wait until a job ends, if any is running, but no longer than this."""
+
+    def clock(self) -> float:
+        """Give seconds since any moment. No result may depend on it."""
+
+    def effort(self) -> float:
+        """Give the seconds of CPU time that the calling thread has used."""
+
+
 AvroReader: TypeAlias = Callable[[bytes], Mapping[str, Any]]
 
 
@@ -173,3 +203,6 @@ class Meter(Protocol):
     def outage(self, server: str) -> None: ...
     def committed(self, journalled_at: float) -> None:
         """Note that a batch, whose first record was appended at this time, is published."""
+
+    def damaged(self) -> None:
+        """Note that stored state was found damaged."""

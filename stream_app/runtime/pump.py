@@ -37,7 +37,11 @@ class Pump:
             self._probe()
             answers = True
             positions = {} if assignment is None else self._node.positions(self._clock())
-            self._node.handle(self._feed.fetch(positions), self._clock())
+            hurry = assignment is not None and self._node.busy
+            fetched = self._feed.fetch(positions, hurry)
+            self._node.handle(fetched, self._clock())
+            if hurry and not any(each.messages for each in fetched.values()):
+                self._node.wait()
         except OutOfRange as error:
             for place in error.places:
                 self._node.out_of_range(place)

@@ -26,6 +26,8 @@ class Head(Struct):
     published: dict[OutputKind, int] = {}
     """In each output topic, all that lies before this offset follows from the stored state."""
     history_lost: bool = False
+    behind: dict[str, int] = {}
+    """The models that have records before `offset` yet to apply, with the first of those."""
 
 
 class Output(Struct, frozen=True, array_like=True):
@@ -55,6 +57,18 @@ class Listing(Struct, frozen=True):
     """False for a model that halted at its first record."""
     resumed_at: int = -1
     """The offset of the last order to resume from a halt. Reading it again does nothing."""
+    nbytes: int = 0
+    """About how much memory the model takes when it is loaded."""
+    restoring: bool = False
+    """Its tables are being filled from its snapshot, and must not be read."""
+
+
+class Attempt(Struct, frozen=True):
+    """A worker has begun to apply a model's records, and has not come to their end."""
+
+    model: str
+    first: int
+    last: int
 
 
 class Ageing(Struct):

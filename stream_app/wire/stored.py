@@ -72,6 +72,11 @@ def _checksum(framed: bytes | memoryview, key: str) -> bytes:
     return crc32c(framed, crc32c(key.encode())).to_bytes(_CHECKSUM_BYTES)
 
 
+def reframe(stored: bytes, key: str) -> bytes:
+    """Give a checksum to a value of format 1 whose MessagePack means the same today."""
+    return dump(Raw(stored[1:]), key)
+
+
 def is_older(stored: bytes) -> bool:
     return stored[:1] < FORMAT_VERSION.to_bytes()
 

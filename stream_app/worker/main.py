@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import signal
 import threading
@@ -17,6 +18,7 @@ from stream_app.adapters.kafka_connection import Denied
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.metrics import Metrics
 from stream_app.adapters.redis_store import RedisStore
+from stream_app.adapters.threads import ThreadJobs
 from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
 from stream_app.runtime.directory import Directory
@@ -33,6 +35,7 @@ from stream_app.worker.memory import tune_memory
 log = logging.getLogger(__name__)
 
 _STALL_SECONDS = 120
+_JOB_SECONDS = 1800
 _DRAIN_SECONDS = 25
 _STOP_SECONDS = 4
 
@@ -55,7 +58,6 @@ class _Worker:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._store, self._log = RedisStore(settings), KafkaLog(settings)
-        self._dashboard_log = KafkaLog(settings)  # A log serves one thread at a time.
         self._waiting_for = "starting"
         self._pump: Pump | None = None
         self._metrics = Metrics(self._status)
@@ -66,6 +68,7 @@ class _Worker:
             self._metrics,
             secrets.token_hex,
             avro_reader(settings),
+            ThreadJobs(),
         )
         self._stopping = threading.Event()
         self._drained = threading.Event()
@@ -94,14 +97,17 @@ class _Worker:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(app.stop(), _STOP_SECONDS)
             await runner.cleanup()
+            if signalled.is_set() and self._status().longest_job is not None:
+                # No thread can be stopped, and the next owner does its job again.
+                logging.shutdown()
+                os._exit(0)
             self._log.close()
-            self._dashboard_log.close()
 
     async def _serve_http(self) -> web.AppRunner:
         settings = self._settings
         site = Site(
             Directory(self._store, settings.partitions),
-            Pipeline(settings, self._dashboard_log),
+            Pipeline(settings, self._log),
             self._metrics.registry,
             self._ailments,
             lambda: self._status().problems,
@@ -147,6 +153,7 @@ class _Worker:
         while not self._stopping.is_set():
             pump.step()
         pump.commit_offsets()
+        self._node.leave()
         self._drained.set()
 
     def _status(self) -> NodeReport:
@@ -156,6 +163,8 @@ class _Worker:
         now, pump = time.time(), self._pump
         if pump is not None and now - pump.last_step > _STALL_SECONDS:
             return [f"the worker's loop has not turned for {now - pump.last_step:.0f} s"]
+        if (job := self._status().longest_job or 0) > _JOB_SECONDS:
+            return [f"one model's job has not ended for {job:.0f} s"]
         since = self._joining_since if pump is None else pump.stuck_since
         if since is not None and now - since > _STALL_SECONDS:
             return [

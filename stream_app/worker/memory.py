@@ -6,7 +6,7 @@ import platform
 
 from stream_app.wire.limits import MIB
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_memory() -> None:
@@ -18,3 +18,5 @@ def tune_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
         libc.mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
+        # Otherwise what one job's thread has freed is of no use to the next.
+        libc.mallopt(_M_ARENA_MAX, 1)

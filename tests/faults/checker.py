@@ -11,9 +11,10 @@ import msgspec
 import numpy as np
 
 from stream_app.runtime.journal.audit import Replay
-from stream_app.runtime.journal.partition import read_head
+from stream_app.runtime.journal.opening import read_head
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Place
+from stream_app.runtime.snapshots.topic import SnapshotTopic
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.journal import Order, Origin, Record, source_offsets
@@ -80,6 +81,13 @@ def listings(store, settings):
 
 def unsettled(log, store, settings):
     """Name some work that is left, if there is any."""
+    try:
+        return _unsettled(log, store, settings)
+    except stored.Damaged as error:
+        return str(error)
+
+
+def _unsettled(log, store, settings):
     for place in source_places(log, settings):
         mark, end = log.bookmark(place), log.bounds(place)[1]
         if end and (mark is None or mark.offset != end):
@@ -88,11 +96,35 @@ def unsettled(log, store, settings):
     for number in range(settings.partitions):
         heads, outbox = store.read(number, [tables.HEAD, tables.OUTBOX])
         head, end = read_head(heads), log.bounds(Place(journal, number))[1]
-        if head is None or outbox or head.offset != end:
+        if head is None or outbox or head.offset != end or head.behind:
             return f"journal partition {number} has {head}, of {end}, and {len(outbox)} unsent"
         if head.journal_id != log.describe([journal])[journal].id:
             return f"journal partition {number} is of another topic"
-    return next((f"{n} is due" for n, each in listings(store, settings).items() if each.due), None)
+    known = listings(store, settings).items()
+    return next((f"{name} is due" for name, each in known if each.due or each.restoring), None)
+
+
+def manifests(log, settings):
+    """Give the manifest that counts, for each journal partition that has one."""
+    topics = (Place(settings.own_topics.snapshots, n) for n in range(settings.partitions))
+    found = {place.partition: SnapshotTopic(log, place).latest() for place in topics}
+    return {number: sealed.manifest for number, sealed in found.items() if sealed}
+
+
+def unsaved(log, store, settings):
+    """Name a settled model that is not in a snapshot as it is now."""
+    saved = {n: s for each in manifests(log, settings).values() for n, s in each.models.items()}
+    for name, listing in listings(store, settings).items():
+        if name not in saved or (saved[name].listing.offset != listing.offset and not listing.halt):
+            return f"{name} is not in a snapshot"
+    return None
+
+
+def cut_journal(log, settings):
+    """Let all of the journal expire that the snapshots do not need."""
+    for number, manifest in manifests(log, settings).items():
+        needed = min([manifest.head.offset, *manifest.head.behind.values()])
+        log.truncate(Place(settings.own_topics.journal, number), needed)
 
 
 def check_outputs(log, settings):
@@ -202,6 +234,7 @@ def _content(store, number, name):
     kinds = [kind for kind in tables.CONTENT_TABLES if kind not in windows]
     contents = store.read(number, [tables.model_table(kind, name) for kind in kinds])
     state = msgspec.to_builtins(model.stored_state())
+    del state["chunks"], state["holdout"]["chunks"]
     return {
         **rows,
         **state,

@@ -1,6 +1,7 @@
 """Kafka and Redis in memory. test_contract.py holds them to what the real adapters do."""
 
 import copy
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -65,6 +66,14 @@ class FakeLog:
     def truncate(self, place, first):
         partition = self._partition(place)
         partition.first = max(partition.first, first)
+
+    def compact(self, place):
+        """Keep each key's last message, unless that is a tombstone."""
+        entries = self._partition(place).entries
+        last = {each.key: each for each in entries if each}
+        entries[:] = [
+            each if each and each.value and last[each.key] is each else None for each in entries
+        ]
 
     def abort(self, place, value):
         self._partition(place).entries += [None, None]
@@ -144,6 +153,38 @@ class FakeFeed:
         return True
 
 
+class FakeJobs:
+    """Runs a job at once, or whenever `run_one` picks it. Its effort is drawn too."""
+
+    def __init__(self, random, clock, deferral):
+        self._random, self.clock, self._deferral = random, clock, deferral
+        self.waiting, self._effort = [], 0.0
+
+    def start(self, work, patience):
+        future = Future()
+        self.waiting.append((work, future))
+        if self._random.random() >= self._deferral:
+            self.run_one(-1)
+        return future
+
+    def run_one(self, index=None):
+        if index is None:
+            index = self._random.randrange(len(self.waiting))
+        work, future = self.waiting.pop(index)
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    def wait(self, seconds):
+        """Time passes between steps here."""
+
+    def effort(self):
+        if self._random.random() < self._deferral / 4:
+            self._effort += self._random.choice((0.3, 1.5))
+        return self._effort
+
+
 class FakeStore(MemoryStore):
     """`trouble` is None, "down", "full" or "read-only"."""
 
@@ -161,6 +202,14 @@ class FakeStore(MemoryStore):
         self._refuse("down")
         return super().holds(lease)
 
+    def note(self, *arguments):
+        self._refuse("down", "full", "read-only")
+        return super().note(*arguments)
+
+    def keys(self, *arguments):
+        self._refuse("down")
+        return super().keys(*arguments)
+
     def get(self, *arguments):
         self._refuse("down")
         return super().get(*arguments)
@@ -177,14 +226,14 @@ class FakeStore(MemoryStore):
         self._refuse("down")
         return super().ranked(*arguments)
 
-    def snapshot(self):
+    def backup(self):
         copies = ({key: dict(each) for key, each in t.items()} for t in (self.tables, self.ranks))
         return dict(self.leases), *copies
 
-    def roll_back(self, snapshot):
+    def roll_back(self, backup):
         self.wipe()
-        self.leases.update(snapshot[0])
-        for mine, saved in zip((self.tables, self.ranks), snapshot[1:], strict=True):
+        self.leases.update(backup[0])
+        for mine, saved in zip((self.tables, self.ranks), backup[1:], strict=True):
             mine.update({key: dict(each) for key, each in saved.items()})
 
     def wipe(self):
@@ -194,3 +243,27 @@ class FakeStore(MemoryStore):
     def _refuse(self, *troubles):
         if self.trouble in troubles:
             raise Outage("redis", self.trouble)
+
+
+def flip_bit(store, random):
+    """Flip a bit of a value, a key or a rank, in any table. Give the table's name."""
+    filled = sorted(place for place, table in store.tables.items() if table)
+    if not filled:
+        return False
+    place = random.choice(filled)
+    values, ranks = store.tables[place], store.ranks[place]
+    key, part = random.choice(sorted(values)), random.choice(("value",) * 4 + ("key", "rank"))
+    if part == "rank" and key in ranks:
+        ranks[key] ^= 1 << random.randrange(12)
+    elif part == "key":
+        table = random.choice((values, ranks)) if key in ranks else values
+        table[_flipped(key.encode(), random).decode(errors="replace")] = table.pop(key)
+    else:
+        values[key] = _flipped(values[key], random)
+    return place[1]
+
+
+def _flipped(content, random):
+    changed = bytearray(content)
+    changed[random.randrange(len(changed))] ^= 1 << random.randrange(8)
+    return bytes(changed)

@@ -3,24 +3,24 @@
 import json
 import logging
 import sys
+from contextlib import ExitStack
 from unittest.mock import patch
 
 from msgspec.structs import replace
 
 from stream_app.engine.errors import InputError
 from stream_app.runtime.journal import transfer
-from stream_app.runtime.journal.partition import read_head
+from stream_app.runtime.journal.opening import read_head
 from stream_app.runtime.model.served import ServedModel
-from stream_app.runtime.ports import Place
+from stream_app.runtime.ports import Outgoing, Place
 from stream_app.runtime.storage import tables
-from stream_app.wire.journal import partition_of
+from stream_app.wire import stored
+from stream_app.wire.journal import Record, partition_of
 from tests.faults import checker
 from tests.faults.checker import require
-from tests.faults.simulation import MODELS, World
+from tests.faults.fakes import flip_bit
+from tests.faults.simulation import MODELS, Killed, World
 from tests.faults.workload import DEFAULTS, Workload
-
-# Both can be undone, as a newer release or a repair by hand would.
-_DAMAGE = {"newer state": b"\x02\x02\x02", "corrupt state": b"\x01\xc1\xc1"}
 
 
 class Operated(World):
@@ -74,39 +74,61 @@ class FailingModel(Operated):
         self.judge()
 
 
-class DamagedState(Operated):
-    """Stored values become unreadable. They are mended, or else Redis is emptied to rebuild."""
+class DeadlyRecord(Operated):
+    """One record kills every worker that applies it, until the workers get more memory."""
 
     def play(self):
         self.keep_models()
+        victim, apply = self.random.choice(MODELS), ServedModel.apply
+        rows = self.random.randint(0, 60)
+
+        def deadly(model, *arguments):
+            apply(model, *arguments)
+            if model.name == victim and model.state.counts.observations > rows:
+                self.note("deadly record")
+                raise Killed
+
         self.send(self.workload.opening())
-        self.run(40)
-        self.mishaps += [self.damage_state] * 12
-        self.run(60)
-        for table in self.store.tables.values():
-            for key, value in table.items():
-                table[key] = value[3:] if value.startswith(tuple(_DAMAGE.values())) else value
-        self.settle()
-        if not all(halt.resumable for halt in self.halts().values()):
-            self.store.wipe()
-        for model in self.halts():
-            self.order(model, "resume")
+        with patch.object(ServedModel, "apply", deadly):
+            self.run(60)
+            self.settle()
+        expected = {victim} if self.tally["deadly record"] else set()
+        require(self.halts().keys() == expected, f"{victim} is deadly, but {self.halts()} halted")
+        self.order(victim, "resume")
         self.settle()
         self.judge()
 
-    def damage_state(self):
-        filled = [table for _, table in sorted(self.store.tables.items()) if table]
-        if not filled:
-            return False
-        table, kind = self.random.choice(filled), self.random.choice(list(_DAMAGE))
-        key = self.random.choice(sorted(table))
-        if not table[key].startswith(tuple(_DAMAGE.values())):
-            table[key] = _DAMAGE[kind] + table[key]
-            self.note(kind)
-        return None
 
-    def misconfigure_partitions(self):
-        return False
+class DamagedState(Operated):
+    """Bits flip in Redis, and the workers mend that by themselves."""
+
+    def play(self):
+        self.keep_models()
+        self.mishaps.remove(self.misconfigure_partitions)
+        self.send(self.workload.opening())
+        self.run(40)
+        self.mishaps += [self.flip_bit] * 12
+        self.run(60)
+        self.mishaps = [self.rebalance]
+        self.look_everywhere()
+        # A worker gives up on a model that it finds damaged again and again at one record.
+        for model in self.halts():
+            self.note("gave up mending")
+            self.order(model, "resume")
+        self.look_everywhere()
+        self.judge()
+
+    def flip_bit(self):
+        return flip_bit(self.store, self.random)
+
+    def look_everywhere(self):
+        """Have new workers load every model, and then copy it to a snapshot."""
+        self.settings, self.fault_rate = replace(self.settings, snapshot_seconds=1), 0
+        while self.workers:
+            self.stop_worker()
+        for model in MODELS:
+            self.order(model, "resume")
+        self.settle(snapshots=True)
 
 
 class ExpiringJournal(World):
@@ -118,10 +140,33 @@ class ExpiringJournal(World):
         super().play()
 
     def expire_journal(self):
-        self.snapshots.clear()
+        self.backups.clear()
         for number in range(self.settings.partitions):
             if head := read_head(self.store.tables[number, tables.HEAD]):
-                self.log.truncate(Place(self.topics.journal, number), head.offset)
+                needed = min([head.offset, *head.behind.values()])
+                self.log.truncate(Place(self.topics.journal, number), needed)
+
+
+class ShortJournal(World):
+    """The journal keeps only what follows the last snapshot, and Redis is often lost."""
+
+    def play(self):
+        self.settings = replace(self.settings, snapshot_seconds=1)
+        self.mishaps.remove(self.misconfigure_partitions)
+        self.mishaps += [self.cut_journal, self.cut_journal, self.lose_both] * 2
+        self.send(self.workload.opening())
+        self.run(110)
+        self.lose_both()
+        self.settle(snapshots=True)
+        self.judge()
+
+    def cut_journal(self):
+        checker.cut_journal(self.log, self.settings)
+
+    def lose_both(self):
+        self.cut_journal()
+        self.compact_snapshots()
+        self.store.wipe()
 
 
 class LostHistory(Operated):
@@ -129,6 +174,7 @@ class LostHistory(Operated):
 
     def play(self):
         self.keep_models()
+        self.settings = replace(self.settings, snapshot_seconds=self.random.choice((1, 300)))
         self.send(self.workload.opening())
         self.run(50)
         self.settle()
@@ -139,7 +185,7 @@ class LostHistory(Operated):
         published = checker.check_outputs(self.log, self.settings)
         self._lose()
         self.mishaps.remove(self.misconfigure_partitions)
-        self.snapshots.clear()
+        self.backups.clear()
         self.run(30)
         self.settle()
         running = {event["subject"] for event in published.values()} - self.halts().keys()
@@ -147,7 +193,7 @@ class LostHistory(Operated):
 
         self._recover(exports)
         self.mishaps = [self.rebalance, self.stop_worker, self.roll_back_redis, self.trouble_redis]
-        self.snapshots = [self.store.snapshot()]
+        self.backups = [self.store.backup()]
         self.run(40)
         self.settle()
         for model in MODELS:
@@ -169,6 +215,8 @@ class LostHistory(Operated):
         if way == "truncated journal":
             for model in MODELS:
                 place = Place(self.topics.journal, partition_of(model, self.settings.partitions))
+                # No snapshot has seen this record.
+                self.log.append([Outgoing(place, b"", stored.dump(Record("", 1, 2)))])
                 self.log.truncate(place, self.log.bounds(place)[1])
         else:
             self.log.recreate(self.topics.journal)
@@ -186,14 +234,20 @@ class LostHistory(Operated):
             transfer.append_reopen(self.log, self.settings, number)
 
 
-_KINDS = (World, World, World, LongLife, ExpiringJournal, FailingModel, DamagedState, LostHistory)
+KINDS = (
+    *(World, World, ShortJournal, ShortJournal, LongLife, ExpiringJournal),
+    *(FailingModel, DeadlyRecord, DamagedState, LostHistory),
+)
 
 
 def play(seed):
     """Run one schedule, and give the count of its faults and of what it checked."""
-    world = _KINDS[seed % len(_KINDS)](seed)
+    world = KINDS[seed % len(KINDS)](seed)
     try:
-        world.play()
+        with ExitStack() as patches:
+            for name, value in world.scaled_down().items():
+                patches.enter_context(patch(f"stream_app.runtime.{name}", value))
+            world.play()
     except Exception as error:
         error.add_note(f"Seed {seed}; see it with: python -m tests.faults.schedules {seed}")
         raise

@@ -19,7 +19,7 @@ from stream_app.runtime.ports import Outage, Outgoing
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
 from tests.faults import checker
-from tests.faults.fakes import FakeGroup, FakeLog, FakeStore
+from tests.faults.fakes import FakeGroup, FakeJobs, FakeLog, FakeStore
 from tests.faults.workload import DEFAULTS, Workload
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,9 @@ _WEIGHTS = {
     "append to dead-letters": 3,
     "append to decisions": 3,
     "append to retrain": 4,
+    "append to snapshots": 0.5,
+    "append of a seal": 2,
+    "append of tombstones": 2,
     "group commit": 0.5,
     "redis claim": 0.5,
     "redis commit": 1,
@@ -63,8 +66,14 @@ class _Worker:
         self.feed = world.group.join()
         connect = partial(_Connection, self)
         servers = connect("kafka", world.log), connect("redis", world.store)
-        node = Node(settings, *servers, self, lambda: str(next(world.tokens)))
+        self.jobs = FakeJobs(world.random, lambda: world.now, world.deferral)
+        node = Node(settings, *servers, self, lambda: str(next(world.tokens)), jobs=self.jobs)
         self.pump = Pump(node, connect("group", self.feed), self, lambda: world.now)
+
+    def step(self):
+        while self.jobs.waiting and self._world.random.random() < 0.6:
+            self.jobs.run_one()
+        self.pump.step()
 
     def call(self, server, method, call, *arguments):
         world = self._world
@@ -95,6 +104,9 @@ class _Worker:
             return False
         raise Outage("redis" if server == "redis" else "kafka", "no answer")
 
+    def damaged(self):
+        self._world.tally["damage found"] += 1
+
     def dead_letter(self, reason):
         """Metrics are not judged here."""
 
@@ -110,6 +122,11 @@ class _Worker:
             self.frozen = False
 
     def _name_step(self, server, method, arguments):
+        if method in _APPENDS and (first := arguments[0][0]).place.topic.endswith("snapshots"):
+            if first.value is None:
+                return "append of tombstones"
+            if first.key.endswith(b"/seal"):
+                return "append of a seal"
         if method in _APPENDS:
             return f"append to {arguments[0][0].place.topic.split('.')[-1]}"
         return f"{server} {method}"
@@ -131,7 +148,9 @@ class World:
 
     def __init__(self, seed):
         self.random, self.now, self.tokens = Random(seed), 1_700_000_000.0, count()
-        self.settings = Settings(partitions=2, defaults=DEFAULTS)
+        seconds = self.random.choice((1, 1, 3, 300))
+        self.settings = Settings(partitions=2, defaults=DEFAULTS, snapshot_seconds=seconds)
+        self.deferral = self.random.choice((0, 0.2, 0.5))
         self.topics = own = self.settings.own_topics
         self.sources = [own.observations, own.candidates, own.control]
         self.log, self.store = FakeLog(lambda: self.now), FakeStore()
@@ -139,7 +158,7 @@ class World:
             self.log.create(topic, self.settings.partitions)
         self.group = FakeGroup(self.log, [*self.sources, own.journal], self.random)
         self.workload = Workload(own, MODELS, self.random)
-        self.workers, self.in_flight, self.snapshots = [], [], []
+        self.workers, self.in_flight, self.backups = [], [], []
         self.fault_rate, self.broker_down = self.random.choice((0.03, 0.08, 0.15)), False
         self.tally, self.earlier_inputs = Counter(), {}
         self.mishaps = [
@@ -149,6 +168,7 @@ class World:
             self.trouble_redis,
             self.roll_back_redis,
             self.wipe_redis,
+            self.compact_snapshots,
             self.abort_transaction,
             self.recreate_source,
             self.add_partition,
@@ -156,6 +176,19 @@ class World:
             # With both, nothing could know that the input had not been read.
             self.random.choice((self.expire_offsets, self.expire_input)),
         ]
+
+    def scaled_down(self):
+        """Give limits so small that these few rows meet them."""
+        draw = self.random.choice
+        return {
+            "snapshots.topic._PIECE_BYTES": draw((2000, 10**6)),
+            "snapshots.topic._PIECES_A_WRITE": 4,
+            "snapshots.pages._PAGE_BYTES": draw((3000, 10**6)),
+            "journal.mending._STEP_BYTES": draw((3000, 10**6)),
+            "journal.lanes._READ_BYTES": draw((3000, 10**6)),
+            "capacity._QUEUED_BYTES": draw((4000, 10**6, 10**6)),
+            "capacity._SMALL_BYTES": draw((1000, 10**6)),
+        }
 
     def play(self):
         self.send(self.workload.opening())
@@ -173,7 +206,7 @@ class World:
             if draw() < 0.2:
                 self.send(self.workload.take(1))
             if draw() < 0.04:
-                self.snapshots.append(self.store.snapshot())
+                self.backups.append(self.store.backup())
             if draw() < 0.1:
                 mishap = self.random.choice(self.mishaps)
                 if mishap() is not False:
@@ -188,18 +221,18 @@ class World:
         self.now += seconds
         if len(self.workers) < _WORKERS and self.random.random() < 0.4:
             changes = self.random.choice(({}, {"initial_wealth": 0.2, "min_rows": 35}))
-            self.workers.append(
-                _Worker(self, replace(self.settings, defaults=self.settings.defaults | changes))
-            )
+            defaults, memory = self.settings.defaults | changes, self.random.choice((0, 512, 512))
+            settings = replace(self.settings, defaults=defaults, memory_mib=memory)
+            self.workers.append(_Worker(self, settings))
         if awake := [worker for worker in self.workers if not worker.frozen]:
             worker = self.random.choice(awake)
             try:
-                worker.pump.step()
+                worker.step()
             except Killed:
                 self._remove(worker)
 
-    def settle(self):
-        """End all faults, and run until no work is left."""
+    def settle(self, snapshots=False):
+        """End all faults, and run until no work is left, not even for `snapshots`."""
         rate, self.fault_rate, self.broker_down, self.store.trouble = (
             self.fault_rate,
             0,
@@ -214,6 +247,8 @@ class World:
             for _ in range(10):
                 self.step(0.3)
             left = checker.unsettled(self.log, self.store, self.settings)
+            if snapshots and not left:
+                left = checker.unsaved(self.log, self.store, self.settings)
             if not left:
                 break
         checker.require(not left, f"it never settled: {left}")
@@ -245,12 +280,16 @@ class World:
         self.store.trouble = self.random.choice(("down", "full", "read-only"))
 
     def roll_back_redis(self):
-        if not self.snapshots:
+        if not self.backups:
             return False
-        return self.store.roll_back(self.random.choice(self.snapshots))
+        return self.store.roll_back(self.random.choice(self.backups))
 
     def wipe_redis(self):
         self.store.wipe()
+
+    def compact_snapshots(self):
+        for place in checker.places(self.log, self.topics.snapshots):
+            self.log.compact(place)
 
     def abort_transaction(self):
         self.log.abort(self._any_source(), b"aborted")

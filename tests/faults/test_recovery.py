@@ -115,7 +115,7 @@ def test_an_old_backup_does_not_publish_over_a_later_life(world, monkeypatch):
         world.order("m0", "pause")
         while not world.store.tables[PARTITION, tables.OUTBOX]:
             world.step(0.3)
-    backup = world.store.snapshot()
+    backup = world.store.backup()
     world.store.wipe()
     world.log.truncate(Place(world.topics.journal, PARTITION), 1)
     world.settle()

@@ -30,7 +30,7 @@ class Rig:
         self.now = 1_700_000_000.0
         self.messages = defaultdict(list)
         self.store = MemoryStore()
-        self.input_topic_id = "input"
+        self.input_topic_id, self.damage = "input", 0
         self._marks, self._tokens = {}, count()
         self.restart()
 
@@ -72,7 +72,7 @@ class Rig:
                 for place, offset in self.node.positions(self.now).items()
                 if offset < len(messages := self.messages[place])
             }
-            if not fetched:
+            if not fetched and not self.node.busy:
                 return
             self.node.handle(fetched, self.now)
 
@@ -123,6 +123,9 @@ class Rig:
 
     def dead_letter(self, reason):
         """Tests read the dead letters themselves."""
+
+    def damaged(self):
+        self.damage += 1
 
     def outage(self, server):
         raise AssertionError(f"{server} cannot fail here")

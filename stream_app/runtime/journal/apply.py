@@ -1,4 +1,4 @@
-"""Journal records applied to a partition's models in memory, ready for one commit.
+"""One model's journal records applied in memory, ready for a commit. Any thread may do that.
 
 A model that fails is halted alone: it keeps its state as of its last good record, and passes over
 later ones, which stay in the journal. `resume` reads them again; `reset`, `delete` and an import
@@ -6,255 +6,235 @@ replace the model.
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
-from stream_app.runtime.dead_letters import late_letter
+from stream_app.engine.errors import InputError
+from stream_app.runtime.capacity import Loaded
 from stream_app.runtime.journal.published import Birth, Contradiction, Published
 from stream_app.runtime.journal.transfer import read_export
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.refusals import refuses_all
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store, TableWrite
-from stream_app.wire import journal, limits, stored
+from stream_app.wire import journal, stored
 from stream_app.wire.model_settings import ModelSettings
-from stream_app.wire.state import Halt, Head, Listing, ModelState
-from stream_app.wire.stored import FormatError
+from stream_app.wire.state import Halt, Listing, ModelState, Output
+from stream_app.wire.stored import Damaged, FormatError
 from stream_app.wire.views import as_halted
 
 log = logging.getLogger(__name__)
 
-HISTORY_LOST = (
-    "Redis lacks state that the journal no longer reaches back to, so this model's wealth is "
-    "unknown. Restore Redis from a backup, import an export, or reset the model."
+HISTORY_LOST = Halt(
+    "The journal no longer reaches back to what Redis or a snapshot has of this model, so its "
+    "wealth is unknown. Restore Redis from a backup, import an export, or reset the model.",
+    resumable=False,
 )
 
 
 class _RecordFailed(Exception):
-    """A record broke its model. What the batch changed in memory must be thrown away."""
+    """A record broke its model. What changed in memory must be thrown away."""
 
-    def __init__(self, model: str, offset: int) -> None:
-        self.model, self.offset = model, offset
+    def __init__(self, offset: int) -> None:
+        self.offset = offset
 
 
-def halted(name: str, partition: int, listing: Listing | None, halt: Halt, offset: int) -> Listing:
-    listing = listing or Listing(None, offset)
-    view = as_halted(listing.view, name, partition, halt.reason)
-    return replace(listing, view=view, offset=offset, due=None, halt=halt)
+@dataclass(frozen=True)
+class Journal:
+    """A journal partition, with the servers that hold it and what follows from it."""
+
+    place: Place
+    id: str
+    partitions: int
+    log: Log
+    store: Store
+    published: Published
+
+    def read(self, message: Message) -> journal.Record:
+        what = f"journal record {message.offset}"
+        record = stored.load(message.value or b"", journal.Record, what)
+        if record.algorithm > NEWEST_ALGORITHM:
+            raise FormatError(
+                f"{what} needs version {record.algorithm} of the algorithm, and this release has "
+                f"up to version {NEWEST_ALGORITHM}"
+            )
+        if record.partitions != self.partitions:
+            raise FormatError(
+                f"{what} was routed among {record.partitions} partitions, but `partitions` is "
+                f"{self.partitions}"
+            )
+        return record
+
+    def halted(self, name: str, listing: Listing | None, halt: Halt, offset: int) -> Listing:
+        listing = listing or Listing(None, offset)
+        view = as_halted(listing.view, name, self.place.partition, halt.reason)
+        return replace(listing, view=view, offset=offset, due=None, halt=halt)
+
+
+class Change(NamedTuple):
+    """What becomes of one model in the next commit."""
+
+    listing: Listing
+    position: int | None = None
+    """The journal offset from which it goes on, if that moves."""
+    writes: Sequence[TableWrite] = ()
+    outputs: Sequence[Output] = ()
+    loaded: Loaded | None = None
 
 
 @dataclass
 class Applier:
-    """Applies one batch. `run` moves `head`, changes the models in place, and fills `listings`."""
+    _journal: Journal
+    _name: str
+    _committed: Listing
+    _loaded: Loaded | None
+    _mendable: bool = False
+    """Whether the caller can mend damaged state. If so it gets the error, and nothing halts."""
+    _failures: dict[int, str] = field(default_factory=dict)
+    """By offset, the records that are known to fail, and why."""
 
-    _place: Place
-    _log: Log
-    _store: Store
-    head: Head
-    _committed: Mapping[str, Listing]
-    _models: dict[str, ServedModel]
-    _outbox: Outbox
-    _published: Published
-
-    def run(
-        self, messages: Sequence[Message], end: int, check_lease: Callable[[], None]
-    ) -> list[TableWrite]:
-        """Apply the records before the offset `end`, and give the models' writes."""
-        start, failures = self.head, dict[int, str]()
+    def run(self, messages: Sequence[Message], enough: Callable[[], bool]) -> Change:
+        """Apply the records, or as many as it takes until that has been `enough`."""
         while True:
-            self.head, self.listings = replace(start), dict[str, Listing]()
-            self._touched: dict[str, int] = {}  # each changed model's last record
+            self._listing = self._committed
+            self._last: int | None = None  # the last record that changed the model
             try:
-                self._apply(messages, end, failures)
-                return self._writes()
+                return self._finish(self._apply(messages, enough))
             except _RecordFailed as failure:
-                # What looks like damage may only be another owner's newer writes.
-                check_lease()
-                failures[failure.offset] = _explain(failure.__cause__)
-                for name in (*self._touched, failure.model):
-                    self._models.pop(name, None)
-                self._outbox.clear()
+                if self._mendable and isinstance(failure.__cause__, Damaged):
+                    raise failure.__cause__ from None
+                self._failures[failure.offset] = explain(failure.__cause__)
+                self._loaded = None
 
-    def _apply(self, messages: Sequence[Message], end: int, failures: Mapping[int, str]) -> None:
-        """Apply records. Those known to fail halt their model instead."""
-        self.head.offset = end
+    def _apply(self, messages: Sequence[Message], enough: Callable[[], bool]) -> int:
+        """Give the offset to go on from."""
         for message in messages:
-            name = (message.key or b"").decode(errors="replace")
-            listing = self._listing(name)
-            if listing is not None and message.offset < listing.offset:
+            if message.offset < self._listing.offset:
                 continue
-            if message.offset in failures:
-                self._fail(name, message.offset, failures[message.offset])
+            if message.offset in self._failures:
+                self._fail(message.offset, self._failures[message.offset])
                 continue
             try:
-                rewind = self._step(name, message)
+                rewind = self._step(message)
             except (Outage, Fenced):
                 raise
             except Exception as error:
-                raise _RecordFailed(name, message.offset) from error
+                raise _RecordFailed(message.offset) from error
             if rewind is not None:
-                self.head.offset = rewind
-                return
+                return rewind
+            if not self._failures and enough():
+                break
+        return message.offset + 1
 
-    def _writes(self) -> list[TableWrite]:
-        writes = []
-        for name, offset in self._touched.items():
-            model, listing = self._models[name], self.listings[name]
-            try:
-                writes += model.take_writes()
-                view = model.view()
-            except (Outage, Fenced):
-                raise
-            except Exception as error:
-                raise _RecordFailed(name, offset) from error
-            if listing.halt is None:
-                self.listings[name] = replace(listing, view=view, due=model.due)
-            elif view is not None:
-                view = as_halted(view, name, view.partition, listing.halt.reason)
-                self.listings[name] = replace(listing, view=view)
-        self.head.models += sum(name not in self._committed for name in self.listings)
-        return writes
-
-    def _listing(self, name: str) -> Listing | None:
-        return self.listings.get(name) or self._committed.get(name)
-
-    def _step(self, name: str, message: Message) -> int | None:
-        """Apply one record. Give an offset if the partition must read again from there."""
-        listing, offset = self._listing(name), message.offset
+    def _finish(self, position: int) -> Change:
+        listing = self._listing
+        if self._loaded is None or self._last is None:
+            return Change(listing, position, loaded=None if listing.halt else self._loaded)
+        model, outbox = self._loaded
         try:
-            record = self._read(message)
+            writes, view = model.take_writes(), model.view()
+        except (Outage, Fenced):
+            raise
+        except Exception as error:
+            raise _RecordFailed(self._last) from error
+        if listing.halt is None:
+            listing = replace(listing, view=view, due=model.due)
+        elif view is not None:
+            view = as_halted(view, self._name, view.partition, listing.halt.reason)
+            listing = replace(listing, view=view)
+        outputs = list(outbox)
+        outbox.clear()
+        loaded = None if listing.halt or model.state.deleted else self._loaded
+        return Change(replace(listing, nbytes=model.nbytes), position, writes, outputs, loaded)
+
+    def _step(self, message: Message) -> int | None:
+        """Apply one record. Give an offset if the model must read again from there."""
+        listing, offset, source = self._listing, message.offset, self._journal
+        try:
+            record = source.read(message)
         except FormatError as error:
-            self._fail(name, offset, _explain(error))
+            self._fail(offset, explain(error))
             return None
-        birth = Birth.at(self.head.journal_id, offset).name(self._place.partition)
-        if record.reopens:
-            self.head.history_lost = False
-        stateless = listing is None or not listing.has_state
-        if stateless and record.settings is None:
+        birth = Birth.at(source.id, offset).name(source.place.partition)
+        if not listing.has_state and record.settings is None:
             return None
-        if listing is None and self.head.history_lost:
-            listing = self._halt(name, Halt(HISTORY_LOST, resumable=False), offset)
-        if listing is not None and listing.halt is not None:
+        if listing.halt is not None:
             if listing.halt.resumable and offset > listing.resumed_at and _resumes(record):
-                return self._resume(name, listing, offset)
-            replacing = self._replace(name, listing, record, offset)
+                self._listing = replace(listing, halt=None, resumed_at=offset)
+                return listing.offset
+            replacing = self._replace(record, offset)
             if replacing is None:
                 return None
             record = replacing
-        elif stateless:
-            if listing is None and self._is_full():
-                self._refuse(name, record)
-                return None
-            model, settings = self._new_model(name), record.settings or ModelSettings()
+        elif not listing.has_state:
+            model, settings = self._new_model(), record.settings or ModelSettings()
             model.start(settings, birth, None)
             # Refused rows create no model. Like a deleted one, it only remembers their offsets.
             model.state.deleted = refuses_all(record, settings.selector)
-        elif name not in self._models:
-            self._new_model(name).load()
-        before = len(self._outbox)
-        reader = partial(read_export, self._log, self._place, offset, name)
-        self._models[name].apply(record, (message.timestamp or 0) / 1000, birth, reader)
-        for output in self._outbox[before:]:
-            self._published.check(output)
-        listing = listing or Listing(None, 0)
-        self.listings[name] = replace(listing, offset=offset + 1, halt=None, has_state=True)
-        self._touched[name] = offset
+        elif self._loaded is None:
+            self._new_model().load()
+        assert self._loaded is not None
+        model, outbox = self._loaded
+        before = len(outbox)
+        reader = partial(read_export, source.log, source.place, offset, self._name)
+        model.apply(record, (message.timestamp or 0) / 1000, birth, reader)
+        for output in outbox[before:]:
+            source.published.check(output)
+        self._listing = replace(listing, offset=offset + 1, halt=None, has_state=True)
+        self._last = offset
         return None
 
-    def _read(self, message: Message) -> journal.Record:
-        record = stored.load(
-            message.value or b"", journal.Record, f"journal record {message.offset}"
-        )
-        if record.algorithm > NEWEST_ALGORITHM:
-            raise FormatError(
-                f"journal record {message.offset} needs version {record.algorithm} of the "
-                f"algorithm, and this release has up to version {NEWEST_ALGORITHM}"
-            )
-        if record.partitions != self.head.partitions:
-            raise FormatError(
-                f"journal record {message.offset} was routed among {record.partitions} "
-                f"partitions, but `partitions` is {self.head.partitions}"
-            )
-        return record
+    def _new_model(self) -> ServedModel:
+        source = self._journal
+        outbox = self._loaded.outbox if self._loaded else Outbox(source.published.standing)
+        model = ServedModel(self._name, source.store, source.place.partition, outbox)
+        self._loaded = Loaded(model, outbox)
+        return model
 
-    def _new_model(self, name: str) -> ServedModel:
-        self._models[name] = ServedModel(name, self._store, self._place.partition, self._outbox)
-        return self._models[name]
+    def _fail(self, offset: int, reason: str) -> None:
+        if self._listing.halt is None:
+            halt = Halt(reason, resumable=True)
+            self._listing = self._journal.halted(self._name, self._listing, halt, offset)
 
-    def _fail(self, name: str, offset: int, reason: str) -> None:
-        listing = self._listing(name)
-        if not name:
-            log.warning(
-                "Journal offset %d, which is for no model, is passed over: %s", offset, reason
-            )
-        elif listing is None or listing.halt is None:
-            known = listing is not None or not self.head.history_lost
-            self._halt(name, Halt(reason, resumable=known), offset)
-
-    def _halt(self, name: str, halt: Halt, offset: int) -> Listing:
-        listing = halted(name, self._place.partition, self._listing(name), halt, offset)
-        self.listings[name] = listing
-        return listing
-
-    def _resume(self, name: str, listing: Listing, offset: int) -> int | None:
-        if listing.offset < self._log.bounds(self._place)[0]:
-            self._halt(name, Halt(HISTORY_LOST, resumable=False), listing.offset)
-            return None
-        self.listings[name] = replace(listing, halt=None, resumed_at=offset)
-        return listing.offset
-
-    def _replace(
-        self, name: str, listing: Listing, record: journal.Record, offset: int
-    ) -> journal.Record | None:
+    def _replace(self, record: journal.Record, offset: int) -> journal.Record | None:
         """Start a halted model afresh if the record says so, and give what is left to apply."""
         # State that could still be resumed gives way only to an order sent in view of the halt.
+        listing, source = self._listing, self._journal
         sound = listing.halt is not None and listing.halt.resumable
         first = next((i for i, e in enumerate(record.entries) if _replaces(e, sound)), None)
         if first is None or record.settings is None or (sound and offset == listing.offset):
             return None
-        earlier, entry = self._earlier_state(name), record.entries[first]
+        earlier, entry = self._earlier_state(), record.entries[first]
         seen = earlier.seen.get(record.origin.key, -1) if earlier and record.origin else -1
         if isinstance(entry, journal.Order) and entry.offset <= seen:
             return None
-        model, birth = self._new_model(name), Birth.at(self.head.journal_id, offset)
-        model.start(record.settings, birth.name(self._place.partition), earlier)
-        outputs, before = model.state.outputs, self._published.sequence_before
-        outputs.decisions = before("decisions", name, birth, outputs.decisions)
-        outputs.retrains = before("retrain", name, birth, outputs.retrains)
+        settings = record.settings
+        if earlier is not None and not earlier.deleted:
+            settings = ModelSettings(earlier.selector.settings, earlier.service)
+        elif earlier is None and listing.view is not None:
+            with suppress(InputError):  # They may be a newer release's.
+                settings = settings.updated(listing.view.settings)
+        model, birth = self._new_model(), Birth.at(source.id, offset)
+        model.start(settings, birth.name(source.place.partition), earlier)
+        outputs, before = model.state.outputs, source.published.sequence_before
+        outputs.decisions = before("decisions", self._name, birth, outputs.decisions)
+        outputs.retrains = before("retrain", self._name, birth, outputs.retrains)
         return replace(record, entries=record.entries[first:])
 
-    def _earlier_state(self, name: str) -> ModelState | None:
-        if name in self._models:
-            return self._models[name].state
+    def _earlier_state(self) -> ModelState | None:
+        if self._loaded is not None:
+            return self._loaded.model.state
+        store, number = self._journal.store, self._journal.place.partition
         try:
-            return ServedModel(name, self._store, self._place.partition, Outbox()).stored_state()
+            return ServedModel(self._name, store, number, Outbox()).stored_state()
         except FormatError:
             return None
-
-    def _is_full(self) -> bool:
-        if len(self._committed) + len(self.listings) < limits.MODELS_PER_PARTITION:
-            return False
-        live = sum(each.view is not None for each in self._committed.values())
-        new = sum(name not in self._committed for name in self.listings)
-        return live + new >= limits.MODELS_PER_PARTITION
-
-    def _refuse(self, name: str, record: journal.Record) -> None:
-        cause = (
-            f"Journal partition {self._place.partition} holds its limit of "
-            f"{limits.MODELS_PER_PARTITION:,} models, so this one was not created."
-        )
-        for entry in record.entries:
-            if record.origin is not None and isinstance(
-                entry, journal.Observed | journal.Proposed | journal.Order
-            ):
-                offset = int(journal.source_offsets(entry)[0])
-                # It has no time, since a repeat of the event is journalled at another.
-                letter = late_letter(name, record.origin, offset, "too_many_models", cause, 0)
-                self._outbox.append(letter)
 
 
 def _resumes(record: journal.Record) -> bool:
@@ -269,7 +249,7 @@ def _replaces(entry: journal.Entry, sound: bool) -> bool:
     return isinstance(entry, journal.Imported) and (entry.replace or not sound)
 
 
-def _explain(error: BaseException | None) -> str:
+def explain(error: BaseException | None) -> str:
     if isinstance(error, FormatError | Contradiction):
         return f"{error}."
     log.error("A model failed", exc_info=error)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from stream_app.engine.errors import InputError, quoted
-from stream_app.runtime.journal.apply import Applier
+from stream_app.runtime.capacity import Capacity, InlineJobs
+from stream_app.runtime.journal.apply import Journal
+from stream_app.runtime.journal.attempts import Attempts
 from stream_app.runtime.journal.published import (
     Birth,
     Brief,
@@ -14,12 +16,14 @@ from stream_app.runtime.journal.published import (
     numbered_places,
     to_event,
 )
+from stream_app.runtime.journal.scheduler import Scheduler
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
-from stream_app.runtime.ports import Log, Place, topic_id
+from stream_app.runtime.ports import Log, Message, Place, topic_id
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.settings import Settings
 from stream_app.wire import stored
+from stream_app.wire.limits import MIB
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Export, Head, Listing, ModelState, Output, OutputKind
 
@@ -37,6 +41,7 @@ class Replay:
         self.store = MemoryStore()
         self._lease = self.store.claim(partition, "replay")
         self.listings: dict[str, Listing] = {}
+        self._capacity = Capacity(InlineJobs(), settings.memory_mib * MIB)
 
     def start_from(self, export: Export) -> None:
         if export.journal_id != self.head.journal_id:
@@ -54,27 +59,35 @@ class Replay:
 
     def run(self, model: str | None = None, published: Published | None = None) -> Iterator[Output]:
         """Apply the records of one model, or of all, and give their output, as `published`."""
-        models: dict[str, ServedModel] = {}
-        nothing = Published(self._log, {}, {})
-        outbox = Outbox((published or nothing).standing)
-        while self.head.offset < self._end:
-            messages = self._log.read(self._place, self.head.offset, self._end)
-            wanted = (m for m in messages if model is None or m.key == model.encode())
-            while some := list(islice(wanted, _BATCH_RECORDS)):
-                end, state = some[-1].offset + 1, (self.head, self.listings, models)
-                batch = Applier(self._place, self._log, self.store, *state, outbox, nothing)
-                self._lease = self.store.commit(self._lease, batch.run(some, end, lambda: None))
-                self.head = batch.head
-                self.listings |= batch.listings
-                for name, listing in batch.listings.items():
-                    if listing.halt is not None:
-                        models.pop(name, None)
-                yield from outbox
-                outbox.clear()
-                if self.head.offset < end:
-                    break  # A halted model was resumed, and reads its records again.
-            else:
-                return
+        head, place, store = self.head, self._place, self.store
+        unchecked = _Unchecked(self._log, published)
+        journal = Journal(place, head.journal_id, head.partitions, self._log, store, unchecked)
+        attempts = Attempts(store, place.partition, "replay", {})
+        scheduler = Scheduler(journal, head, self.listings, self._capacity, attempts)
+        messages = self._log.read(place, head.offset, self._end)
+        wanted = (m for m in messages if model is None or m.key == model.encode())
+        waiting: list[Message] = []
+        while waiting := waiting or list(islice(wanted, _BATCH_RECORDS)):
+            scheduler.receive(waiting, waiting[-1].offset + 1)
+            waiting = [each for each in waiting if each.offset >= scheduler.offset]
+            while scheduler.busy:
+                scheduler.work()
+                if taken := scheduler.take():
+                    self.head, batch = taken
+                    self._lease = store.commit(self._lease, batch.writes)
+                    scheduler.committed(batch)
+                    yield from batch.outputs
+
+
+class _Unchecked(Published):
+    """Published events stand in for the replay's, but one that differs halts nothing."""
+
+    def __init__(self, log: Log, published: Published | None) -> None:
+        super().__init__(log, {})
+        self._published = published
+
+    def standing(self, output: Output) -> Output:
+        return output if self._published is None else self._published.standing(output)
 
 
 @dataclass
@@ -95,7 +108,8 @@ def audit_partition(
     """Judge the published events of one model, or of all. `since` is that model's export."""
     # The output is read first, so that the journal covers all of it while workers run.
     places = numbered_places(settings, partition)
-    output = Published(log, places, {})
+    output = Published(log, places)
+    output.recall({})
     whole = {kind: log.bounds(place)[0] == 0 for kind, place in places.items()}
     published: dict[str, dict[Number, set[Brief]]] = {}
     for event in (*output.events.values(), *output.clashing):

@@ -3,24 +3,30 @@
 The steps for each batch, which docs/reliability.md follows through every failure:
 
 4. Apply the records to the models in memory.
-5. Commit state, journal offset and outbox together, if the lease still holds.
+5. Commit state, journal offsets and outbox together, if the lease still holds.
 6. Publish the outbox.
 7. Delete the outbox, in the next commit.
 
-After any error the caller drops this object and claims the partition again.
+After any error the caller closes this object and claims the partition again.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
+from stream_app.runtime.capacity import Capacity
 from stream_app.runtime.dead_letters import reason_of
-from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, halted
-from stream_app.runtime.journal.published import Birth, Contradiction, Published, numbered_places
-from stream_app.runtime.model.announcer import Outbox
-from stream_app.runtime.model.served import ServedModel
+from stream_app.runtime.journal.apply import Journal
+from stream_app.runtime.journal.attempts import Attempts
+from stream_app.runtime.journal.mending import Mender
+from stream_app.runtime.journal.opening import Found, plan_opening
+from stream_app.runtime.journal.published import Published, numbered_places
+from stream_app.runtime.journal.rounds import Rounds
+from stream_app.runtime.journal.scheduler import Scheduler
 from stream_app.runtime.ports import (
     Fenced,
     Log,
@@ -32,79 +38,109 @@ from stream_app.runtime.ports import (
     TableWrite,
     topic_id,
 )
+from stream_app.runtime.snapshots.topic import SnapshotTopic
 from stream_app.runtime.storage import tables
 from stream_app.settings import Settings
 from stream_app.wire import stored
 from stream_app.wire.journal import Record
-from stream_app.wire.state import Halt, Head, Listing, Output
-from stream_app.wire.stored import FormatError
+from stream_app.wire.state import Listing, Output, OutputKind
+from stream_app.wire.stored import Damaged
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
+_OWN_TABLES = (tables.HEAD, tables.LISTINGS, tables.OUTBOX, tables.ATTEMPTS)
+
+
+@dataclass
+class Owner:
+    """What a worker brings to each of its partitions."""
+
+    settings: Settings
+    log: Log
+    store: Store
+    meter: Meter
+    capacity: Capacity
+    new_token: Callable[[], str]
+    name: str
+    mends: Counter[tuple[str, int]] = field(default_factory=Counter)
+    """How often it has mended each model, at each offset."""
 
 
 class Partition:
-    def __init__(
-        self, number: int, token: str, settings: Settings, log: Log, store: Store, meter: Meter
-    ) -> None:
+    def __init__(self, number: int, owner: Owner, now: float) -> None:
         """Claim the partition, and publish what its last owner committed but may not have sent."""
+        settings, kafka, store = owner.settings, owner.log, owner.store
         topics = settings.own_topics
         self.place = Place(topics.journal, number)
-        self._log, self._store, self._meter = log, store, meter
-        self._models: dict[str, ServedModel] = {}
+        self._log, self._store, self._meter = kafka, store, owner.meter
         self._last_tick = 0.0
         # Kafka is asked first, so that a worker cut off from it cannot keep taking the lease.
-        fresh = Head(topic_id(log, topics.journal), settings.partitions)
-        self._lease = store.claim(number, token)
+        journal_id = topic_id(kafka, topics.journal)
+        self._lease = store.claim(number, owner.new_token())
 
-        heads, listings, unsent = store.read(number, [tables.HEAD, tables.LISTINGS, tables.OUTBOX])
+        heads, listings, unsent, notes = store.read(number, _OWN_TABLES)
+        found, self._stale_outbox = Found(heads, listings, unsent), bool(unsent)
         numbered = numbered_places(settings, number)
         self._outputs = numbered | {"dead_letters": Place(topics.dead_letters, number)}
-        head = read_head(heads)
-        if head is None or not (head.offset or head.models or head.history_lost):
-            head = fresh
-        self.head = head
-        self.listings, halts = self._read_listings(listings)
-        first, self._replay_end = log.bounds(self.place)
-        self._published = Published(log, numbered, head.published)
-        self._outbox = Outbox(self._published.standing)
-
-        kept = (
-            stored.load(unsent[key], Output, "the outbox", key) for key in sorted(unsent, key=int)
+        self._published = Published(kafka, numbered)
+        journal = Journal(
+            self.place, journal_id, settings.partitions, kafka, store, self._published
         )
-        outputs = list(map(self._published.standing, kept))
-        for output in outputs:
-            try:
-                self._published.check(output)
-            except Contradiction as error:  # A backup from before the model was replaced.
-                name, halt = output.model, Halt(f"{error}.", resumable=False)
-                halts[name] = halted(name, number, self.listings.get(name), halt, head.offset)
-                outputs = [each for each in outputs if each.model != name]
-        self._publish([output for output in outputs if output not in self._published])
-        self._stale_outbox = bool(unsent)
-        if loss := self._find_loss(fresh, first):
-            self._lose_history(fresh, loss)
-        else:
-            # What halted an older release may be only that it could not read a newer one's records.
-            older = (name for name, value in listings.items() if stored.is_older(value))
-            for name in set(older) - halts.keys():
-                listing = self.listings[name]
-                if listing.halt and listing.halt.resumable and listing.offset >= first:
-                    halts[name] = replace(listing, halt=None)
-                    head = replace(head, offset=min(head.offset, listing.offset))
-            self._commit(head, halts, [], [])
+        topic = SnapshotTopic(kafka, Place(topics.snapshots, number))
+        sealed = topic.latest()
+        opening = plan_opening(journal, found, sealed.manifest if sealed else None)
+        self._publish(opening.outbox)
 
-    def process(self, messages: Sequence[Message], end: int) -> None:
-        """Apply, commit and publish the records before `end`. `head` says what to read next."""
-        state = self.head, self.listings, self._models, self._outbox
-        batch = Applier(self.place, self._log, self._store, *state, self._published)
-        writes = batch.run(messages, end, self.check_lease)
-        self._replay_end = max(self._replay_end, end)
-        outputs = [output for output in self._outbox if output not in self._published]
-        self._outbox.clear()
-        self._commit(batch.head, batch.listings, writes, outputs)
-        self._publish(outputs)
+        self.head, self._explained = opening.head, opening.head.published
+        self._attempts = Attempts(store, number, owner.name, notes)
+        self._scheduler = scheduler = Scheduler(
+            journal, opening.head, opening.listings, owner.capacity, self._attempts
+        )
+        scheduler.horizon, scheduler.mend = kafka.bounds(self.place)[1], self._mend
+        self._mender = Mender(journal, topic, scheduler, owner.mends, self._rewound)
+        seconds, spoiled = settings.snapshot_seconds, self._mender.spoiled
+        self._rounds = Rounds(journal, topic, scheduler, seconds, owner.new_token, spoiled)
+        self._halted = {name for name, each in opening.listings.items() if each.halt}
+        scheduler.open_batch().writes += opening.writes
+        for name, change in opening.changes.items():
+            scheduler.change(name, change)
+        for name in scheduler.listings:
+            self._mender.restore(name, sealed)
+        self._commit()
+        self._rounds.plan(sealed, self.head, now)
+        if found.any_damage:
+            self._meter.damaged()
+
+    @property
+    def listings(self) -> Mapping[str, Listing]:
+        return self._scheduler.listings
+
+    @property
+    def busy(self) -> bool:
+        """Whether `work` has something to do, or will have with no further record."""
+        return self._scheduler.busy
+
+    @property
+    def backlog(self) -> int:
+        """How many offsets the slowest model is behind the partition."""
+        return self.head.offset - self._scheduler.slowest()
+
+    @property
+    def covered(self) -> float:
+        return self._rounds.covered
+
+    def process(self, messages: Sequence[Message], end: int, now: float) -> None:
+        """Take the records before `end`, and work. `head` says what to read next."""
+        self._scheduler.receive(messages, end)
+        self.work(now)
+
+    def work(self, now: float) -> None:
+        """Give the models a turn, then commit and publish what they have finished."""
+        if self.busy:
+            self._scheduler.work()
+            self._commit()
+        self._rounds.advance(self.head, now)
 
     def check_lease(self) -> None:
         if not self._store.holds(self._lease):
@@ -113,49 +149,78 @@ class Partition:
     def tidy(self) -> None:
         """While no records come: delete the published outbox, or just see that the lease holds."""
         if self._stale_outbox:
-            self._commit(self.head, {}, [], [])
+            self._scheduler.open_batch()
+            self._commit()
         else:
             self.check_lease()
 
     def tick(self, now: float) -> None:
         """Append a record for each model that has something due, so that its time moves on."""
-        if now - self._last_tick < _TICK_SECONDS or self.head.offset < self._replay_end:
+        offset, position = self.head.offset, self._scheduler.position
+        if now - self._last_tick < _TICK_SECONDS or offset < self._scheduler.horizon:
             return
         due = [name for name, each in self.listings.items() if each.due and each.due <= now]
-        if due:
+        if due := [name for name in due if position(name) == offset]:
             self._last_tick = now
             ticks = (Record(name, NEWEST_ALGORITHM, self.head.partitions) for name in due)
             self._log.append(
                 [Outgoing(self.place, t.model.encode(), stored.dump(t)) for t in ticks]
             )
 
-    def _commit(
-        self,
-        head: Head,
-        listings: Mapping[str, Listing],
-        writes: list[TableWrite],
-        outputs: Sequence[Output],
-    ) -> None:
-        merged = {**self.listings, **listings} if listings else self.listings
-        if head.offset >= self._replay_end and not any(
-            each.halt and each.halt.resumable for each in merged.values()
+    def close(self) -> None:
+        self._scheduler.close()
+
+    def leave(self) -> None:
+        """The worker is about to stop, as it was told to."""
+        self._attempts.withdraw_all()
+
+    def _mend(self, name: str, error: Damaged) -> bool:
+        # What looks like damage may only be another owner's newer writes.
+        self.check_lease()
+        self._meter.damaged()
+        return self._mender.mend(name, error)
+
+    def _rewound(self, since: dict[OutputKind, int]) -> None:
+        """A model went back, and will give the events from these offsets on again."""
+        self._explained = {k: min(v, since.get(k, 0)) for k, v in self._explained.items()}
+        self._published.recall(self._explained)
+        self._scheduler.horizon = max(self._scheduler.horizon, self._scheduler.offset)
+        self._rounds.abandon()
+
+    def _commit(self) -> None:
+        scheduler = self._scheduler
+        if (taken := scheduler.take()) is None:
+            return
+        head, batch = taken
+        outputs = [output for output in batch.outputs if output not in self._published]
+        if scheduler.slowest() >= scheduler.horizon and not any(
+            each.restoring or (each.halt and each.halt.resumable) for each in self.listings.values()
         ):
             self._published.forget()
-            head = replace(head, published=dict(self._published.ends))
-        unsent = {
-            str(index): stored.dump(output, str(index)) for index, output in enumerate(outputs)
-        }
+            self._explained = dict(self._published.ends)
+        head = replace(head, published=self._explained)
+        unsent = {str(index): stored.dump(each, str(index)) for index, each in enumerate(outputs)}
+        listings = {name: stored.dump(each, name) for name, each in batch.listings.items()}
         writes = [
-            *writes,
-            TableWrite(tables.HEAD, puts={tables.HEAD: stored.dump(head)}),
-            TableWrite(tables.LISTINGS, puts={n: stored.dump(v, n) for n, v in listings.items()}),
+            *batch.writes,
+            TableWrite(tables.HEAD, clear=True, puts={tables.HEAD: stored.dump(head)}),
+            TableWrite(tables.LISTINGS, puts=listings),
             TableWrite(tables.OUTBOX, clear=self._stale_outbox, puts=unsent),
         ]
         self._lease = self._store.commit(self._lease, writes)
-        self.head, self.listings, self._stale_outbox = head, merged, bool(unsent)
+        self.head, self._stale_outbox = head, bool(unsent)
+        scheduler.committed(batch)
+        self._report_halts(batch.listings)
+        self._publish(outputs)
+        if batch.journalled_at is not None:
+            self._meter.committed(batch.journalled_at)
+
+    def _report_halts(self, listings: Mapping[str, Listing]) -> None:
         for name, listing in listings.items():
-            if listing.halt is not None:
-                self._models.pop(name, None)
+            if listing.halt is None:
+                self._halted.discard(name)
+            elif name not in self._halted:
+                self._halted.add(name)
                 where = f"{self.place.partition}/{listing.offset}"
                 log.error("Model %r is halted at journal %s: %s", name, where, listing.halt.reason)
 
@@ -168,54 +233,3 @@ class Partition:
                 self._meter.dead_letter(reason_of(output.value))
             else:
                 self._published.sent(output, offset)
-
-    def _read_listings(
-        self, values: Mapping[str, bytes]
-    ) -> tuple[Mapping[str, Listing], dict[str, Listing]]:
-        """Give all listings, and those among them that stand in for unreadable ones."""
-        listings, damaged = {}, {}
-        for name, value in values.items():
-            try:
-                listings[name] = stored.load(value, Listing, "the model's listing", name)
-            except FormatError as error:
-                halt = Halt(f"{error}.", resumable=False)
-                damaged[name] = halted(name, self.place.partition, None, halt, self.head.offset)
-        return listings | damaged, damaged
-
-    def _find_loss(self, fresh: Head, first: int) -> str | None:
-        """Say why the stored state and the journal together do not give the whole history."""
-        head = self.head
-        if head.journal_id != fresh.journal_id:
-            return "the journal's topic is not the one from which the state in Redis follows"
-        if not first <= head.offset <= self._replay_end:
-            return (
-                f"Redis has its state up to offset {head.offset}, but the journal holds offsets "
-                f"{first} to {self._replay_end}"
-            )
-        if head.models != len(self.listings):
-            return f"Redis lists {len(self.listings)} models where {head.models} are expected"
-        if head is fresh and self._published.journals - {Birth.at(head.journal_id, 0).journal}:
-            return "Redis has no state, and some published decisions follow from another journal"
-        return None
-
-    def _lose_history(self, fresh: Head, cause: str) -> None:
-        """Halt every model, since any of them may have spent wealth that is not recorded here."""
-        # Orders from before the loss, such as an old reset, must not be obeyed a second time.
-        number, start = self.place.partition, self._replay_end
-        halt = Halt(HISTORY_LOST, resumable=False)
-        listings = {
-            name: halted(name, number, self.listings.get(name), halt, start)
-            for name in sorted({*self.listings, *self._published.models()})
-        }
-        head = replace(fresh, offset=start, models=len(listings), history_lost=True)
-        self._commit(head, listings, [], [])
-        log.error(
-            "Journal partition %d is stopped: %s. No model in it runs, and none is created, until "
-            "you restore Redis, or import or reset its models and run `stream-app reopen %d`.",
-            *(number, cause, number),
-        )
-
-
-def read_head(table: Mapping[str, bytes]) -> Head | None:
-    value = table.get(tables.HEAD)
-    return None if value is None else stored.load(value, Head, "the partition's stored head")

@@ -10,11 +10,11 @@ on another kind of CPU. The published event then takes the place of the replay's
 import hashlib
 import math
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
@@ -110,19 +110,26 @@ def read_events(log: Log, kind: OutputKind, place: Place, start: int, end: int) 
 
 
 class Published:
-    def __init__(
-        self, log: Log, places: Mapping[OutputKind, Place], since: Mapping[OutputKind, int]
-    ) -> None:
+    """Jobs in any thread may ask it. Only the worker's loop tells it anything."""
+
+    def __init__(self, log: Log, places: Mapping[OutputKind, Place]) -> None:
         self._log, self._places = log, places
         self.events: dict[Number, Brief] = {}
         self.clashing: set[Brief] = set()
         """Events whose number an earlier one has, with other contents."""
         self._values: dict[tuple[OutputKind, int], bytes] = {}
+        self._lives: _Lives = defaultdict(dict)
+        self._lives_end: dict[OutputKind, int] = {}
+        self._values_lock, self._lives_lock = threading.Lock(), threading.Lock()
         self.journals: set[str] = set()
-        """The journals from which the events since `since` follow."""
+        """The journals from which the recalled events follow."""
         self.ends: dict[OutputKind, int] = {}
         """In each topic, the offset after the last event known here."""
-        for kind, place in places.items():
+
+    def recall(self, since: Mapping[OutputKind, int]) -> None:
+        """Read the events from these offsets on."""
+        log = self._log
+        for kind, place in self._places.items():
             first, end = log.bounds(place)
             known = since.get(kind, 0)
             start = known if first <= known <= end else first
@@ -139,7 +146,8 @@ class Published:
     def standing(self, output: Output) -> Output:
         """Give the event that was published under this one's number, if it has the same facts."""
         if published := self._other_than(output):
-            value = self._value_at(output.kind, published.offset)
+            with self._values_lock:
+                value = self._value_at(output.kind, published.offset)
             kind: Any = Decision if output.kind == "decisions" else Retrain
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 if _same_facts(read_event(output.value, kind), read_event(value, kind)):
@@ -155,8 +163,6 @@ class Published:
 
     def sent(self, output: Output, offset: int) -> None:
         self.ends[output.kind] = offset + 1
-        if "_lives" in self.__dict__ and (event := to_event(output)):
-            _note(self._lives, event)
 
     def forget(self) -> None:
         self.events.clear()
@@ -164,11 +170,16 @@ class Published:
 
     def models(self) -> set[str]:
         """Name every model that the output topics still know."""
-        return {model for _, model in self._lives}
+        return {model for _, model in self._read_lives()}
+
+    def first_birth(self, model: str) -> Birth | None:
+        """Give the record that created a model, if its first decision is still there to tell."""
+        lives = self._read_lives().get(("decisions", model), {})
+        return next((birth for birth, numbers in lives.items() if numbers.start == 1), None)
 
     def sequence_before(self, kind: OutputKind, model: str, birth: Birth, stored: int) -> int:
         """Give the number that a new life goes on from. The `stored` one may be lost or behind."""
-        lives = self._lives.get((kind, model), {})
+        lives = self._read_lives().get((kind, model), {})
         since = (b for b in lives if b.journal == birth.journal and b.offset >= birth.offset)
         if firsts := [lives[each].start for each in since]:  # This is a replay.
             return min(firsts) - 1
@@ -192,14 +203,17 @@ class Published:
                     break
         return self._values.get((kind, offset), b"")
 
-    @cached_property
-    def _lives(self) -> _Lives:
-        """Each life's numbers. This reads the whole topics, which only a recovery needs."""
-        lives: _Lives = defaultdict(dict)
-        for kind, place in self._places.items():
-            for event in read_events(self._log, kind, place, *self._log.bounds(place)):
-                _note(lives, event)
-        return lives
+    def _read_lives(self) -> _Lives:
+        """Give each life's numbers. This reads the whole topics, which only a recovery needs."""
+        with self._lives_lock:
+            for kind, place in self._places.items():
+                known = self._lives_end.get(kind)
+                if known is None or known < self.ends.get(kind, 0):
+                    first, end = self._log.bounds(place)
+                    for event in read_events(self._log, kind, place, max(first, known or 0), end):
+                        _note(self._lives, event)
+                    self._lives_end[kind] = end
+        return self._lives
 
 
 def _same_facts(one: Any, other: Any, name: str = "") -> bool:
@@ -218,6 +232,6 @@ def _same_facts(one: Any, other: Any, name: str = "") -> bool:
 def _note(lives: _Lives, event: Brief) -> None:
     kind, model, sequence = event.number
     known = lives[kind, model].get(event.birth, range(sequence, sequence + 1))
-    lives[kind, model][event.birth] = range(
-        min(known.start, sequence), max(known.stop, sequence + 1)
-    )
+    numbers = range(min(known.start, sequence), max(known.stop, sequence + 1))
+    # A new mapping, since another thread may be going through the old one.
+    lives[kind, model] = lives[kind, model] | {event.birth: numbers}

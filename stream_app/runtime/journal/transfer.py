@@ -33,10 +33,12 @@ def export_model(store: Store, settings: Settings, model: str) -> bytes:
     with suppress(KeyError, FormatError):  # A model must be saved from damage around it too.
         head = stored.load(heads[tables.HEAD], Head, "the head")
         listing = stored.load(listings[model], Listing, "the listing", model)
+        if listing.restoring:
+            raise InputError(f"the model {quoted(model)} is being restored; try again shortly")
         if listing.view is None:
             raise InputError(f"the model {quoted(model)} was deleted")
         if listing.halt is None:
-            offset = max(head.offset, listing.offset)
+            offset = max(head.behind.get(model, head.offset), listing.offset)
             export = msgspec.structs.replace(export, journal_id=head.journal_id, offset=offset)
     return zlib.compress(stored.dump(export), 1)
 

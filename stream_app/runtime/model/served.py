@@ -44,7 +44,7 @@ from stream_app.wire.journal import (
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import unpack_rows
 from stream_app.wire.state import Export, ModelState, Outputs, Remembered
-from stream_app.wire.stored import Damaged, FormatError
+from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
 
 _EMPTY_BYTES = 20_000
@@ -130,17 +130,7 @@ class ServedModel:
 
     def _open(self, state: ModelState, size: Callable[[str], int]) -> None:
         """Install a state whose tables were stored. `size` counts a table's entries."""
-        expected = {
-            tables.ROWS: state.chunks and state.chunks.count,
-            tables.HELD_OUT: state.holdout.chunks and state.holdout.chunks.count,
-            tables.WAITING: state.waiting.count,
-            tables.REMEMBERED: state.remembered.count,
-            tables.PENDING: len({key for entry in state.pending for key in entry.pieces}),
-        }
-        for kind, count in expected.items():
-            if count is not None and (found := size(kind)) != count:
-                name = self._tables[kind].name
-                raise Damaged(f"the table `{name}` has {found:,} entries, not {count:,}")
+        tables.check_sizes(self.name, state, size)
         self._install(state)
         self._candidates.check()
 
@@ -365,7 +355,7 @@ class ServedModel:
         for kind in export.tables.keys() - self._tables.keys():
             raise FormatError(f"the export has a table {quoted(kind)}, from a newer release")
         for kind, table in self._tables.items():
-            ageing = kind in (tables.WAITING, tables.REMEMBERED)
+            ageing = kind in tables.AGEING_TABLES
             tables.fill(table, export.tables.get(kind, {}), ageing=ageing)
         state.outputs.birth = birth
         self._open(_succeeding(state, self.state), lambda kind: len(export.tables.get(kind, ())))

@@ -39,8 +39,26 @@ class MemoryStore:
         self.leases[lease.partition] = following
         return following
 
-    def get(self, partition: int, table: str, keys: Sequence[str]) -> list[bytes | None]:
-        return [self.tables[partition, table].get(key) for key in keys]
+    def note(self, partition: int, table: str, key: str, value: bytes | None) -> None:
+        if value is None:
+            self.tables[partition, table].pop(key, None)
+        else:
+            self.tables[partition, table][key] = value
+
+    def get(
+        self, partition: int, table: str, keys: Sequence[str], most_bytes: int | None = None
+    ) -> list[bytes | None]:
+        values, ranks = self.tables[partition, table], self.ranks[partition, table]
+        found, size = list[bytes | None](), 0
+        for key in keys:
+            found.append(values.get(key, b"" if key in ranks else None))
+            size += len(found[-1] or b"")
+            if most_bytes is not None and size > most_bytes:
+                break
+        return found
+
+    def keys(self, partition: int, table: str) -> list[str]:
+        return list(self.tables[partition, table])
 
     def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
         return [dict(self.tables[partition, table]) for table in tables]

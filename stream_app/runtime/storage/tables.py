@@ -3,19 +3,24 @@
 A read therefore gives the same answer wherever the commits fell, which a replay depends on.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Generic, TypeVar
+
+from msgspec import Raw
 
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.wire import stored
-from stream_app.wire.state import Aged, Ageing
+from stream_app.wire.state import Aged, Ageing, ModelState
+from stream_app.wire.stored import Damaged
 
 _T = TypeVar("_T")
 
-HEAD, LISTINGS, STATES, OUTBOX = "head", "listings", "states", "outbox"
+HEAD, LISTINGS, STATES, OUTBOX, ATTEMPTS = "head", "listings", "states", "outbox", "attempts"
 ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
 HISTORY, HELD_OUT = "history", "held_out"
 CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT)
+AGEING_TABLES = (WAITING, REMEMBERED)
 
 _PAGE = 1000
 # One step expires no more than this by age, so that one commit stays short.
@@ -25,6 +30,21 @@ _MOST_EXPIRED = 20_000
 def model_table(kind: str, model: str) -> str:
     """Name a model's table. No kind holds a colon, so no two models share a name."""
     return f"{kind}:{model}"
+
+
+def check_sizes(model: str, state: ModelState, size: Callable[[str], int]) -> None:
+    """Raise Damaged unless each kind of table has as many entries as the state says."""
+    expected = {
+        ROWS: state.chunks and state.chunks.count,
+        HELD_OUT: state.holdout.chunks and state.holdout.chunks.count,
+        WAITING: state.waiting.count,
+        REMEMBERED: state.remembered.count,
+        PENDING: len({key for entry in state.pending for key in entry.pieces}),
+    }
+    for kind, count in expected.items():
+        if count is not None and (found := size(kind)) != count:
+            name = model_table(kind, model)
+            raise Damaged(f"the table `{name}` has {found:,} entries, not {count:,}")
 
 
 class StoredTable:
@@ -48,16 +68,16 @@ class StoredTable:
         kept = {} if write.clear else self._store.read(self._partition, [self.name])[0]
         return {key: value for key, value in kept.items() if key not in write.deletes} | write.puts
 
-    def ranked(self, lowest: int) -> Iterator[list[str]]:
-        """Give pages of keys in order of rank. New ranks must be above all stored ones."""
+    def ranked(self, lowest: int) -> Iterator[dict[str, int]]:
+        """Give pages of keys and ranks, in order. New ranks must be above all stored ones."""
         write = self._write
         start = lowest
         while not write.clear and (
             page := self._store.ranked(self._partition, self.name, start, _PAGE)
         ):
-            yield [key for key, _ in page if key not in write.deletes and key not in write.ranks]
+            yield {k: rank for k, rank in page if k not in write.deletes and k not in write.ranks}
             start = page[-1][1] + 1
-        yield sorted(write.ranks, key=write.ranks.__getitem__)
+        yield dict(sorted(write.ranks.items(), key=itemgetter(1)))
 
     def put(self, key: str, value: bytes, rank: int | None = None) -> None:
         self._write.puts[key] = value
@@ -86,8 +106,11 @@ class AgeingTable(Generic[_T]):
 
     def get(self, keys: Sequence[str]) -> dict[str, Aged[_T]]:
         found = self._table.get(keys) if self._extent.count else {}
-        what = f"an entry of {self._table.name!r}"
-        return {key: stored.load(value, self._kind, what, key) for key, value in found.items()}
+        what = f"an entry of the table `{self._table.name}`"
+        entries = {key: stored.load(value, self._kind, what, key) for key, value in found.items()}
+        if any(each.rank < self._extent.first_rank for each in entries.values()):
+            raise disordered(self._table.name)
+        return entries
 
     def put(self, key: str, value: _T, earlier: Aged[_T] | None, now: float) -> Aged[_T]:
         """Add an entry, or change the `earlier` one without renewing it."""
@@ -115,19 +138,31 @@ class AgeingTable(Generic[_T]):
         if not extent.count or (extent.count <= limit and extent.oldest > born_by):
             return 0
         for page in self._table.ranked(extent.first_rank):
-            entries = self.get(page)
-            for key in page:
-                entry = entries[key]
+            entries = self.get(list(page))
+            for key, rank in page.items():
+                entry = entries.get(key)
+                if entry is None or entry.rank != rank:
+                    raise disordered(self._table.name)
                 extent.oldest, extent.first_rank = entry.time, entry.rank
                 if extent.count <= limit and (entry.time > born_by or removed >= _MOST_EXPIRED):
                     return removed
                 self.remove(key)
                 removed += 1
+        if extent.count:
+            raise disordered(self._table.name)
         return removed
+
+
+def disordered(table: str) -> Damaged:
+    return Damaged(f"the table `{table}` is damaged: its index does not match its entries")
+
+
+def rank_of(value: bytes, key: str) -> int:
+    return stored.load(value, Aged[Raw], "an entry", key).rank
 
 
 def fill(table: StoredTable, values: Mapping[str, bytes], *, ageing: bool) -> None:
     """Replace a table's content with exported values."""
     table.clear()
     for key, value in values.items():
-        table.put(key, value, stored.load(value, Aged, "an entry", key).rank if ageing else None)
+        table.put(key, value, rank_of(value, key) if ageing else None)

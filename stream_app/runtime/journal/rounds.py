@@ -1,0 +1,170 @@
+"""Taking a partition's snapshot, in rounds.
+
+A round notes the committed head, copies each model that changed since the last round as one of that
+model's jobs, and seals a manifest of them all. A copy counts only after the next commit, which
+shows that the lease held while it was read. A round that fails costs nothing but its time.
+"""
+
+import logging
+from collections.abc import Callable, Container
+from dataclasses import dataclass, field
+from functools import partial
+
+from msgspec.structs import replace
+
+from stream_app.runtime.journal.apply import Change, Journal
+from stream_app.runtime.journal.scheduler import Scheduler
+from stream_app.runtime.ports import Outage, TableWrite
+from stream_app.runtime.snapshots.pages import Copier
+from stream_app.runtime.snapshots.topic import Sealed, SnapshotTopic, Superseded
+from stream_app.wire.snapshot import Manifest, Saved, Span
+from stream_app.wire.state import Halt, Head, Listing
+from stream_app.wire.stored import Damaged, FormatError
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 10.0
+# No model has this name.
+_SEALER = ""
+
+
+@dataclass(eq=False)
+class _Round:
+    manifest: Manifest
+    base: Sealed | None
+    waiting: set[str] = field(default_factory=set)
+    sealing: bool = False
+
+
+class Rounds:
+    def __init__(
+        self,
+        journal: Journal,
+        topic: SnapshotTopic,
+        scheduler: Scheduler,
+        seconds: float,
+        new_name: Callable[[], str],
+        spoiled: Container[str],
+    ) -> None:
+        self._journal, self._topic, self._scheduler = journal, topic, scheduler
+        self._seconds, self._new_name, self._spoiled = seconds, new_name, spoiled
+        self._round: _Round | None = None
+        self._due = self._now = self.covered = 0.0
+        """The time up to which the last snapshot has all, or else when the partition was opened."""
+
+    def plan(self, sealed: Sealed | None, head: Head, now: float) -> None:
+        """Time the first round. State that the journal alone could not rebuild does not wait."""
+        self.covered = min(sealed.manifest.time, now) if sealed else now
+        urgent = head.history_lost or (sealed is None and head.models > 0)
+        self._due = now if urgent else self.covered + self._seconds
+
+    def advance(self, head: Head, now: float) -> None:
+        """Call this when all is committed and published, with the head of that commit."""
+        self._now, current = now, self._round
+        if current is None and now >= self._due:
+            if not any(each.restoring for each in self._scheduler.listings.values()):
+                self._begin(head)
+        elif current is not None and not current.waiting and not current.sealing:
+            current.sealing = True
+            self._scheduler.send(_SEALER, partial(self._seal, current, self._new_name()))
+
+    def abandon(self) -> None:
+        self._round, self._due = None, self._now + min(self._seconds, _RETRY_SECONDS)
+
+    def _begin(self, head: Head) -> None:
+        try:
+            base = self._topic.latest()
+        except (Outage, FormatError) as error:
+            self._failed(None, error)
+            return
+        same = base is not None and base.manifest.head.journal_id == head.journal_id
+        earlier = base.manifest.models if base and same else {}
+        current = _Round(Manifest(self._now, replace(head, behind=dict(head.behind)), {}), base)
+        for name, listing in self._scheduler.listings.items():
+            saved, outline = earlier.get(name), _outline(listing)
+            if not listing.has_state:
+                current.manifest.models[name] = Saved(outline)
+            elif saved and saved.listing == outline and self._is_sound(saved.span):
+                current.manifest.models[name] = saved
+            else:
+                current.waiting.add(name)
+                self._scheduler.send(name, partial(self._copy, current, name, self._new_name()))
+        self._round = current
+        before = base.manifest.head if base else Head(head.journal_id, head.partitions)
+        if not current.waiting and replace(before, published=head.published) == head:
+            self._done(current)
+
+    def _is_sound(self, span: Span | None) -> bool:
+        return span is not None and span.name not in self._spoiled
+
+    def _copy(self, current: _Round, name: str, span_name: str) -> Callable[[], None]:
+        """This is a job, during which the model's listing and tables stay as they are."""
+        if current is not self._round:
+            return lambda: None
+        listing = self._scheduler.listings[name]
+        copier = Copier(self._journal.store, self._journal.place.partition, name)
+        try:
+            span = self._topic.write(span_name, copier.pages(listing))
+        except Outage as error:
+            if error.server != "kafka":
+                raise
+            return partial(self._failed, current, error)
+        except FormatError as error:
+            return partial(self._uncopied, current, name, error)
+        return partial(self._copied, current, name, Saved(_outline(listing), span), copier.upgrades)
+
+    def _copied(self, current: _Round, name: str, saved: Saved, writes: list[TableWrite]) -> None:
+        scheduler = self._scheduler
+        scheduler.change(name, Change(scheduler.listings[name], writes=writes))
+        _enter(current, name, saved, scheduler.position(name))
+
+    def _uncopied(self, current: _Round, name: str, error: FormatError) -> None:
+        """Mend the model if that can be done. If not, its earlier copy stays."""
+        scheduler = self._scheduler
+        if isinstance(error, Damaged) and scheduler.mend(name, error):
+            return
+        log.error("Model %r is left out of the snapshot: %s", name, error)
+        listing, head = scheduler.listings[name], current.manifest.head
+        scheduler.change(name, Change(listing))
+        earlier = current.base.manifest if current.base else None
+        if earlier and earlier.head.journal_id == head.journal_id and name in earlier.models:
+            _enter(current, name, earlier.models[name], earlier.position(name))
+            head.published = earlier.head.published
+        else:
+            lost = Listing(None, scheduler.offset, halt=Halt(f"{error}.", resumable=False))
+            _enter(current, name, Saved(lost), head.offset)
+
+    def _seal(self, current: _Round, span_name: str) -> Callable[[], None]:
+        """This is a job."""
+        try:
+            self._topic.seal(span_name, current.manifest, current.base)
+        except (Outage, Superseded, FormatError) as error:
+            return partial(self._failed, current, error)
+        return partial(self._done, current)
+
+    def _done(self, current: _Round) -> None:
+        if current is self._round:
+            self._round, self.covered = None, current.manifest.time
+            # However long a round takes, the models have as long again to themselves.
+            self._due = max(self.covered + self._seconds, 2 * self._now - self.covered)
+
+    def _failed(self, current: _Round | None, error: Exception) -> None:
+        if current is self._round:
+            why = str(error) or "another worker wrote to the topic meanwhile"
+            number = self._journal.place.partition
+            log.warning("The snapshot of partition %d will be tried again: %s", number, why)
+            self.abandon()
+
+
+def _outline(listing: Listing) -> Listing:
+    """Give what tells one state of a model from another."""
+    return replace(listing, view=None, nbytes=0)
+
+
+def _enter(current: _Round, name: str, saved: Saved, position: int) -> None:
+    head = current.manifest.head
+    current.manifest.models[name] = saved
+    current.waiting.remove(name)
+    head.behind.pop(name, None)
+    if position < head.offset:
+        head.behind[name] = position

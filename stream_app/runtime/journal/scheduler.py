@@ -1,0 +1,238 @@
+"""A partition's models between two commits: which records each has yet to apply, and who is next.
+
+Each model's work runs as a job, one at a time. The loop waits a moment for a job, which is enough
+for nearly all. A longer one goes on in the background, and its result joins a later commit.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from stream_app.runtime.capacity import Capacity, Demand, Loaded
+from stream_app.runtime.journal import admission
+from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Change, Journal
+from stream_app.runtime.journal.attempts import Attempts
+from stream_app.runtime.journal.lanes import Lane, Lanes, model_of
+from stream_app.runtime.ports import Message, TableWrite
+from stream_app.wire.limits import MIB
+from stream_app.wire.state import Attempt, Head, Listing, Output
+from stream_app.wire.stored import Damaged
+
+_PATIENCE_SECONDS = 0.1
+_TURN_SECONDS = 0.15
+# These are in CPU time. A job ends after the record that uses up its share.
+_SLOW_SECONDS, _JOB_SECONDS = 0.25, 1.0
+# A model's next job counts as having come this many times its last one's CPU time later.
+_DEFERENCE = 100
+_BATCH_BYTES = 32 * MIB
+
+Job: TypeAlias = Callable[[], Callable[[], None]]
+"""Work for any thread. It changes nothing shared, and gives what the loop must then do."""
+
+
+@dataclass
+class Batch:
+    """What the next commit holds."""
+
+    listings: dict[str, Listing] = field(default_factory=dict)
+    writes: list[TableWrite] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
+    loaded: dict[str, Loaded] = field(default_factory=dict)
+    nbytes: int = 0
+    journalled_at: float | None = None
+    """When the oldest of its records was appended."""
+
+
+class Scheduler:
+    def __init__(
+        self,
+        journal: Journal,
+        head: Head,
+        listings: dict[str, Listing],
+        capacity: Capacity,
+        attempts: Attempts,
+    ) -> None:
+        self._journal, self._capacity, self._attempts = journal, capacity, attempts
+        self._head, self.listings = replace(head), listings
+        self._lanes = Lanes({name: Lane(offset) for name, offset in head.behind.items()})
+        self._jobs: dict[str, Future[Callable[[], None]]] = {}
+        self._errands: dict[str, Job] = {}
+        self._batch: Batch | None = None
+        self._turns: dict[str, float] = {}
+        self._slow: set[str] = set()
+        self._beyond_mending: set[str] = set()
+        self.horizon = 0
+        """The records before this offset may have been applied before, by any worker."""
+        self.mend: Callable[[str, Damaged], bool] = lambda name, error: False
+
+    @property
+    def offset(self) -> int:
+        """The next record to receive."""
+        return self._head.offset
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._lanes or self._jobs or self._errands or self._batch)
+
+    def position(self, name: str) -> int:
+        return self._lanes[name].position if name in self._lanes else self.offset
+
+    def slowest(self) -> int:
+        """Every model is done with the records before this offset."""
+        return min((lane.position for lane in self._lanes.values()), default=self.offset)
+
+    def receive(self, messages: Sequence[Message], end: int) -> None:
+        """Take the records from `offset` on. It moves to `end`, unless one of them has to wait."""
+        head, start, batch = self._head, self.offset, self.open_batch()
+        for message in messages:
+            name = model_of(message)
+            if name not in self.listings:
+                if name and admission.must_wait(self.listings, len(self._lanes)):
+                    end = message.offset
+                    break
+                listing, letters = admission.admit(self._journal, head, self.listings, message)
+                batch.outputs += letters
+                if listing is None:
+                    continue
+                self.change(name, Change(listing))
+            if name not in self._lanes and message.offset >= self.listings[name].offset:
+                self._lanes[name] = Lane(message.offset)
+        self._lanes.deal((each for each in messages if each.offset < end), start, end)
+        head.offset = end
+
+    def send(self, name: str, errand: Job) -> None:
+        """Run a job as the model's next, when all that it did before is committed and published."""
+        self._errands[name] = errand
+
+    def work(self) -> None:
+        """Take in the jobs that have ended, and start others, for about one turn."""
+        clock = self._capacity.jobs.clock
+        ready = (self._lanes.keys() | self._errands.keys()) - self._jobs.keys()
+        for name in [name for name, job in self._jobs.items() if job.done()]:
+            self._jobs.pop(name).result()()
+        began = clock()
+        self._capacity.keep_in_line(self, ready)
+        for name in sorted(ready, key=partial(self._precedence, began)):
+            self._start(name)
+            if name in self._jobs and self._jobs[name].done():
+                self._jobs.pop(name).result()()
+            if clock() - began > _TURN_SECONDS or (
+                self._batch and self._batch.nbytes > _BATCH_BYTES
+            ):
+                break
+        for name in self._lanes.finished(self.offset) - self._jobs.keys():
+            del self._lanes[name]
+            self.open_batch()
+        self._lanes.trim(self._capacity.queue_bytes)
+
+    def change(self, name: str, change: Change) -> None:
+        batch = self.open_batch()
+        self.listings[name] = batch.listings[name] = change.listing
+        batch.writes += change.writes
+        batch.outputs += change.outputs
+        batch.nbytes += sum(sum(map(len, write.puts.values())) for write in change.writes)
+        if change.loaded is not None:
+            batch.loaded[name] = change.loaded
+            batch.nbytes += change.listing.nbytes
+        if change.position is not None:
+            self._lanes.setdefault(name, Lane(self.offset)).move_to(change.position)
+
+    def unload(self, name: str) -> None:
+        self._capacity.take((self, name))
+
+    def take(self) -> tuple[Head, Batch] | None:
+        """Give what there is to commit. Call `committed` next."""
+        batch, self._batch = self._batch, None
+        if batch is None:
+            return None
+        batch.writes += self._attempts.take_writes(self.position)
+        positions = ((name, lane.position) for name, lane in self._lanes.items())
+        behind = {name: position for name, position in positions if position < self.offset}
+        return replace(self._head, models=len(self.listings), behind=behind), batch
+
+    def committed(self, batch: Batch) -> None:
+        for name, loaded in batch.loaded.items():
+            self._capacity.keep((self, name), loaded, batch.listings[name].nbytes)
+
+    def close(self) -> None:
+        """Free the memory. Jobs that still run come to nothing."""
+        self._capacity.release(self)
+
+    def open_batch(self) -> Batch:
+        self._batch = self._batch or Batch()
+        return self._batch
+
+    def _precedence(self, now: float, name: str) -> tuple[bool, float, int, str]:
+        turn = self._turns.setdefault(name, now)
+        return name not in self._lanes, turn, self.position(name), name
+
+    def _start(self, name: str) -> None:
+        capacity, tenant = self._capacity, (self, name)
+        nbytes = self.listings[name].nbytes if name in self.listings else 0
+        if name in self._errands:
+            demand = Demand(min(nbytes, _BATCH_BYTES))
+            if capacity.admits(tenant, demand):
+                errand = self._errands.pop(name)
+                self._jobs[name] = capacity.start(tenant, demand, errand, _PATIENCE_SECONDS)
+            return
+        lane, suspect = self._lanes[name], self._attempts.suspects(name)
+        demand = Demand(nbytes + lane.nbytes, name in self._slow, alone=suspect)
+        if not capacity.admits(tenant, demand) or not (lane.queue or self._catch_up(name, lane)):
+            return
+        messages = [lane.queue[0]] if suspect else list(lane.queue)
+        first, mendable = messages[0].offset, name not in self._beyond_mending
+        reason = self._attempts.verdict(name, first)
+        loaded, failures = capacity.take(tenant), {first: reason} if reason else {}
+        applier = Applier(self._journal, name, self.listings[name], loaded, mendable, failures)
+        job = partial(self._apply, name, applier, messages)
+        patience = 0 if demand.slow else _PATIENCE_SECONDS
+        self._jobs[name] = capacity.start(tenant, demand, job, patience)
+
+    def _catch_up(self, name: str, lane: Lane) -> bool:
+        journal = self._journal
+        if lane.unread >= self.offset:
+            return False
+        if lane.unread < journal.log.bounds(journal.place)[0]:
+            if self.mend(name, Damaged("it is older than the journal's start")):
+                return False
+            # Orders from before now, such as an old reset, must not be obeyed.
+            self.unload(name)
+            listing = journal.halted(name, self.listings[name], HISTORY_LOST, self.offset)
+            self.change(name, Change(listing, self.offset))
+            return False
+        self._lanes.catch_up(journal.log, journal.place, lane.unread, self.offset)
+        self.open_batch()
+        return bool(lane.queue)
+
+    def _apply(self, name: str, applier: Applier, messages: list[Message]) -> Callable[[], None]:
+        effort = self._capacity.jobs.effort
+        before = effort()
+        run = partial(applier.run, messages, lambda: effort() - before > _JOB_SECONDS)
+        try:
+            if messages[0].offset < self.horizon:
+                with self._attempts.noting(Attempt(name, messages[0].offset, messages[-1].offset)):
+                    change = run()
+            else:
+                change = run()
+        except Damaged as error:
+            return partial(self._damaged, name, Damaged(str(error)))
+        journalled_at = (messages[0].timestamp or 0) / 1000
+        return partial(self._applied, name, change, effort() - before, journalled_at)
+
+    def _applied(self, name: str, change: Change, effort: float, journalled_at: float) -> None:
+        self.change(name, change)
+        batch = self.open_batch()
+        batch.journalled_at = min(journalled_at, batch.journalled_at or journalled_at)
+        self._turns[name] = self._capacity.jobs.clock() + _DEFERENCE * effort
+        (self._slow.add if effort > _SLOW_SECONDS else self._slow.discard)(name)
+        self._beyond_mending.discard(name)
+        if change.listing.halt is not None:
+            self._attempts.forgive(name)
+
+    def _damaged(self, name: str, error: Damaged) -> None:
+        if not self.mend(name, error):
+            self._beyond_mending.add(name)

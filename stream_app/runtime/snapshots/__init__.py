@@ -1,0 +1,1 @@
+"""Copies of a partition's stored state in a compacted topic."""

@@ -1,0 +1,97 @@
+"""A model's stored values, from Redis to pages and back. Only a page is in memory at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from stream_app.engine.errors import quoted
+from stream_app.runtime.ports import Store, TableWrite
+from stream_app.runtime.storage import tables
+from stream_app.wire import stored
+from stream_app.wire.limits import MIB
+from stream_app.wire.snapshot import Page
+from stream_app.wire.state import Listing, ModelState
+from stream_app.wire.stored import FormatError
+
+_PAGE_BYTES = 4 * MIB
+_KEYS_A_READ = 1000
+_KINDS = (tables.STATES, *tables.CONTENT_TABLES)
+
+
+class Copier:
+    """Reads a model that nothing changes meanwhile, and checks every value on the way."""
+
+    def __init__(self, store: Store, partition: int, model: str) -> None:
+        self._store, self._partition, self._model = store, partition, model
+        self._upgrades = {kind: TableWrite(_table(kind, model)) for kind in _KINDS}
+
+    @property
+    def upgrades(self) -> list[TableWrite]:
+        """The values of format 1 that `pages` met, each with a checksum."""
+        return [write for write in self._upgrades.values() if write.puts]
+
+    def pages(self, listing: Listing) -> Iterator[bytes]:
+        """Raise Damaged before the last page, unless the model is whole."""
+        model = self._model
+        value = self._store.get(self._partition, tables.STATES, [model])[0] or b""
+        state = stored.load(value, ModelState, "the model's stored state", model)
+        if stored.is_older(value):
+            value = self._upgrades[tables.STATES].puts[model] = stored.dump(state, model)
+        page = defaultdict[str, dict[str, bytes]](dict, {tables.STATES: {model: value}})
+        size, counts = len(value), Counter[str]()
+        for kind in tables.CONTENT_TABLES:
+            for key, value in self._values(kind):
+                page[kind][key] = value
+                counts[kind] += 1
+                if (size := size + len(key) + len(value)) > _PAGE_BYTES:
+                    yield stored.dump(Page(page))
+                    page.clear()
+                    size = 0
+        tables.check_sizes(model, state, counts.__getitem__)
+        yield stored.dump(Page(page, listing))
+
+    def _values(self, kind: str) -> Iterator[tuple[str, bytes]]:
+        table = _table(kind, self._model)
+        what = f"an entry of the table `{table}`"
+        for ranks in self._ranks(kind):
+            keys = list(ranks)
+            while keys:
+                values = self._store.get(self._partition, table, keys, _PAGE_BYTES)
+                for key, found in zip(keys, values, strict=False):
+                    value = found or b""
+                    stored.verify(value, what, key)
+                    if ranks[key] is not None and ranks[key] != tables.rank_of(value, key):
+                        raise tables.disordered(table)
+                    if stored.is_older(value):
+                        value = self._upgrades[kind].puts[key] = stored.reframe(value, key)
+                    yield key, value
+                keys = keys[len(values) :]
+
+    def _ranks(self, kind: str) -> Iterator[Mapping[str, int | None]]:
+        table = _table(kind, self._model)
+        if kind in tables.AGEING_TABLES:
+            yield from tables.StoredTable(self._store, self._partition, table).ranked(0)
+            return
+        keys = self._store.keys(self._partition, table)
+        for start in range(0, len(keys), _KEYS_A_READ):
+            yield dict.fromkeys(keys[start : start + _KEYS_A_READ])
+
+
+def erasing(model: str) -> list[TableWrite]:
+    """Give the writes that remove all of a model but its listing."""
+    cleared = [TableWrite(_table(kind, model), clear=True) for kind in tables.CONTENT_TABLES]
+    return [TableWrite(tables.STATES, deletes={model}), *cleared]
+
+
+def filling(model: str, page: Page) -> list[TableWrite]:
+    writes = []
+    for kind, values in page.tables.items():
+        if kind not in _KINDS:
+            raise FormatError(f"the snapshot has a table {quoted(kind)}, from a newer release")
+        ranked = values if kind in tables.AGEING_TABLES else {}
+        ranks = {key: tables.rank_of(value, key) for key, value in ranked.items()}
+        writes.append(TableWrite(_table(kind, model), puts=values, ranks=ranks))
+    return writes
+
+
+def _table(kind: str, model: str) -> str:
+    return kind if kind == tables.STATES else tables.model_table(kind, model)
