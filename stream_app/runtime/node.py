@@ -165,7 +165,7 @@ class Node:
     @property
     def busy(self) -> bool:
         """Whether there is work that needs no further message."""
-        return any(each.busy for each in self._journals())
+        return any(s.journal and (s.journal.busy or s.own_in_turn()) for s in self._slots.values())
 
     def wait(self) -> None:
         """Wait briefly for a job to end."""

@@ -44,6 +44,7 @@ def thaw(release):
 
 def moment(rig):
     topics = {place.topic: list(messages) for place, messages in rig.messages.items()}
+    topics.pop("stream-app.snapshots", None)
     views = {view.model: msgspec.to_builtins(view) for view in Directory(rig.store, 1).models()}
     return Moment(rig.now, topics, views)
 

@@ -217,7 +217,7 @@ def check_replay(log, store, settings, events):
         outputs = [each for each in replay.run() if each.id and each.kind != "dead_letters"]
         expected |= {each.id: json.loads(each.value) for each in outputs}
         for name in replay.listings:
-            ours, theirs = _content(store, number, name), _content(replay.store, number, name)
+            ours, theirs = content(store, number, name), content(replay.store, number, name)
             for part, value in ours.items():
                 require(value == theirs[part], f"{name}'s {part} is {value}, not {theirs[part]}")
     for event_id in sorted(expected.keys() | events.keys()):
@@ -225,7 +225,7 @@ def check_replay(log, store, settings, events):
         require(ours == theirs, f"{ours} was published, but a replay gives {theirs}")
 
 
-def _content(store, number, name):
+def content(store, number, name):
     """All that is stored of a model, but for how its rows are cut into chunks."""
     model = ServedModel(name, store, number, [])
     model.load()

@@ -2,7 +2,9 @@
 
 import json
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.errors import InputError
@@ -20,7 +22,9 @@ PARTITION = partition_of("m0", 2)
 
 @pytest.fixture
 def world():
+    """It takes no snapshot."""
     world = Operated(0)
+    world.settings, world.deferral = replace(world.settings, snapshot_seconds=86_400), 0
     world.fault_rate = 0
     world.send(world.workload.opening())
     world.settle()
@@ -72,7 +76,8 @@ def test_a_rebuild_that_differs_halts_and_what_was_published_stands(world):
 
 def test_an_order_that_meets_unreadable_state_does_not_replace_it(world):
     states = world.store.tables[PARTITION, tables.STATES]
-    states["m0"] = newer = b"\x7f" + states["m0"][1:]
+    later = msgspec.msgpack.decode(states["m0"][1:-4]) | {"from_later": 1}
+    states["m0"] = newer = stored.dump(later, "m0")
     restart(world)
     obey(world, "reset")
     assert "newer release" in world.halts()["m0"].reason
@@ -83,13 +88,11 @@ def test_an_order_that_meets_unreadable_state_does_not_replace_it(world):
 
 
 @pytest.mark.parametrize("kind", [tables.ROWS, tables.REMEMBERED])
-def test_a_table_that_vanishes_halts_its_model(world, kind):
+def test_a_table_that_vanishes_is_rebuilt_from_the_journal(world, kind):
     world.store.tables[PARTITION, tables.model_table(kind, "m0")].clear()
     restart(world)
     propose(world, "b")
-    assert world.halts().keys() == {"m0"}
-    world.store.wipe()
-    world.settle()
+    assert world.tally["damage found"] == 1
     world.judge()
 
 

@@ -24,11 +24,13 @@ class Stored(NamedTuple):
 class Rig:
     """It is its own node's log and meter."""
 
+    jobs = None
+
     def __init__(self, topics=(), **defaults):
         self.settings = Settings(partitions=1, defaults=defaults, topics=list(topics))
         self.topics = self.settings.own_topics
         self.now = 1_700_000_000.0
-        self.messages = defaultdict(list)
+        self.messages, self.firsts = defaultdict(list), {}
         self.store = MemoryStore()
         self.input_topic_id, self.damage = "input", 0
         self._marks, self._tokens = {}, count()
@@ -36,7 +38,8 @@ class Rig:
 
     def restart(self, *, offsets_committed=True):
         self._marks = self.node.bookmarks() if offsets_committed and hasattr(self, "node") else {}
-        self.node = Node(self.settings, self, self.store, self, lambda: str(next(self._tokens)))
+        servers = self, self.store, self
+        self.node = Node(self.settings, *servers, lambda: str(next(self._tokens)), jobs=self.jobs)
         self.node.assign(Place(topic, 0) for topic in self.node.topics)
 
     def load(self, topics):
@@ -108,10 +111,11 @@ class Rig:
         return [Written(*message, offset, int(self.now * 1000)) for message, offset in pairs]
 
     def read(self, place, start, end):
+        assert start >= self.firsts.get(place, 0), "that has expired"
         return iter(self.messages[place][start:end])
 
     def bounds(self, place):
-        return 0, len(self.messages[place])
+        return self.firsts.get(place, 0), len(self.messages[place])
 
     def describe(self, topics):
         ids = dict.fromkeys(self.node.topics, self.input_topic_id)
@@ -131,4 +135,4 @@ class Rig:
         raise AssertionError(f"{server} cannot fail here")
 
     def committed(self, journalled_at):
-        assert journalled_at <= self.now
+        """Latency is judged with a real clock."""

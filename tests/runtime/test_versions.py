@@ -8,7 +8,7 @@ import pytest
 
 from stream_app.engine.errors import InputError
 from stream_app.runtime.journal.transfer import check_export, export_model, open_export
-from stream_app.runtime.ports import Place
+from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.events_out import Decision, read_event
@@ -52,7 +52,8 @@ def test_a_backfill_leaves_the_holdouts_observed_values_too(data):
     def score(backfill):
         rig = Rig(holdout=0.5, min_rows=100, disclosure="full")
         rig.observe(ids=data.ids, y=data.y, features={"a": data.a})
-        model = rig.node._slots[Place(rig.topics.journal, 0)].journal._models["m"]
+        model = ServedModel("m", rig.store, 0, [])
+        model.load()
         training = set(model.selector.window.ids)
         values = [a if str(i) in training else 0 for i, a in enumerate(data.a)]
         fields = {"ids": data.ids, "values": values} if backfill else {}
@@ -123,12 +124,11 @@ def test_an_export_with_an_unknown_table_is_refused(rig):
 
 def test_a_model_that_an_older_release_halted_goes_on_by_itself(rig, monkeypatch):
     with monkeypatch.context() as older:
-        older.setattr(stored, "FORMAT_VERSION", 1)
-        rig.store.tables.clear()
-        rig.restart()
-        rig.settle()
+        older.setattr("stream_app.runtime.journal.apply.NEWEST_ALGORITHM", 1)
         assert rig.propose(name="a") == []
         assert rig.view["state"] == "halted"
+    listings = rig.store.tables[0, tables.LISTINGS]
+    listings["m"] = b"\x01" + listings["m"][1:-4]
     rig.restart()
     rig.settle()
     assert (rig.view["state"], rig.view["rows"], rig.view["accepted"]) == ("running", 1000, 1)
