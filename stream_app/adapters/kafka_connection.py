@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -83,6 +83,13 @@ def reaching(settings: Settings) -> Iterator[None]:
         raise Outage("kafka", f"at {settings.brokers}: {cause}") from error
 
 
+def is_away(outage: Outage) -> bool:
+    """Tell whether the cause may pass by itself, as a refusal or a missing topic would not."""
+    cause = outage.__cause__
+    passing = isinstance(cause, OSError | errors.RetriableError | errors.KafkaTimeoutError)
+    return passing and not isinstance(outage, Denied)
+
+
 def connect(kind: Any, settings: Settings, options: dict[str, Any] | None = None) -> Any:
     """Make a producer, consumer or admin client. One that fails would leave its thread running."""
     networks = []
@@ -102,10 +109,8 @@ def connect(kind: Any, settings: Settings, options: dict[str, Any] | None = None
 class ClientPool:
     """Clients of one kind, each lent to one thread at a time, and made when none is idle."""
 
-    def __init__(
-        self, kind: Any, settings: Settings, options: dict[str, Any] | None = None
-    ) -> None:
-        self._kind, self._settings, self._options = kind, settings, options
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
         self._lock = threading.Lock()
         self._idle: list[Any] = []
         self._lent: dict[int, Any] = {}
@@ -122,20 +127,18 @@ class ClientPool:
             outer, closings = self._lent.get(thread), self._closings
             client = outer or (self._idle.pop() if self._idle else None)
         if client is None:
-            with reaching(self._settings):
-                client = connect(self._kind, self._settings, self._options)
+            client = self._make()
         self._lent[thread] = client
         try:
             yield client
         except BaseException:
             self._lent.pop(thread, None)
             client.close()
-            self.close()
+            self._close_idle()
             raise
         if outer is None:
             with self._lock:
-                self._lent.pop(thread, None)
-                if closings == self._closings:
+                if self._lent.pop(thread, None) is client and closings == self._closings:
                     self._idle.append(client)
                     return
             client.close()
@@ -143,8 +146,12 @@ class ClientPool:
     def close(self) -> None:
         """Close the idle clients, and the others as they come back. The pool can be used again."""
         with self._lock:
-            idle, self._idle = self._idle, []
             self._closings += 1
+        self._close_idle()
+
+    def _close_idle(self) -> None:
+        with self._lock:
+            idle, self._idle = self._idle, []
         for client in idle:
             client.close()
 

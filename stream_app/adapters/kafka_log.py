@@ -6,17 +6,21 @@ else, and a call that fails can close its client without harm to the others.
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.admin import OffsetSpec
 from kafka.protocol.consumer import FetchRequest
 
 from stream_app.adapters.kafka_batches import Batches
-from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, ClientPool, reaching
+from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, ClientPool, connect, reaching
 from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 from stream_app.wire import limits
+
+_Patience: TypeAlias = Callable[[float], bool]
+"""Tells whether to go on, after waiting for so many seconds."""
 
 _NEVER_MS = 2**31 - 1
 _RETRY_MS = 100
@@ -46,22 +50,25 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
         super().close(0, null_logger)
 
 
+def _in_time(waited: float) -> bool:
+    return waited < TIMEOUT_SECONDS
+
+
 class KafkaLog:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._producers = ClientPool(_Producer, settings, _PRODUCER)
-        self._admins = ClientPool(KafkaAdminClient, settings)
+        self._producers = ClientPool(lambda: self._connect(_Producer, _PRODUCER))
+        self._admins = ClientPool(lambda: self._connect(KafkaAdminClient, {}))
 
-    def append(self, messages: Sequence[Outgoing]) -> list[int]:
-        return [answer.offset for answer in self._deliver(messages, lambda: None)]
+    def append(self, messages: Sequence[Outgoing], going_on: _Patience = _in_time) -> list[int]:
+        """`going_on` is asked once before anything is sent, and then while a message waits."""
+        return [answer.offset for answer in self._deliver(messages, lambda: None, going_on)]
 
     def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
         start = time.monotonic()
+        answers = zip(messages, self._deliver(messages, meanwhile, _in_time), strict=True)
         written = [
-            Written(place, key, value or b"", answer.offset, answer.timestamp)
-            for (place, key, value), answer in zip(
-                messages, self._deliver(messages, meanwhile), strict=True
-            )
+            Written(m.place, m.key, m.value or b"", a.offset, a.timestamp) for m, a in answers
         ]
         # The answer to a retry need not have the offset and time of the copy that was kept.
         return written if time.monotonic() - start < _RETRY_MS / 1000 else []
@@ -111,12 +118,20 @@ class KafkaLog:
         self._producers.close()
         self._admins.close()
 
-    def _deliver(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Any]:
+    def _connect(self, kind: Any, options: dict[str, Any]) -> Any:
+        with reaching(self._settings):
+            return connect(kind, self._settings, options)
+
+    def _deliver(
+        self, messages: Sequence[Outgoing], meanwhile: Callable[[], None], going_on: _Patience
+    ) -> list[Any]:
         with self._producers.borrow() as producer:
             with reaching(self._settings):
                 for topic, partition in {message.place for message in messages}:
                     if partition not in producer.partitions_for(topic):
                         raise Outage("kafka", f"the topic {topic} has no partition {partition}")
+                if not going_on(0):
+                    raise errors.KafkaTimeoutError("no time was left to send")
                 sent = [
                     producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
                     for m in messages
@@ -124,7 +139,7 @@ class KafkaLog:
             # Not under `reaching`, which would pass off the caller's own OSError as Kafka's outage.
             meanwhile()
             with reaching(self._settings):
-                return [future.get(TIMEOUT_SECONDS) for future in sent]
+                return [_confirm(future, going_on) for future in sent]
 
     def _fetch(self, place: Place, offset: int, size: int) -> Batches:
         """Give batches that end after `offset`. Wait out a new leader or an open transaction."""
@@ -148,6 +163,16 @@ class KafkaLog:
                 if time.monotonic() > deadline:
                     raise Outage("kafka", f"{place.topic} gave nothing at offset {offset}")
                 time.sleep(_RETRY_MS / 1000)
+
+
+def _confirm(future: Any, going_on: _Patience) -> Any:
+    start = time.monotonic()
+    while not future.is_done:
+        with suppress(errors.KafkaTimeoutError):
+            return future.get(_RETRY_MS / 1000)
+        if not future.is_done and not going_on(waited := time.monotonic() - start):
+            raise errors.KafkaTimeoutError(f"a message was not confirmed in {waited:.1f} s")
+    return future.get()
 
 
 def _request(admin: Any, place: Place, offset: int, size: int) -> tuple[Batches, int]:

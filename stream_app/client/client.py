@@ -1,18 +1,19 @@
 """Send rows and candidates, await verdicts, and follow what the service publishes."""
 
-import time
+import math
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Self
 
 import msgspec
 
-from stream_app.adapters.kafka_tail import KafkaTail
 from stream_app.client import messages
+from stream_app.client.call import ClientCall
 from stream_app.client.connection import Connection
-from stream_app.client.errors import NoAnswer, Refused
-from stream_app.client.following import Awaited, Events, poll_events
+from stream_app.client.errors import Refused
+from stream_app.client.following import Awaited, Events
 from stream_app.engine.columns import to_values
 from stream_app.engine.config import name_set
 from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
@@ -31,10 +32,13 @@ _HERE = Origin("client", "", 0)
 
 
 class Client:
-    """A connection to the service through Kafka, for one thread at a time.
+    """A connection to the service through Kafka, which any number of threads may share.
 
     With no arguments it takes the STREAM_APP_* variables. Bad input raises InputError before
     anything is sent, and each call returns only once Kafka has confirmed its messages.
+
+    A `timeout` is in seconds, and covers connecting, sending and waiting. None sets no limit, and
+    waits even for a Kafka that is away. A ClientError says whether the event may have been applied.
     """
 
     def __init__(self, brokers: str | None = None, *, settings: Settings | None = None) -> None:
@@ -61,20 +65,23 @@ class Client:
         ids: Any = None,
         times: Any = None,
         categorical: Iterable[str] = (),
+        timeout: float | None = math.inf,
     ) -> None:
         """Send rows. With `ids`, features and labels may go in separate calls, in either order.
 
         Labels may be the names of classes. A matrix `emb` becomes the fields `emb.0`, `emb.1`, ...
+        By default it takes as long as the rows need, and fails if Kafka is silent for 10 s.
         """
+        call = ClientCall(model, timeout)
         limits.check_names([model], "the model's name")
         if y is None and ids is None:
             raise InputError("rows need `y`, or `ids` for labels to join later", "no_label")
         rows = to_rows(y, features, ids=ids, times=times)
         rows = replace(rows, categorical=rows.categorical | name_set(categorical, "categorical"))
         check_block(rows)
-        self._connection.send(
-            self._topics.observations, model, messages.observation_messages(model, rows)
-        )
+        call.repeatable = rows.ids is not None and all(rows.ids)
+        values = messages.observation_messages(model, rows)
+        self._connection.send(call, self._topics.observations, values)
 
     def propose(
         self,
@@ -88,7 +95,7 @@ class Client:
         categorical: bool = False,
         allow_leak: bool = False,
         id: str | None = None,
-        timeout: float = 60,
+        timeout: float | None = 60,
         wait_pending: bool = True,
     ) -> Answer:
         """Propose a field that rows carry, `values` for the rows `ids`, or an `expression`.
@@ -113,10 +120,11 @@ class Client:
         if values is not None or ids is not None:
             raise InputError("an expression takes neither `values` nor `ids`")
         header = _header(model, id, source, allow_leak)
+        call = ClientCall(model, timeout, header["id"])
         event = _one_event(
             header, [name], name=name, expression=expression, categorical=categorical
         )
-        return self._ask(model, [event], timeout, wait_pending)[0]
+        return self._ask(call, [event], wait_pending)[0]
 
     def propose_vector(
         self,
@@ -128,7 +136,7 @@ class Client:
         source: str | None = None,
         allow_leak: bool = False,
         id: str | None = None,
-        timeout: float = 60,
+        timeout: float | None = 60,
         wait_pending: bool = True,
     ) -> Answer:
         """Propose a matrix with a row for each of `ids`, such as an embedding, as one candidate.
@@ -136,13 +144,14 @@ class Client:
         With no values, the fields `name.0`, `name.1` and so on that rows carry are tested.
         """
         header = _header(model, id, source, allow_leak)
+        call = ClientCall(model, timeout, header["id"])
         if values is None and ids is None:
             events = [_one_event(header, [name], name=name, vector=True)]
-            return self._ask(model, events, timeout, wait_pending)[0]
+            return self._ask(call, events, wait_pending)[0]
         vector = None if values is None else {name: to_values(values, name)}
         if vector is not None and vector[name].ndim == 1:
             raise InputError(f"the vector {quoted(name)} needs a list for each row", "wrong_type")
-        return self._ask(model, _backfills(header, vector, None, ids), timeout, wait_pending)[0]
+        return self._ask(call, _backfills(header, vector, None, ids), wait_pending)[0]
 
     def propose_many(
         self,
@@ -155,7 +164,7 @@ class Client:
         categorical: Iterable[str] = (),
         allow_leak: bool = False,
         id: str | None = None,
-        timeout: float = 60,
+        timeout: float | None = 60,
         wait_pending: bool = True,
     ) -> list[Answer]:
         """Propose the columns of X, which has a row for each of `ids`; or without X, fields.
@@ -163,20 +172,25 @@ class Client:
         A matrix among the values of a mapping is one candidate, as in `propose_vector`.
         """
         header = _header(model, id, source, allow_leak)
+        call = ClientCall(model, timeout, header["id"])
         declared = name_set(categorical, "categorical")
         if X is None and ids is None:
             fields = to_names(names)
             event = _one_event(header, fields, names=fields, categorical=sorted(declared))
-            return self._ask(model, [event], timeout, wait_pending)
-        return self._ask(model, _backfills(header, X, names, ids, declared), timeout, wait_pending)
+            return self._ask(call, [event], wait_pending)
+        return self._ask(call, _backfills(header, X, names, ids, declared), wait_pending)
 
-    def configure(self, model: str, /, *, timeout: float = 60, **settings: Any) -> Decision:
+    def configure(
+        self, model: str, /, *, id: str | None = None, timeout: float | None = 60, **settings: Any
+    ) -> Decision:
         """Change a model's settings, or create the model with them."""
-        return self.control(model, "configure", settings=settings, timeout=timeout)
+        return self.control(model, "configure", settings=settings, id=id, timeout=timeout)
 
-    def release(self, model: str, name: str, *, timeout: float = 60) -> Answer:
+    def release(
+        self, model: str, name: str, *, id: str | None = None, timeout: float | None = 60
+    ) -> Answer:
         """Say that a held candidate is no leak, and give its new verdict."""
-        return self.control(model, "release", name=name, timeout=timeout).candidates[0]
+        return self.control(model, "release", name=name, id=id, timeout=timeout).candidates[0]
 
     def evaluate(
         self,
@@ -186,7 +200,7 @@ class Client:
         metric: Metric = "r2",
         plot: bool = False,
         id: str | None = None,
-        timeout: float = 60,
+        timeout: float | None = 60,
     ) -> Evaluation:
         """Ask the model's holdout how well these features, or else the selected ones, predict.
 
@@ -207,7 +221,7 @@ class Client:
         name: str | None = None,
         settings: Mapping[str, Any] | None = None,
         id: str | None = None,
-        timeout: float = 60,
+        timeout: float | None = 60,
     ) -> Decision:
         """Send any control event and give its answer. Raises Refused if the service refuses it."""
         order = {"action": action, "name": name, "settings": settings or {}}
@@ -234,46 +248,52 @@ class Client:
         )
 
     def _order(
-        self, model: str, order: dict[str, Any], event_id: str | None, timeout: float
+        self, model: str, order: dict[str, Any], event_id: str | None, timeout: float | None
     ) -> Decision:
-        event_id = event_id or uuid.uuid4().hex
+        event_id = str(event_id or uuid.uuid4().hex)
+        call = ClientCall(model, timeout, event_id)
         message = msgspec.json.encode({"model": model, "id": event_id} | order)
         parse.parse_control(message, _HERE, 0)
-        tail = self._connection.listen()
-        self._connection.send(self._topics.control, model, [message])
-        for decisions in _until(tail, model, timeout):
-            for decision in decisions:
-                if decision.cause == "control" and decision.candidate_id == event_id:
-                    if decision.refused:
-                        raise Refused(decision.note)
-                    return decision
-        raise _no_answer(model, event_id, timeout)
+        heard: list[Decision] = []
+
+        def hear(decisions: list[Decision]) -> bool:
+            heard.extend(d for d in decisions if (d.cause, d.candidate_id) == ("control", event_id))
+            return bool(heard)
+
+        self._connection.ask(call, self._topics.control, lambda: [[message]], hear)
+        if not heard:
+            raise call.no_answer()
+        if heard[0].refused:
+            note = (heard[0].note or "").rstrip(".")
+            raise Refused(f"{note}. It was not applied; to try again, do not reuse its id.")
+        return heard[0]
 
     def _ask(
-        self,
-        model: str,
-        events: Iterable[messages.CandidateEvent],
-        timeout: float,
-        wait_pending: bool,
+        self, call: ClientCall, events: Iterable[messages.CandidateEvent], wait_pending: bool
     ) -> list[Answer]:
-        awaited, tail, event_id = Awaited(), None, ""
-        for event in events:
-            if tail is None:
-                parse.parse_candidate(event.messages[0], _HERE, 0)
-                tail, event_id = self._connection.listen(), event.id
-            awaited.expect(event.id, event.names)
-            self._connection.send(self._topics.candidates, model, event.messages)
-        if tail is None:
+        rest = iter(events)
+        if (first := next(rest, None)) is None:
             return []
-        for decisions in _until(tail, model, timeout):
+        parse.parse_candidate(first.messages[0], _HERE, 0)
+        awaited = Awaited()
+
+        def expected() -> Iterator[list[bytes]]:
+            # It starts anew only while nothing is sent, and so before `rest` is touched.
+            for event in chain([first], rest):
+                awaited.expect(event.id, event.names)
+                yield event.messages
+
+        def hear(decisions: list[Decision]) -> bool:
             for decision in decisions:
                 awaited.hear(decision)
-            answers = awaited.answers
-            if answers and not (wait_pending and any(a.status == "pending" for a in answers)):
-                break
-        if awaited.answers is None:
-            raise _no_answer(model, event_id, timeout)
-        return list(awaited.answers)
+            answers = awaited.answers or ()
+            waiting = wait_pending and any(answer.status == "pending" for answer in answers)
+            return bool(answers) and not waiting
+
+        self._connection.ask(call, self._topics.candidates, expected, hear)
+        if (answers := awaited.answers) is None:
+            raise call.no_answer()
+        return list(answers)
 
 
 def _header(model: str, event_id: str | None, source: str | None, leak: bool) -> dict[str, Any]:
@@ -316,17 +336,3 @@ def _backfill_ids(ids: Any) -> list[str]:
     limits.check_names(row_ids, "a row id", limits.ID_LENGTH)
     parse.refuse_repeats(row_ids, "row id")
     return row_ids
-
-
-def _until(tail: KafkaTail, model: str, timeout: float) -> Iterator[list[Decision]]:
-    deadline = time.monotonic() + timeout
-    while (left := deadline - time.monotonic()) > 0:
-        if events := list(poll_events(tail, Decision, model, left)):
-            yield [event.data for event in events]
-
-
-def _no_answer(model: str, event_id: str, timeout: float) -> NoAnswer:
-    return NoAnswer(
-        f"event {quoted(event_id)} for model {quoted(model)} is in Kafka, but got no answer in "
-        f"{timeout:g} s; `stream-app status` shows whether a worker runs, and the model too"
-    )

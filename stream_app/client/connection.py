@@ -1,44 +1,68 @@
-"""A client's producer and its readers."""
+"""A client's producers and readers. Each call that is under way has its own."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
+from stream_app.adapters.kafka_connection import ClientPool
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.kafka_tail import KafkaTail
-from stream_app.client.errors import ClientError, SendFailed
-from stream_app.client.following import Events
+from stream_app.client.call import ClientCall
+from stream_app.client.errors import ClientError
+from stream_app.client.following import Events, poll_events
 from stream_app.runtime.ports import Outage, Outgoing, Place
 from stream_app.settings import Settings
-from stream_app.wire.events_out import Data
+from stream_app.wire.events_out import Data, Decision
 from stream_app.wire.journal import partition_of
+
+# A follower's timeout is meant for silence, and may be shorter than any connection takes.
+_LEAST_CONNECT_SECONDS = 2
 
 
 class Connection:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._topics = settings, settings.own_topics
+        self._settings = settings
         self._log = KafkaLog(settings)
         self._partitions: dict[str, int] = {}
-        self._answers: KafkaTail | None = None
+        self._listeners = ClientPool(lambda: self._tail(settings.own_topics.decisions))
+        self._lock = threading.Lock()
         self._followers: list[Events[Any]] = []
 
     def close(self) -> None:
-        for each in filter(None, (self._answers, *self._followers)):
+        with self._lock:
+            followers, self._followers = self._followers, []
+        for each in followers:
             each.close()
-        self._answers, self._followers = None, []
+        self._listeners.close()
         self._log.close()
 
-    def send(self, topic: str, model: str, values: Sequence[bytes]) -> None:
-        with _raising(SendFailed):
-            place = Place(topic, partition_of(model, self._partition_count(topic)))
-            self._log.append([Outgoing(place, model.encode(), value) for value in values])
+    def send(self, call: ClientCall, topic: str, values: Sequence[bytes]) -> None:
+        call.run(lambda: self._send(call, topic, [values]))
 
-    def listen(self) -> KafkaTail:
-        """Give a reader that will see every decision published from now on."""
-        with _raising(ClientError):
-            self._answers = self._answers or self._tail(self._topics.decisions)
-            self._answers.seek(to_start=False)
-        return self._answers
+    def ask(
+        self,
+        call: ClientCall,
+        topic: str,
+        events: Callable[[], Iterable[Sequence[bytes]]],
+        hear: Callable[[list[Decision]], bool],
+    ) -> None:
+        """Send events, and pass on the model's decisions until `hear` has enough or time is up.
+
+        `events` starts from the first each time, since a call with no limit outlasts an outage.
+        """
+
+        def work() -> None:
+            with self._listeners.borrow() as tail:
+                tail.seek(to_start=False)
+                self._send(call, topic, events())
+                while left := call.left:
+                    found = poll_events(tail, Decision, call.model, left)
+                    if found and hear([event.data for event in found]):
+                        return
+
+        call.run(work)
 
     def follow(
         self,
@@ -48,11 +72,30 @@ class Connection:
         from_start: bool,
         timeout: float | None,
     ) -> Events[Data]:
-        with _raising(ClientError):
-            tail = self._tail(topic)
-            self._followers.append(Events(tail, kind, model, timeout))
-            tail.seek(to_start=from_start)
-        return self._followers[-1]
+        call = ClientCall("", math.inf if timeout is None else max(timeout, _LEAST_CONNECT_SECONDS))
+        opened: list[Events[Data]] = []
+
+        def work() -> None:
+            with ExitStack() as cleanup:
+                tail = self._tail(topic)
+                cleanup.callback(tail.close)
+                tail.seek(to_start=from_start)
+                if call.left:
+                    opened.append(Events(tail, kind, model, timeout))
+                    with self._lock:
+                        self._followers = [f for f in self._followers if not f.closed] + opened
+                    call.confirmed = True
+                    cleanup.pop_all()
+
+        call.run(work, ClientError)
+        return opened[0]
+
+    def _send(self, call: ClientCall, topic: str, events: Iterable[Sequence[bytes]]) -> None:
+        place = Place(topic, partition_of(call.model, self._partition_count(topic)))
+        for values in events:
+            messages = [Outgoing(place, call.model.encode(), value) for value in values]
+            self._log.append(messages, call.may_send)
+        call.confirmed = True
 
     def _tail(self, topic: str) -> KafkaTail:
         places = [Place(topic, number) for number in range(self._partition_count(topic))]
@@ -67,11 +110,3 @@ class Connection:
                 )
             self._partitions[topic] = facts.partitions
         return self._partitions[topic]
-
-
-@contextmanager
-def _raising(kind: type[ClientError]) -> Iterator[None]:
-    try:
-        yield
-    except Outage as error:
-        raise kind(str(error)) from error

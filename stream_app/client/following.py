@@ -1,9 +1,11 @@
 """Reading the output topics: events without their resends, and the answers to one call."""
 
 import math
+import threading
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -17,63 +19,74 @@ _IDS_KEPT = 100_000
 
 
 class Events(Iterator[Data]):
-    """An iterator over a topic's events, each given once. It starts where it was created."""
+    """An iterator over a topic's events, each given once. It starts where it was created.
+
+    Threads that share it each get some of the events, and any thread may close it.
+    """
 
     def __init__(
         self, tail: KafkaTail, kind: type[Data], model: str | None, timeout: float | None
     ) -> None:
         self._tail, self._model = tail, model
         self._kind: type[Data] = kind
-        self._events: Iterator[CloudEvent[Data]] = self._until_quiet(timeout)
+        self._quiet = math.inf if timeout is None else timeout
+        self._ready: deque[Data] = deque()
         self._seen: OrderedDict[str, None] = OrderedDict()
+        self._lock = threading.Lock()
+        self.closed = False
 
     def __next__(self) -> Data:
-        for event in self._events:
-            if self._is_new(event):
-                return event.data
+        last = time.monotonic()
+        while not self.closed:
+            with self._lock:
+                if self._ready:
+                    return self._ready.popleft()
+                if (left := last + self._quiet - time.monotonic()) <= 0:
+                    break
+                if self._receive(left):
+                    last = time.monotonic()
         self.close()
         raise StopIteration
 
     def poll(self, seconds: float = 0.05) -> list[Data]:
         """Give the events that have come, after a short wait if none has, in place of iterating."""
-        events = poll_events(self._tail, self._kind, self._model, seconds)
-        return [event.data for event in events if self._is_new(event)]
+        with self._lock:
+            if not self._ready:
+                self._receive(seconds)
+            events, self._ready = list(self._ready), deque()
+        return events
 
     def close(self) -> None:
-        self._events = iter(())
-        self._tail.close()
+        self.closed = True
+        with self._lock:
+            self._tail.close()
 
-    def _is_new(self, event: CloudEvent[Data]) -> bool:
-        if event.id in self._seen:
+    def _receive(self, seconds: float) -> bool:
+        """Tell whether any event came, if only a resend."""
+        if self.closed:
             return False
-        self._seen[event.id] = None
-        if len(self._seen) > _IDS_KEPT:
-            self._seen.popitem(last=False)
-        return True
-
-    def _until_quiet(self, seconds: float | None) -> Iterator[CloudEvent[Data]]:
-        """Give events, resends too, until none has come for so long."""
-        quiet = math.inf if seconds is None else seconds
-        last = time.monotonic()
-        while (left := last + quiet - time.monotonic()) > 0:
-            for event in poll_events(self._tail, self._kind, self._model, left):
-                yield event
-                last = time.monotonic()
+        try:
+            events = poll_events(self._tail, self._kind, self._model, seconds)
+        except Outage as error:
+            raise ClientError(f"{error}. Nothing was sent, so it is safe to read again.") from error
+        for event in events:
+            if event.id not in self._seen:
+                self._ready.append(event.data)
+                self._seen[event.id] = None
+                if len(self._seen) > _IDS_KEPT:
+                    self._seen.popitem(last=False)
+        return bool(events)
 
 
 def poll_events(
     tail: KafkaTail, kind: type[Data], model: str | None, seconds: float
-) -> Iterator[CloudEvent[Data]]:
-    try:
-        messages = tail.poll(min(seconds, _POLL_SECONDS))
-    except Outage as error:
-        raise ClientError(str(error)) from error
-    for message in messages:
+) -> list[CloudEvent[Data]]:
+    events = []
+    for message in tail.poll(min(seconds, _POLL_SECONDS)):
         if model is None or message.key == model.encode():
-            try:
-                yield read_event(message.value or b"", kind)
-            except msgspec.DecodeError:
-                continue  # Somebody else's message.
+            with suppress(msgspec.DecodeError):  # Somebody else's message.
+                events.append(read_event(message.value or b"", kind))
+    return events
 
 
 class Awaited:
