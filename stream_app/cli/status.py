@@ -116,6 +116,8 @@ def _warnings(view: ModelView) -> list[str]:
         )
     if uncarried := [each.name for each in view.selected if each.state == "uncarried"]:
         warnings.append(f"not carried by new rows, so never confirmed: {listing(uncarried)}.")
+    if view.kept_rows:
+        warnings.append(f"max_cells holds the window to {counted(view.kept_rows, 'row')}.")
     if view.drifting:
         warnings.append("the prediction error has risen: the data has drifted.")
     if view.featureless:

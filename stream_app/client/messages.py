@@ -70,7 +70,7 @@ def backfill_events(
 
 def _values(candidates: Candidates, start: int, stop: int) -> NDArray[Any] | list[Column]:
     """Give an array with one row per candidate, or a list where there is text or a vector."""
-    if isinstance(candidates.values, list):
+    if not isinstance(candidates.values, np.ndarray):
         columns = candidates.values[start:stop]
         plain = all(column.dtype != object and column.ndim == 1 for column in columns)
         return np.stack(columns) if plain else columns

@@ -16,6 +16,8 @@ class Switches(NamedTuple):
     """In a product of selected numbers, a missing factor counts as it does on its own."""
     text_is_missing: bool = False
     """Where a selected number holds text that is no number, the row is no evidence on it."""
+    bounds_cells: bool = False
+    """A served model stays within `max_cells`, and what is pending counts as it lies in memory."""
     own_model: bool = False
     """A model may have a family, a baseline, groups, weights, curves, vectors and a least gain."""
     notices_entities: bool = False

@@ -1,6 +1,6 @@
 """The selector: rows and candidates in, verdicts out."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ from stream_app.engine.investing.wealth import (
 )
 from stream_app.engine.state import SelectorState
 from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
-from stream_app.engine.verdicts import Verdicts
+from stream_app.engine.verdicts import LazySequence, Verdicts
 
 
 class Selector:
@@ -103,6 +103,15 @@ class Selector:
         self._proposals.reconfigure(settings)
         if changes_fit:
             self.upkeep.follow_settings(earlier)
+
+    def keep_rows(self, count: int) -> None:
+        """From now on keep only so many of the latest rows, whatever `window` says."""
+        self._fitted.resize(count)
+        self.upkeep: Keeper = Keeper(self._fitted, self.upkeep.snapshot())
+
+    def limit_coefficients(self, most: Callable[[], int]) -> None:
+        """Let a candidate in only if the fit then has no more coefficients than `most` gives."""
+        self._proposals.most_terms = most
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
@@ -176,7 +185,7 @@ class Selector:
         """Test fields that the rows carry, each on the rows since the first that carries it."""
         fields, categorical = to_names(names), name_set(categorical, "categorical")
         check_categorical(categorical, fields)
-        columns = [self._fitted.values(name) for name in fields]
+        columns = LazySequence(len(fields), lambda index: self._fitted.values(fields[index]))
         candidates = Candidates.of_columns(fields, columns, self._categorical | categorical)
         return self._proposals.decide_carried(candidates, Request(source, allow_leak))
 

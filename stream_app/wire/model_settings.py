@@ -39,6 +39,14 @@ class ServiceSettings:
     """`full` publishes p-values and unrounded estimates, for proposers who are trusted."""
     holdout: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     """The share of new rows that is set aside for `evaluate`, and never used for selection."""
+    max_cells: Annotated[int, Meta(ge=limits.FEWEST_CELLS, le=limits.MOST_CELLS)] = (
+        limits.DEFAULT_CELLS
+    )
+    """The bound on the model's memory, in stored numbers."""
+
+    def __post_init__(self) -> None:
+        # msgspec leaves a setting that format 1 lacks to the class, and would then not write it.
+        object.__setattr__(self, "max_cells", self.max_cells)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class ModelSettings:
         except msgspec.ValidationError as error:
             raise InputError(f"model settings: {error}") from None
         selector = settings.selector
+        if settings.service.max_cells != limits.DEFAULT_CELLS:
+            selector.require_own_model("max_cells")
         limits.check_count(selector.window, limits.WINDOW, "rows in a window")
         limits.check_count(len(selector.sources), limits.SOURCES, "sources")
         limits.check_count(len(selector.categorical), limits.COLUMNS, "categorical fields")

@@ -146,15 +146,9 @@ def widths_of(names: Sequence[str], candidates: Sequence[Column]) -> dict[str, i
 
 
 def unpack_candidates(packed: PackedMatrix, count: int) -> NDArray[Any]:
-    """Give an array with a row for each of `count` columns: floats, or cells if any holds text."""
+    """Give an array with a row for each of `count` columns. One that holds text is blank."""
     matrix = np.require(np.frombuffer(packed.numbers, packed.dtype), requirements="A")
-    matrix = matrix.reshape(count, -1)
-    if not packed.text:
-        return matrix
-    cells = as_cells(matrix)
-    for j, column in packed.text.items():
-        cells[j] = as_cells(unpack_column(column))
-    return cells
+    return matrix.reshape(count, -1)
 
 
 def _pack_optional(values: Floats | None) -> bytes | None:

@@ -102,6 +102,12 @@ class PendingEntry(Struct):
     """When the last of its rows, or of its values, came."""
     settling: bool = False
     """It has enough rows, and waits only a little for the rest."""
+    left: bytes = b""
+    """Once some of its event's names are answered, a bit for each. Many `names` are not stored."""
+    quiet_until: int = 0
+    """Rows cannot change its standing before the model has counted so many observations."""
+    last_id: str | None = None
+    """Unless they bring this row."""
 
 
 class Chunk(Struct, frozen=True):
@@ -168,6 +174,11 @@ class ModelState(Struct):
     deleted: bool = False
     chunks: ChunkKeys | None = None
     """Those of the window. Format 1 does not say."""
+    window_first: int = 0
+    kept_rows: int | None = None
+    """The window's capacity, while `max_cells` holds it below its setting."""
+    largest_waiting: int = 0
+    """About the bytes in memory of the largest row that has waited since none did."""
 
 
 class Export(Struct, frozen=True):

@@ -88,6 +88,8 @@ class ModelView(Struct, frozen=True, kw_only=True):
     updated: float = 0.0
     version: int = 0
     rows: int = 0
+    kept_rows: int | None = None
+    """The most rows that the window keeps, while `max_cells` holds that below `window`."""
     tested: int = 0
     accepted: int = 0
     wealth: float = 0.0

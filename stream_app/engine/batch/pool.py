@@ -71,7 +71,7 @@ class Pool:
         if self.columns.categories or listed[-1] >= len(self.columns):
             categories = {at: None for at, index in enumerate(listed) if self.is_category(index)}
         matrix = self.columns.values
-        if isinstance(matrix, list) or listed[-1] >= len(self.columns):
+        if not isinstance(matrix, np.ndarray) or listed[-1] >= len(self.columns):
             return Candidates(names, list(map(self.column, listed)), categories)
         unbroken = listed[-1] - listed[0] < len(listed)
         values = matrix[:, listed[0] : listed[-1] + 1] if unbroken else matrix[:, block]

@@ -29,8 +29,11 @@ class Candidates:
     """Columns of equal length. A matrix is checked for infinite values only as it is read."""
 
     names: Sequence[str]
-    values: NDArray[Any] | list[Column]
-    """A numeric matrix with a column for each candidate, or a list of columns and vectors."""
+    values: NDArray[Any] | list[Column] | LazySequence[Column]
+    """A numeric matrix with a column for each candidate, or a list of columns and vectors.
+
+    A lazy list stays lazy, so that only the columns in use take memory.
+    """
     categories: dict[int, str | None]
     """The index of each category, with the text that made it one if it was not declared."""
 
@@ -39,40 +42,42 @@ class Candidates:
         cls, names: Sequence[str], columns: Sequence[Column], categorical: Collection[str] = ()
     ) -> "Candidates":
         """A column is a category if it is declared one, or holds text that is not a number."""
-        values = list(columns)
         categories: dict[int, str | None] = {}
         for index, (name, column) in enumerate(zip(names, columns, strict=True)):
             if name in categorical and column.ndim == 1:
                 categories[index] = None
             elif (word := first_word(column)) is not None:
                 categories[index] = word
-            else:
-                values[index] = as_numbers(column)
-        return cls(names, values, categories)
+
+        def read(index: int) -> Column:
+            return columns[index] if index in categories else as_numbers(columns[index])
+
+        values = LazySequence(len(names), read)
+        return cls(names, values if isinstance(columns, LazySequence) else list(values), categories)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
+    @cached_property
     def rows(self) -> int:
-        return len(self.values[0]) if isinstance(self.values, list) else len(self.values)
+        return len(self.values if isinstance(self.values, np.ndarray) else self.values[0])
 
     @cached_property
     def wide(self) -> frozenset[int]:
         """The indices of the categories and the vectors, which are scored one at a time."""
-        columns = self.values if isinstance(self.values, list) else ()
+        columns = () if isinstance(self.values, np.ndarray) else self.values
         return frozenset(i for i, each in enumerate(columns) if each.ndim > 1).union(
             self.categories
         )
 
     def column(self, index: int) -> Column:
-        if isinstance(self.values, list):
+        if not isinstance(self.values, np.ndarray):
             return self.values[index]
         return to_column(self.values[:, index], self.names[index])
 
     def matrix(self, start: int, stop: int) -> NDArray[Any]:
         """Give a run of the candidates as numbers. A wide one's column means nothing here."""
-        if not isinstance(self.values, list):
+        if isinstance(self.values, np.ndarray):
             return self.values[:, start:stop]
         blank = np.zeros(self.rows)
         columns = self.values[start:stop]
@@ -80,7 +85,7 @@ class Candidates:
 
     def refuse_infinite(self, start: int, stop: int) -> None:
         """Raise InputError if a value in this run of candidates is infinite, or nearly."""
-        if not isinstance(self.values, list) and self.values.dtype.kind == "f":
+        if isinstance(self.values, np.ndarray) and self.values.dtype.kind == "f":
             block = self.values[:, start:stop]
             extremes = (each.reduce(block, axis=None, initial=0) for each in (np.fmax, np.fmin))
             if any(abs(float(extreme)) > LARGEST_VALUE for extreme in extremes):
@@ -92,13 +97,20 @@ class Candidates:
         categories = {
             at: self.categories[i] for at, i in enumerate(indices) if i in self.categories
         }
-        kept = [values[i] for i in indices] if isinstance(values, list) else values[:, indices]
+        kept = (
+            values[:, indices] if isinstance(values, np.ndarray) else [values[i] for i in indices]
+        )
         return Candidates(names, kept, categories)
 
     def on_rows(self, rows: slice | Integers) -> "Candidates":
-        if isinstance(self.values, list):
-            return replace(self, values=[column[rows] for column in self.values])
-        return replace(self, values=self.values[rows])
+        values = self.values
+        if isinstance(values, np.ndarray):
+            return replace(self, values=values[rows])
+        if isinstance(values, list):
+            return replace(self, values=[column[rows] for column in values])
+        some = replace(self, values=LazySequence(len(self), lambda index: values[index][rows]))
+        vars(some)["wide"] = self.wide  # or else every column would be read to learn it
+        return some
 
 
 def to_candidates(

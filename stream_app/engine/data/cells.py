@@ -52,11 +52,6 @@ class TextPool:
         return bool(self._texts)
 
     @property
-    def levels(self) -> int:
-        """No fewer than the column's distinct values."""
-        return len(self._texts) + self._numbers
-
-    @property
     def cells(self) -> int:
         """What the column's objects count for, with any that have left it since the pool began."""
         texts = _TEXT_CELLS * len(self._texts) + self._bytes // CELL_BYTES

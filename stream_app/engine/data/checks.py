@@ -46,7 +46,8 @@ def check_rows(rows: Rows, settings: SelectorSettings) -> None:
 
 def check_window(window: Window, settings: SelectorSettings) -> None:
     """Check the rows that are there already against new settings."""
-    fields = {name: window.column(name) for name in window.names if settings.reserves(name)}
+    checked = {settings.weight, *filter(settings.is_score, window.fields)}
+    fields = {name: window.column(name) for name in window.names if name in checked}
     try:
         check_rows(Rows(window.y, fields, window.ids), settings)
     except InputError as error:

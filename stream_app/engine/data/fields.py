@@ -68,10 +68,6 @@ class FieldStore:
             return (self._end - self._first) * (name in self.dense)
         return len(live) - int(np.count_nonzero(missing(live)))
 
-    def most_levels(self, name: str) -> int:
-        """Bound the distinct values of a field with text. Exact counts are as `count_cells`'s."""
-        return self._pools[name].levels if name in self._pools else 0
-
     def read(self, name: str, part: slice | Integers) -> Column:
         """Give a field's values at some positions. A slice of a dense field is a view."""
         if name in self.dense:

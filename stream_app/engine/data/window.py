@@ -121,10 +121,6 @@ class Window:
         """Count the rows that carry a field."""
         return self._fields.count(name)
 
-    def most_levels(self, name: str) -> int:
-        """Bound the distinct values of a field with text, or give 0. It is as `most_cells` is."""
-        return self._fields.most_levels(name)
-
     def column(self, name: str) -> Column:
         """Give a field's values, oldest first. They are all missing if no row carries it."""
         return self._fields.read(name, slice(None))

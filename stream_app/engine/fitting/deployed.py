@@ -59,12 +59,12 @@ class Deployed:
     def features(self) -> tuple[Feature, ...]:
         """How each score, and then each input that has a value, becomes terms."""
         rows, classes = self.targets.shape[1], len(self.targets)
-        room = min(rows // _ROWS_PER_CONTROL, _MOST_CONTROLS_OF_ALL_CLASSES // classes)
+        room = min(rows // _ROWS_PER_CONTROL, most_controls(classes))
         knots, levels = KNOTS, self.max_levels
         while True:
             features = tuple(self._described(knots, levels))
             terms = sum(len(feature.fills) for feature in features)
-            if terms <= min(room, _MOST_CONTROLS) or (knots < 3 and levels <= KNOTS):
+            if terms <= room or (knots < 3 and levels <= KNOTS):
                 return features
             knots, levels = knots - (levels <= 4 * KNOTS), max(levels // 2, KNOTS)
 
@@ -163,6 +163,10 @@ class Deployed:
             last = _redeployment(links[:, middle:], targets[:, middle:])
             for start in filter(None, (first, middle, last and middle + last)):
                 yield np.argsort(order) < start
+
+
+def most_controls(classes: int) -> int:
+    return min(_MOST_CONTROLS, _MOST_CONTROLS_OF_ALL_CLASSES // classes)
 
 
 def _redeployment(links: Floats, targets: Floats) -> int:

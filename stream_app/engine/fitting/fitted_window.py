@@ -32,6 +32,7 @@ from stream_app.engine.linalg.sliding import SlidingSolver, Solution
 # A fit of up to this many plain fields keeps moments, which the kernel takes from the window's
 # buffers. Other terms would have to be built for them, and a category's are often all zero.
 _MOST_SUMMED_FIELDS = 63
+_EVALUATED_CELLS = 1 << 22
 
 
 @dataclass
@@ -76,6 +77,10 @@ class FittedWindow:
         numbers = self.window.write(rows)
         self._forget(numbers[numbers >= 0])
         return numbers
+
+    def resize(self, capacity: int) -> None:
+        self.window.resize(capacity)
+        self._forget(np.arange(self.window.first, self.window.end))
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
         for field, column in spread(name, values).items():
@@ -305,6 +310,11 @@ class FittedWindow:
     def _evaluate(
         self, expression: Expression, computed: frozenset[str], part: slice, fills: dict[str, float]
     ) -> Floats:
+        # Each token may stand for a column that is in memory at the same time as the others.
+        rows = range(len(self.window))[part]
+        if len(rows) > (step := _EVALUATED_CELLS // len(expression.text)):
+            parts = (slice(at, min(at + step, rows.stop)) for at in rows[::step])
+            return np.concatenate([self._evaluate(expression, computed, p, fills) for p in parts])
         inputs = {
             name: self.values(name, part) if name in computed else self.window.values(name, 0, part)
             for name in expression.fields

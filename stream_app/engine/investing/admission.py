@@ -20,10 +20,11 @@ def admission(
     settings: SelectorSettings,
     allow_leak: bool,
     held: int = 0,
+    most_terms: int = MAX_TERMS,
 ) -> Code:
     """Say whether a candidate that passed its test is accepted, is held, or finds no room."""
     terms = sum(len(feature.fills) for feature in (*selected, found.feature))
-    if len(selected) >= settings.max_features or terms > MAX_TERMS:
+    if len(selected) >= settings.max_features or terms > most_terms:
         return Code.MODEL_FULL
     if allow_leak or settings.leak_r2 is None or not _looks_like_leak(found, settings.leak_r2):
         return Code.SIGNIFICANT

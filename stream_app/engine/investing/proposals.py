@@ -3,7 +3,7 @@
 Every test of a live model is made here, and nothing else bids or adds a feature.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -69,6 +69,8 @@ class Proposals:
     """How many candidates there have been."""
     backfilled: set[str]
     """As in `SelectorState`. It is empty unless the algorithm keeps observed fields."""
+    most_terms: Callable[[], int] | None = None
+    """Gives the most coefficients that the fit may have, where memory allows fewer than usual."""
 
     @property
     def observed(self) -> set[str]:
@@ -197,6 +199,7 @@ class Proposals:
             observed,
             lambda at: self.would_change(names[at], positions, candidates.column(at)),
             self._reserved(),
+            self.most_terms,
         )
         trial.run(indices.start, indices.stop)
 

@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.config import SelectorSettings
+from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.errors import quoted
@@ -58,6 +58,7 @@ class Trial:
     """Tells whether a candidate would change that field."""
     reserved: Collection[str] = ()
     """The fields that the settings name, which are no candidates."""
+    most_terms: Callable[[], int] | None = None
     kept: dict[int, Feature] = field(default_factory=dict)
     """The candidates that were accepted or held, by index."""
 
@@ -67,7 +68,7 @@ class Trial:
         values, rows = self.candidates.values, max(self.basis.rows, 1)
         if not is_simple(self.basis, self.settings):
             self._decide_runs(start, stop, None, min(_SHORTEST_RUN, 1 + _STACKED_CELLS // rows))
-        elif isinstance(values, list):
+        elif not isinstance(values, np.ndarray):
             self._decide_runs(start, stop, None, 1 + _STACKED_CELLS // rows)
         else:
             with closing(Reader(values)) as reader:
@@ -157,8 +158,9 @@ class Trial:
         judgement, code = judge(found, settings, bid), Code.NOT_SIGNIFICANT
         if judgement.entrant is not None:
             held = len(self.held - {candidates.names[index]})
+            most = self.most_terms() if self.most_terms else MAX_TERMS
             code = admission(
-                judgement.entrant, self.selected.values(), settings, self.allow_leak, held
+                judgement.entrant, self.selected.values(), settings, self.allow_leak, held, most
             )
         if code is Code.MODEL_FULL:
             return code, 1.0, None

@@ -36,7 +36,7 @@ class Holdout:
     def __init__(self, table: StoredTable, state: ModelState) -> None:
         self._model_state, self._state = state, state.holdout
         self._chunks = RowChunks(table)
-        capacity = self._capacity(state.selector.settings.window)
+        capacity = self._capacity(state.kept_rows or state.selector.settings.window)
         self.window = self._chunks.load(capacity, 0, self._state.end, self._state.chunks)
 
     @property
@@ -52,8 +52,14 @@ class Holdout:
         """Name the field by which rows are set aside, if it is not their id."""
         return next(iter(selector.settings.groups), None) if self.window.capacity else None
 
-    def set_aside(self, rows: Rows, selector: Selector) -> Rows:
-        """Keep the rows that go to the holdout, and give the others."""
+    def sides(self, rows: Rows, selector: Selector) -> dict[str, bool]:
+        """Tell of each of these rows that is on a side already whether that is the holdout."""
+        names = list(filter(None, rows.ids or ())) if self.window.capacity else []
+        there = dict.fromkeys(filter(selector.window.has_row, names), False)
+        return there | dict.fromkeys(filter(self.window.has_row, names), True)
+
+    def set_aside(self, rows: Rows, selector: Selector, sides: dict[str, bool]) -> Rows:
+        """Keep the rows that go to the holdout, and give the others. It adds to `sides`."""
         if not self.window.capacity:
             return rows
         ids = rows.ids or [None] * len(rows)
@@ -64,10 +70,7 @@ class Holdout:
         aside[known] = self._drawn("entity", as_levels(entities[known]))
         aside[named & ~known] = self._drawn("named", [*compress(ids, named & ~known)])
         # A row's first event decides for its others.
-        sides = dict(zip(reversed(names), aside[named][::-1].tolist(), strict=True))
-        new = np.array([sides[name] for name in names], dtype=bool)
-        here, there = (each.positions(names) >= 0 for each in (self.window, selector.window))
-        aside[named] = here | (new & ~there)
+        aside[named] = list(map(sides.setdefault, names, aside[named].tolist()))
         unnamed = np.flatnonzero(~named & ~known & ~missing(rows.y))
         first, self._state.unnamed = self._state.unnamed, self._state.unnamed + len(unnamed)
         aside[unnamed] = self._drawn("unnamed", range(first, self._state.unnamed))

@@ -5,25 +5,32 @@ side. Then it waits for its features in the same way.
 """
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Cell, Floats, Integers
+from stream_app.engine.columns import Cell, Column, Floats, Integers, Mask
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.sparse import MixedColumns, Scattered
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.refusals import broken, only
 from stream_app.runtime.storage.tables import AgeingTable, StoredTable
+from stream_app.wire import limits
 from stream_app.wire.state import Aged, ModelState, WaitingRow
 
 _LABEL = ""
 """A waiting label's name among the cells. No field has it."""
+_SLICE_BYTES = 64 * limits.MIB
+_FEWEST_SLICED, _MOST_SLICED = 16, 2048
+# A waiting cell in memory, with its name.
+_CELL_BYTES = 150
 
 
 class Joined(NamedTuple):
@@ -33,6 +40,10 @@ class Joined(NamedTuple):
     """Those that have become whole, and that the settings have ruled out while they waited."""
     unfit_at: Integers
     """Where each of those was among the given rows."""
+    given: int
+    """How many of the given rows this slice took."""
+    dropped: list[str]
+    """The fields for which a waiting row had no room."""
 
 
 class LateLabels:
@@ -40,28 +51,47 @@ class LateLabels:
         self._waiting = AgeingTable(table, state.waiting, WaitingRow)
         self._state = state
 
-    def join(self, rows: Rows, selector: Selector, holdout: Holdout) -> Joined:
-        """Set aside the rows that must wait, and complete those whose other half has come."""
-        labelled = ~columns.missing(rows.y)
+    def join(self, rows: Rows, selector: Selector, holdout: Holdout) -> Iterator[Joined]:
+        """Set aside the rows that must wait, and complete those whose other half has come.
+
+        Each slice may be written to the windows before the next is asked for.
+        """
+        labelled, state = ~columns.missing(rows.y), self._state
         # Whether a row has the features that it needs to enter, which as a rule is none.
         described = np.full(len(rows), holdout.entity(selector) is None)
         for column in () if described.all() else rows.features.values():
             described |= ~columns.missing(column)
-        whole = labelled & described
-        if rows.ids is None or (not self._state.waiting.count and whole.all()):
-            return Joined(rows, Rows(np.empty(0)), np.empty(0, dtype=np.int64))
-        outside = [
-            (i, id_)
-            for i, id_ in enumerate(rows.ids)
-            if id_ and not (selector.window.has_row(id_) or holdout.window.has_row(id_))
-        ]
-        waiting: dict[str, Aged[WaitingRow]] = self._waiting.get([id_ for _, id_ in outside])
-        reader, outdated = _RowReader(rows), _outdated(waiting, selector.settings)
-        entered: set[str] = set()
+        if rows.ids is None or (not state.waiting.count and (labelled & described).all()):
+            yield Joined(rows, Rows(np.empty(0)), np.empty(0, dtype=np.int64), len(rows), [])
+            return
+        here, aside = selector.window.has_row, holdout.window.has_row
+        outside = {id_ for id_ in rows.ids if id_ and not (here(id_) or aside(id_))}
+        if not state.waiting.count:
+            state.largest_waiting = 0
+        size = min(max(_SLICE_BYTES // (state.largest_waiting + 1), _FEWEST_SLICED), _MOST_SLICED)
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            some = rows.take(part) if len(rows) > size else rows
+            joined = self._join(some, outside, labelled[part], described[part], selector.settings)
+            yield joined._replace(unfit_at=joined.unfit_at + start)
+
+    def _join(
+        self,
+        rows: Rows,
+        outside: set[str],
+        labelled: Mask,
+        described: Mask,
+        settings: SelectorSettings,
+    ) -> Joined:
+        """Join one slice. An id leaves `outside` when its row enters."""
+        ids = [(i, id_) for i, id_ in enumerate(rows.ids or ()) if id_ and id_ in outside]
+        waiting: dict[str, Aged[WaitingRow]] = self._waiting.get([id_ for _, id_ in ids])
+        reader, outdated = _RowReader(rows), _outdated(waiting, settings)
         joined: dict[int, WaitingRow] = {}
+        dropped: list[str] = []
         kept, unfit = np.ones(len(rows), dtype=bool), np.zeros(len(rows), dtype=bool)
-        for i, row_id in outside:
-            if row_id in entered:
+        for i, row_id in ids:
+            if row_id not in outside:
                 continue
             earlier = waiting.pop(row_id, None)
             cells = {} if earlier is None else earlier.value.cells
@@ -69,6 +99,10 @@ class LateLabels:
             if not ((labelled[i] or has_label) and (described[i] or len(cells) > has_label)):
                 kept[i] = False
                 row = reader.row(i) if earlier is None else _merged(earlier.value, reader.row(i))
+                if len(row.cells) > limits.COLUMNS and settings.switches.bounds_cells:
+                    dropped += _trim(row)
+                size = _size(row, has_text=reader.has_text or earlier is not None)
+                self._state.largest_waiting = max(self._state.largest_waiting, size)
                 waiting[row_id] = self._waiting.put(row_id, row, earlier, self._state.clock)
                 continue
             if earlier is not None:
@@ -76,16 +110,17 @@ class LateLabels:
                 joined[i] = earlier.value
                 if row_id in outdated:
                     one = _completed(rows.take(slice(i, i + 1)), {0: earlier.value})
-                    unfit[i] = broken(one, selector.settings)[0]
+                    unfit[i] = broken(one, settings)[0]
             if not unfit[i]:
-                entered.add(row_id)
+                outside.remove(row_id)
         at = np.flatnonzero(unfit)
         self._state.counts.joined += len(joined) - len(at)
         completed = _completed(rows, joined) if joined else rows
         if len(at):
-            return Joined(only(completed, np.flatnonzero(kept & ~unfit)), completed.take(at), at)
+            going_on = only(completed, np.flatnonzero(kept & ~unfit))
+            return Joined(going_on, completed.take(at), at, len(rows), dropped)
         going_on = completed if kept.all() else completed.take(np.flatnonzero(kept))
-        return Joined(going_on, Rows(np.empty(0)), at)
+        return Joined(going_on, Rows(np.empty(0)), at, len(rows), dropped)
 
     def expire(self) -> None:
         state = self._state
@@ -103,6 +138,7 @@ class _RowReader:
     def __init__(self, rows: Rows) -> None:
         given = {**rows.features, _LABEL: rows.y}
         self._cells = {name: columns.as_cells(c).tolist() for name, c in given.items()}
+        self.has_text = any(each.dtype.hasobject for each in given.values())
         self._times = _or_blank(rows.times, len(rows)).tolist()
         self._sent = _or_blank(rows.sent, len(rows)).tolist()
 
@@ -124,24 +160,55 @@ def _merged(earlier: WaitingRow, later: WaitingRow) -> WaitingRow:
     return WaitingRow(time, earlier.sent, earlier.cells | later.cells)
 
 
+def _trim(row: WaitingRow) -> list[str]:
+    """Take away a row's newest fields, beyond those that a window could hold, and name them."""
+    extra = list(islice((name for name in row.cells if name != _LABEL), limits.COLUMNS, None))
+    for name in extra:
+        del row.cells[name]
+    return extra
+
+
+def _size(row: WaitingRow, *, has_text: bool) -> int:
+    texts = (cell for cell in row.cells.values() if isinstance(cell, str)) if has_text else ()
+    return _CELL_BYTES * len(row.cells) + sum(map(len, texts))
+
+
 def _completed(rows: Rows, joined: dict[int, WaitingRow]) -> Rows:
     """Fill in what the rows do not say from what waited for them."""
     at = np.array(list(joined))
     waited = list(joined.values())
-    features = {**rows.features, _LABEL: rows.y}
-    for name in dict.fromkeys(name for row in waited for name in row.cells):
-        cells: list[Cell] = [row.cells.get(name) for row in waited]
+    given = {**rows.features, _LABEL: rows.y}
+    features: dict[str, Column | Scattered] = dict(given)
+    for name, (where, cells) in _by_field(joined).items():
         filling = columns.from_cells(cells)
-        column = features[name].copy() if name in features else np.full(len(rows), np.nan)
+        if name not in given:
+            part = Scattered(np.array(where), filling, len(rows))
+            features[name] = part if 2 * len(where) < len(rows) else part.dense()
+            continue
+        column, places = given[name].copy(), np.array(where)
         if object in (column.dtype, filling.dtype):
             column, filling = columns.as_cells(column), columns.as_cells(filling)
-        blank = columns.missing(column[at])
-        column[at[blank]] = filling[blank]
-        features[name] = column
+        blank = columns.missing(column[places])
+        column[places[blank]] = filling[blank]
+        features[name] = given[name] = column
+    del features[_LABEL]
     times, sent = _or_blank(rows.times, len(rows)), _or_blank(rows.sent, len(rows))
     times[at] = np.where(np.isnan(times[at]), [row.time for row in waited], times[at])
     sent[at] = np.fmin(sent[at], [row.sent for row in waited])
-    return replace(rows, y=features.pop(_LABEL), features=features, times=times, sent=sent)
+    return replace(rows, y=given[_LABEL], features=MixedColumns(features), times=times, sent=sent)
+
+
+def _by_field(joined: dict[int, WaitingRow]) -> dict[str, tuple[list[int], list[Cell]]]:
+    """Give each field's rows and values, with the fields in the order in which they first come."""
+    fields: dict[str, tuple[list[int], list[Cell]]] = defaultdict(lambda: ([], []))
+    # Rows in a run have the same fields, as most do, and are turned into columns at once.
+    for names, run in groupby(joined, lambda i: tuple(joined[i].cells)):
+        where = list(run)
+        values = zip(*(joined[i].cells.values() for i in where), strict=True)
+        for name, cells in zip(names, values, strict=True):
+            fields[name][0].extend(where)
+            fields[name][1].extend(cells)
+    return fields
 
 
 def _or_blank(values: Floats | None, count: int) -> Floats:

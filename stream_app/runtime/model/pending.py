@@ -2,42 +2,59 @@
 
 Each candidate is tested at most once. An event is first put among the pending ones, and leaves
 them when all its candidates are tested or have expired, often within the same step.
+
+Rows lead to a new look at an event only if they may have changed its standing. They have not while
+each of its candidates needs a scarce field, nor before `quiet_until`. Whatever else could change it
+ends both: an order, a change of the features, or values that a backfill stores.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-from crc32c import crc32c
+from msgspec.structs import replace
 
-from stream_app.engine.data.rows import Rows
+from stream_app.engine.config import MAX_TERMS
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.announcer import Announcer
+from stream_app.runtime.model.arrival import Arrived
+from stream_app.runtime.model.backfill import BackfillProposal
+from stream_app.runtime.model.budget import CellBudget
 from stream_app.runtime.model.holdout import Holdout
-from stream_app.runtime.model.proposal import BackfillProposal, CarriedProposal, Shortfall
-from stream_app.runtime.storage.tables import StoredTable
-from stream_app.wire import limits, stored
+from stream_app.runtime.model.pieces import OBJECT_BYTES, PendingPieces, digest_of, size_of
+from stream_app.runtime.model.proposal import CarriedProposal, Shortfall, in_fit
+from stream_app.runtime.model.watchlist import AwaitedIds, ScarceFields
+from stream_app.wire import limits
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.state import ModelState, PendingEntry, Remembered
 
 _Proposal = CarriedProposal | BackfillProposal
+_WAITING = "waiting_for_rows"
+_ENTRY_BYTES = 1500
 
 
-@dataclass
 class PendingCandidates:
-    _selector: Selector
-    _state: ModelState
-    _table: StoredTable
-    _announcer: Announcer
-    _holdout: Holdout
-    _pieces: dict[str, Proposed] = field(default_factory=dict)
-    _unsaved: set[str] = field(default_factory=set)
-    _proposals: dict[str, _Proposal] = field(default_factory=dict)
+    def __init__(
+        self,
+        selector: Selector,
+        state: ModelState,
+        pieces: PendingPieces,
+        announcer: Announcer,
+        holdout: Holdout,
+        budget: CellBudget,
+    ) -> None:
+        self._selector, self._state, self._pieces = selector, state, pieces
+        self._announcer, self._holdout, self._budget = announcer, holdout, budget
+        self._proposals: dict[str, _Proposal] = {}
+        self._awaited = AwaitedIds()
+        self._barred: set[str] = set()
+        self._scarce = self._scarce_fields()
+        self._standing = self._model_standing()
+        self._next_due: float | None = None
 
     def receive(self, event: Proposed) -> None:
-        digest = _digest(event)
+        digest = digest_of(event)
         known = self._announcer.recall("candidate", event.id)
         if known is not None and digest in known.digests:
             self._answer_repeat(event, known)
@@ -47,30 +64,58 @@ class PendingCandidates:
             reason = f"The id {quoted(event.id)} belongs to another candidate; send a new one."
             self._skip(event, "id_in_use", reason, remember=False)
             return
-        size = _size(event)
+        size = size_of(event, in_memory=self._selector.settings.switches.bounds_cells)
         stored_size = sum(each.size for each in self._state.pending)
-        if (entry is not None or event.parts > 1) and stored_size + size > limits.PENDING_BYTES:
-            self._skip(event, "too_many_pending", _FULL, remember=False)
+        if (entry is not None or event.parts > 1) and stored_size + size > self._most_bytes:
+            self._skip(event, "too_many_pending", self._full, remember=False)
             return
         self._announcer.remember("candidate", event.id, digest)
         entry = self._add(entry, event, f"{event.id}/{digest}", size)
         if not entry.parts_missing and not self._merge_into_earlier(entry):
             self._review(entry, announce=True)
 
-    def rows_arrived(self, rows: Rows) -> None:
-        settings = self._selector.settings
-        for entry in list(self._state.pending):
-            if not entry.parts_missing and self._proposal(entry).concerns(rows, settings):
-                entry.last_row = self._state.clock
+    def rows_arrived(self, arrived: Arrived) -> None:
+        self.follow_model()
+        state, settings = self._state, self._selector.settings
+        if not state.pending:
+            return
+        if not self._barred:
+            self._scarce = self._scarce_fields()
+        elif risen := self._named(self._scarce.risen(arrived.fields, arrived.rows)):
+            self._barred = {each for each in self._barred if not self._reads(each, risen)}
+        ids, expiring = self._awaited_among(arrived.ids), self._is_any_due()
+        if not (ids or expiring) and len(self._barred) + len(self._awaited) == len(state.pending):
+            return
+        names = self._named(arrived.fields)
+        for entry in [each for each in state.pending if not each.parts_missing]:
+            proposal = self._proposal(entry)
+            if isinstance(proposal, BackfillProposal):
+                if not proposal.concerns(ids):
+                    continue
+                entry.last_row, self._next_due = state.clock, None
+                changed = entry.last_id in ids or not self._is_quiet(entry)
+            else:
+                changed = not self._is_quiet(entry) and not self._is_barred(entry, proposal)
+                if not ((changed or expiring) and proposal.concerns(names, settings)):
+                    continue
+            if (changed and not state.paused) or self._due(entry) <= state.clock:
                 self._review(entry)
+
+    def follow_model(self) -> None:
+        """Notice a change of the features, after which any event's standing may be another."""
+        if self._model_standing() != self._standing:
+            self._wake_all()
 
     def review_all(self) -> None:
         """Look again at every pending event, after the settings or the pause have changed."""
+        self._wake_all()
         for entry in list(self._state.pending):
             if not entry.parts_missing:
                 self._review(entry)
 
     def review_due(self) -> None:
+        if not self._is_any_due():
+            return
         for entry in [each for each in self._state.pending if self._due(each) <= self._state.clock]:
             if entry.parts_missing:
                 reason = f"It expired with {len(entry.parts_missing)} of its parts missing."
@@ -84,27 +129,84 @@ class PendingCandidates:
             self._skip(entry, "dropped", reason)
             self._remove(entry)
 
-    def save(self) -> None:
-        for key in self._unsaved:
-            self._table.put(key, stored.dump(self._pieces[key], key))
-        self._unsaved.clear()
-
-    def check(self) -> None:
-        """Raise Damaged unless every piece is stored whole. None stays in memory."""
-        for entry in self._state.pending:
-            self._events(entry)
-            self._pieces.clear()
-
     @property
     def nbytes(self) -> int:
-        """About how much memory the events hold, once rows have made it look at them."""
-        names = sum(len(each.names) + 10 for each in self._state.pending)
-        ids = sum(len(each.ids or ()) for each in self._pieces.values())
-        return sum(each.size for each in self._state.pending) + _TEXT_BYTES * (names + ids)
+        """About how much memory the events hold."""
+        pending = self._state.pending
+        size = sum(each.size for each in pending) + _ENTRY_BYTES * len(pending)
+        if self._selector.settings.switches.bounds_cells:
+            return size
+        return size + OBJECT_BYTES * (sum(len(e.names) for e in pending) + self._pieces.count_ids())
 
     @property
     def due(self) -> float | None:
-        return min(map(self._due, self._state.pending), default=None)
+        if self._next_due is None:
+            self._next_due = min(map(self._due, self._state.pending), default=None)
+        return self._next_due
+
+    @property
+    def _needed(self) -> int:
+        return min(self._state.service.min_rows, self._selector.window.capacity)
+
+    @property
+    def _most_bytes(self) -> int:
+        """A model that may store more may also be sent more."""
+        cells = max(self._state.service.max_cells, limits.DEFAULT_CELLS)
+        return limits.PENDING_BYTES * cells // limits.DEFAULT_CELLS
+
+    @property
+    def _full(self) -> str:
+        size = self._most_bytes // limits.MIB
+        return (
+            f"The model already holds its limit of {limits.PENDING_EVENTS:,} pending events or "
+            f"{size} MiB of their values; propose it again, with a new id."
+        )
+
+    def _model_standing(self) -> object:
+        selector = self._selector
+        return selector.features, selector.held, selector.window.capacity
+
+    def _scarce_fields(self) -> ScarceFields:
+        selector = self._selector
+        return ScarceFields(selector.window, self._needed, selector.settings.switches.own_model)
+
+    def _wake_all(self) -> None:
+        self._standing, self._scarce = self._model_standing(), self._scarce_fields()
+        self._barred, self._next_due = set(), None
+        for entry in self._state.pending:
+            entry.quiet_until = 0
+
+    def _named(self, fields: set[str]) -> set[str]:
+        """Add the vectors that these fields begin."""
+        if not self._selector.settings.switches.own_model:
+            return fields
+        return fields | {field.removesuffix(".0") for field in fields}
+
+    def _reads(self, event_id: str, names: set[str]) -> bool:
+        proposal = self._proposals[event_id]
+        return isinstance(proposal, CarriedProposal) and proposal.reads(names)
+
+    def _awaited_among(self, ids: Iterable[str | None]) -> set[str]:
+        pending = self._state.pending
+        for entry in pending if len(self._barred) + len(self._awaited) < len(pending) else ():
+            if not entry.parts_missing and entry.id not in self._awaited:
+                proposal = self._proposal(entry)
+                if isinstance(proposal, BackfillProposal):
+                    self._awaited.add(entry.id, proposal.ids)
+        return self._awaited.among(ids)
+
+    def _is_quiet(self, entry: PendingEntry) -> bool:
+        return self._state.counts.observations < entry.quiet_until
+
+    def _is_barred(self, entry: PendingEntry, proposal: CarriedProposal) -> bool:
+        if entry.id not in self._barred and proposal.is_barred(
+            entry.names, self._selector, self._scarce.is_scarce
+        ):
+            self._barred.add(entry.id)
+        return entry.id in self._barred
+
+    def _is_any_due(self) -> bool:
+        return (due := self.due) is not None and due <= self._state.clock
 
     def _due(self, entry: PendingEntry) -> float:
         service = self._state.service
@@ -114,9 +216,10 @@ class PendingCandidates:
     def _review(self, entry: PendingEntry, *, announce: bool = False) -> None:
         """Test what is ready, expire what is overdue, and with `announce` say what waits."""
         state, selector = self._state, self._selector
-        proposal = self._proposal(entry)
+        proposal, self._next_due = self._proposal(entry), None
+        expired = entry.since + state.service.pending_seconds <= state.clock
         try:
-            if self._events(entry)[0].vectors:
+            if self._pieces.events(entry)[0].vectors:
                 selector.settings.require_own_model("A vector")
         except InputError as error:
             self._skip(entry, "old_algorithm", str(error))
@@ -125,8 +228,13 @@ class PendingCandidates:
         if state.paused:
             short = dict.fromkeys(entry.names, Shortfall(0, "The model is paused."))
         else:
-            needed = min(state.service.min_rows, selector.window.capacity)
-            short = proposal.shortfalls(entry.names, selector, needed)
+            short = proposal.shortfalls(
+                entry.names, selector, self._needed, explain=announce or expired, suggest=announce
+            )
+        entry.quiet_until = state.counts.observations + min(
+            (each.quiet for each in short.values()), default=0
+        )
+        entry.last_id = next((each.last_id for each in short.values()), None)
         entry.settling = any(each.enough for each in short.values())
         if entry.settling and self._due(entry) <= state.clock:
             short = {}
@@ -134,26 +242,36 @@ class PendingCandidates:
         answers = self._test(proposal, ready) if ready else []
         # A backfill may have been added to since it was proposed, in view of later rows.
         selector.upkeep.enrol(entry.since if isinstance(proposal, CarriedProposal) else state.clock)
-        if short and entry.since + state.service.pending_seconds <= state.clock:
+        if short and expired:
             answers += self._untested(short, "expired", "It expired. ")
             short = {}
         elif short and announce and self._is_overfull():
-            answers += self._untested(short, "too_many_pending", f"{_FULL} ")
+            answers += self._untested(short, "too_many_pending", f"{self._full} ")
             short = {}
         elif short and announce:
             answers += self._untested(short, _WAITING)
         if answers:
             self._announcer.decide("candidate", entry.id, answers)
-        entry.names = list(short)
         if not short:
             self._remove(entry)
+        elif ready:
+            self._pieces.narrow(entry, list(short))
 
     def _test(self, proposal: _Proposal, names: list[str]) -> list[Answer]:
+        selector = self._selector
+        kept = not {*in_fit(selector), *selector.held}.isdisjoint(names)
         try:
-            return proposal.test(names, self._selector, self._state.service)
+            answers = proposal.test(names, selector, self._state.service)
         except InputError as error:
-            refused = dict.fromkeys(names, Shortfall(0, str(error)))
-            return self._untested(refused, error.code)
+            answers = self._untested(dict.fromkeys(names, Shortfall(0, str(error))), error.code)
+        if kept and isinstance(proposal, BackfillProposal):
+            self._wake_all()
+        self.follow_model()
+        full = [at for at, each in enumerate(answers) if each.code == "model_full"]
+        for at in full if full and self._budget.most_terms(selector) < MAX_TERMS else ():
+            reason = f"{answers[at].reason} {self._budget.no_more_terms()}"
+            answers[at] = replace(answers[at], reason=reason)
+        return answers
 
     def _add(
         self, entry: PendingEntry | None, event: Proposed, key: str, size: int
@@ -163,8 +281,7 @@ class PendingCandidates:
             entry = PendingEntry(event.id, event.names, [], 0, list(range(event.parts)), now, now)
             self._state.pending.append(entry)
         entry.parts_missing = [part for part in entry.parts_missing if part != event.part]
-        self._pieces[key] = event
-        self._unsaved.add(key)
+        self._pieces.add(key, event)
         self._extend(entry, [key], size)
         return entry
 
@@ -172,11 +289,17 @@ class PendingCandidates:
         entry.pieces += pieces
         entry.size += size
         entry.last_row = self._state.clock
+        self._forget(entry)
+
+    def _forget(self, entry: PendingEntry) -> None:
         self._proposals.pop(entry.id, None)
+        self._barred.discard(entry.id)
+        self._awaited.discard(entry.id)
+        self._next_due = None
 
     def _merge_into_earlier(self, entry: PendingEntry) -> bool:
         """Let a backfill top up a pending one of the same names, so that they are one test."""
-        event = self._events(entry)[0]
+        event = self._pieces.events(entry)[0]
         others = (e for e in self._state.pending if e is not entry and not e.parts_missing)
         earlier = next((each for each in others if self._continues(each, event)), None)
         if earlier is None or self._is_overfull():
@@ -192,39 +315,33 @@ class PendingCandidates:
     def _continues(self, entry: PendingEntry | None, event: Proposed) -> bool:
         if entry is None or event.ids is None or entry.names != event.names:
             return False
-        first = self._events(entry)[0]
+        first = self._pieces.events(entry)[0]
         alike = first.source == event.source and first.vectors == event.vectors
         return first.ids is not None and alike
 
     def _remove(self, entry: PendingEntry) -> None:
         self._state.pending.remove(entry)
-        self._proposals.pop(entry.id, None)
+        self._forget(entry)
+        # A repeat whose id was forgotten has the key of the piece that an earlier event took over.
+        shared = {key for each in self._state.pending for key in each.pieces[1:]}
         for key in entry.pieces:
-            self._pieces.pop(key, None)
-            if key in self._unsaved:
-                self._unsaved.remove(key)
-            else:
-                self._table.delete(key)
+            if key not in shared:
+                self._pieces.remove(key)
 
     def _proposal(self, entry: PendingEntry) -> _Proposal:
         if entry.id not in self._proposals:
-            first, *_ = events = self._events(entry)
-            made = BackfillProposal(events, self._holdout) if first.ids else CarriedProposal(first)
-            self._proposals[entry.id] = made
+            first, *_ = events = self._pieces.events(entry)
+            self._proposals[entry.id] = (
+                BackfillProposal(events, self._holdout, self._budget)
+                if first.ids
+                else CarriedProposal(first, self._budget)
+            )
         return self._proposals[entry.id]
-
-    def _events(self, entry: PendingEntry) -> list[Proposed]:
-        unread = [key for key in dict.fromkeys(entry.pieces) if key not in self._pieces]
-        found = self._table.get(unread)
-        for key in unread:
-            what = f"the entry {quoted(key)} of the table `{self._table.name}`"
-            self._pieces[key] = stored.load(found.pop(key, b""), Proposed, what, key)
-        return [self._pieces[key] for key in entry.pieces]
 
     def _is_overfull(self) -> bool:
         pending = self._state.pending
         size = sum(each.size for each in pending)
-        return len(pending) > limits.PENDING_EVENTS or size > limits.PENDING_BYTES
+        return len(pending) > limits.PENDING_EVENTS or size > self._most_bytes
 
     def _answer_repeat(self, event: Proposed, known: Remembered) -> None:
         if event.part < event.parts - 1:
@@ -248,27 +365,3 @@ class PendingCandidates:
             Answer(name, status, code, lead + why.reason, 0.0, wealth, why.rows)
             for name, why in short.items()
         ]
-
-
-# A name or an id as an object, with its place in an index.
-_TEXT_BYTES = 140
-_WAITING = "waiting_for_rows"
-_FULL = (
-    f"The model already holds its limit of {limits.PENDING_EVENTS:,} pending events or "
-    f"{limits.PENDING_BYTES // limits.MIB} MiB of their values; propose it again, with a new id."
-)
-
-
-def _digest(event: Proposed) -> int:
-    """Sum up an event's content, to tell a repeat from another use of its id."""
-    values = event.values
-    rest = msgspec.structs.replace(event, offset=0, values=None)
-    digest = crc32c(msgspec.msgpack.encode((rest, values and values.text)))
-    return digest if values is None else crc32c(values.numbers, digest)
-
-
-def _size(event: Proposed) -> int:
-    text = sum(map(len, event.names)) + sum(map(len, event.ids or ()))
-    if event.values is None:
-        return text
-    return text + len(event.values.numbers) + len(msgspec.msgpack.encode(event.values.text))

@@ -1,31 +1,25 @@
-"""One candidate event in memory: whether its rows are there, and its test."""
+"""A candidate event that names what rows carry: whether its rows are there, and its test."""
 
-import itertools
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Column, Integers, Mask
+from stream_app.engine.columns import Mask
 from stream_app.engine.config import SelectorSettings
-from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.features import Feature
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
-from stream_app.engine.verdicts import Verdicts
+from stream_app.runtime.model.budget import CellBudget, terms_of
 from stream_app.runtime.model.disclosure import to_answers
-from stream_app.runtime.model.holdout import Holdout
-from stream_app.wire import limits
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.model_settings import ServiceSettings, suggestion
-from stream_app.wire.packing import unpack_candidates
 
-_ABSENT = "of its values were not kept, since their rows are not in the window."
+# A spelling suggestion compares a name with every field.
+_MOST_SUGGESTIONS = 5
 
 
 class Shortfall(NamedTuple):
@@ -33,209 +27,152 @@ class Shortfall(NamedTuple):
 
     rows: int
     reason: str
+    quiet: int = 0
+    """Fewer further rows than this cannot change that, unless `last_id` is among them."""
     enough: bool = False
     """It has enough rows, but more of its own may be on their way."""
+    last_id: str | None = None
 
 
 class CarriedProposal:
     """Fields that rows carry, or one expression over them. Each is tested when it has its rows."""
 
-    def __init__(self, event: Proposed) -> None:
-        self._event = event
+    def __init__(self, event: Proposed, budget: CellBudget) -> None:
+        self._event, self._budget = event, budget
         text = event.expression
         self._inputs = None if text is None else parse_expression(text).fields
+        self._read = frozenset(self._inputs or event.names)
 
-    def concerns(self, rows: Rows, settings: SelectorSettings) -> bool:
+    def reads(self, names: set[str]) -> bool:
+        return not self._read.isdisjoint(names)
+
+    def concerns(self, names: set[str], settings: SelectorSettings) -> bool:
+        """Tell whether rows with these fields and vectors may count for it."""
         # An expression may read selected ones, and through them any field. And any row may bring
         # the score, the weight or the class that makes another count.
-        if self._inputs is not None or not settings.is_plain:
-            return True
-        fields = set(rows.features)
-        if settings.switches.own_model:
-            fields |= {field.removesuffix(".0") for field in fields}
-        return not fields.isdisjoint(self._event.names)
+        return self._inputs is not None or not settings.is_plain or self.reads(names)
 
-    def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
-        usable, short = _usable(selector), {}
-        closed = {*_in_fit(selector), *selector.settings.fields}
+    def is_barred(
+        self, names: list[str], selector: Selector, is_scarce: Callable[[str], bool]
+    ) -> bool:
+        """Tell whether each candidate needs a field that too few rows carry."""
+        if not _closed(selector).isdisjoint(names):
+            return False
+        if self._inputs is None:
+            return all(map(is_scarce, names))
+        computed = {each.name for each in selector.features if each.expression}
+        return any(is_scarce(field) for field in self._inputs if field not in computed)
+
+    def shortfalls(
+        self, names: list[str], selector: Selector, needed: int, *, explain: bool, suggest: bool
+    ) -> dict[str, Shortfall]:
+        """The reasons are empty without `explain`, and have no spelling without `suggest`."""
+        closed, short = _closed(selector), dict[str, Shortfall]()
+        selected = {each.name: each for each in selector.features}
+        usable = None if selector.settings.is_plain else usable_rows(selector)
+        problem = selector.problem if explain else None
         for name in names:
             fields = (name,) if self._inputs is None else self._inputs
-            carried = np.ones(selector.rows, dtype=bool)
-            for field in fields:
-                carried &= ~columns.missing(selector.values(field))
-            count, unusable = int((carried & usable).sum()), int((carried & ~usable).sum())
+            count, unusable = _count(fields, selector, selected, usable)
             if count < needed and name not in closed:
-                reason = _too_few_carry(fields, count, needed, selector)
-                short[name] = Shortfall(count, reason + _left_out(unusable, selector))
+                reason = ""
+                if explain:
+                    hinted = suggest and len(short) < _MOST_SUGGESTIONS
+                    reason = _absent(fields, selector, selected, hinted) or (
+                        f"{count:,} rows in the window carry it; it needs {needed:,}."
+                    )
+                    reason += left_out(unusable, problem)
+                short[name] = Shortfall(count, reason, needed - count)
         return short
 
     def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
-        event = self._event
+        event, answers = self._event, dict(self._too_wide(names, selector))
         common: dict[str, Any] = {"source": event.source, "allow_leak": event.allow_leak}
-        if event.expression is not None:
-            verdicts = selector.propose_expression(names[0], event.expression, **common)
-        else:
-            categorical = [name for name in event.categorical if name in names]
-            verdicts = selector.propose_fields(names, categorical=categorical, **common)
-        return to_answers(verdicts, selector.settings, service)
-
-
-class BackfillProposal:
-    """Values by row id, from one or more events. They are tested together."""
-
-    def __init__(self, events: Sequence[Proposed], holdout: Holdout) -> None:
-        self._events, self._holdout = events, holdout
-        # Where a row's value is given twice, the later one counts.
-        ids = itertools.chain.from_iterable(event.ids or () for event in events)
-        self._index = dict(zip(ids, itertools.count()))
-
-    def concerns(self, rows: Rows, settings: SelectorSettings) -> bool:
-        return not self._index.keys().isdisjoint(rows.ids or ())
-
-    def shortfalls(self, names: list[str], selector: Selector, needed: int) -> dict[str, Shortfall]:
-        window = selector.window
-        ids = list(self._index)
-        positions = window.positions(ids)[~self._holdout.holds(ids, selector)]
-        present = np.flatnonzero(positions >= 0)
-        count, given = len(present), len(positions)
-        unusable = int(np.count_nonzero(~_usable(selector)[positions[present]]))
-        if _kept(selector).issuperset(names):
-            needed, unusable = min(1, given), 0
-        if count - unusable < needed <= count:
-            reason = f"{count - unusable:,} of its rows can be used; it needs {needed:,}."
-            reason += _left_out(unusable, selector)
-            return dict.fromkeys(names, Shortfall(count - unusable, reason))
-        if count < needed:
-            advice = "Send more values under the same name" if given < needed else "Send the rows"
-            reason = f"{count:,} of its {given:,} rows are in the window; it needs {needed:,}."
-            return dict.fromkeys(names, Shortfall(count, f"{reason} {advice}."))
-        # Ids listed before the window's oldest row have left it, and will not come.
-        gone = int(present[0]) if count and window.first and positions[present].min() == 0 else 0
-        if count + gone == given or (count == window.capacity and positions[-1] >= 0):
-            return {}
-        reason = (
-            f"{count:,} of its {given:,} rows are in the window; it waits briefly for the rest."
-        )
-        return dict.fromkeys(names, Shortfall(count, reason, enough=True))
-
-    def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
-        """Store the values of features that are selected or held, and test the others."""
-        ids, given = list(self._index), np.fromiter(self._index.values(), np.int64)
-        positions = selector.window.positions(ids)
-        absent = np.count_nonzero((positions < 0) & (self._holdout.window.positions(ids) < 0))
-        taken, positions = given[positions >= 0], positions[positions >= 0]
-        whole = np.array_equal(taken, np.arange(self._values.shape[1]))
-        values = self._values if whole else self._values[:, taken]
-
-        kept, observed = _kept(selector), selector.observed
-        new = [name for name in names if name not in kept]
-        self._check_room(new, selector)
-        answers = {
-            name: _top_up(selector, name, positions, self._column(values, name))
-            for name in names
-            if name in kept
-        }
-        refused = {name for name, answer in answers.items() if answer.code != "topped_up"}
-        if new:
-            verdicts = self._propose(selector, new, values, positions)
-            answers.update(zip(new, to_answers(verdicts, selector.settings, service), strict=True))
-
-        kept = _kept(selector) - refused
-        for name in [name for name in names if name in kept]:
-            self._holdout.backfill(name, ids, self._column(self._values, name)[given], observed)
-            if absent:
-                reason = f"{answers[name].reason} {absent:,} {_ABSENT}"
-                answers[name] = msgspec.structs.replace(answers[name], reason=reason)
+        if fitting := [name for name in names if name not in answers]:
+            if event.expression is not None:
+                verdicts = selector.propose_expression(names[0], event.expression, **common)
+            else:
+                categorical = set(event.categorical).intersection(fitting)
+                verdicts = selector.propose_fields(fitting, categorical=categorical, **common)
+            tested = to_answers(verdicts, selector.settings, service)
+            answers.update(zip(fitting, tested, strict=True))
         return [answers[name] for name in names]
 
-    def _check_room(self, names: list[str], selector: Selector) -> None:
-        """Refuse vectors that would take the window past its limit of fields."""
-        widths = self._events[0].vectors
-        if fields := {f"{name}.{j}" for name in names for j in range(widths.get(name, 0))}:
-            count = len(fields.union(selector.window.names))
-            limits.check_count(count, limits.COLUMNS, "fields, with those that the window has,")
-
-    def _propose(
-        self, selector: Selector, names: list[str], values: NDArray[Any], positions: Integers
-    ) -> Verdicts:
-        declared = {name for event in self._events for name in event.categorical}
-        table: Any
-        if values.dtype == object or self._events[0].vectors:
-            table = {name: self._column(values, name) for name in names}
-        else:
-            some = len(names) < len(values)
-            table = (values[[self._starts[name] for name in names]] if some else values).T
-        return selector.propose(
-            table,
-            names,
-            source=self._events[0].source,
-            categorical=declared.intersection(names),
-            positions=positions,
-            allow_leak=any(event.allow_leak for event in self._events),
-        )
-
-    def _column(self, values: NDArray[Any], name: str) -> Column:
-        """Take a candidate's column, or its vector, from some columns of `_values`."""
-        start, width = self._starts[name], self._events[0].vectors.get(name)
-        return columns.to_values(values[start : start + width].T if width else values[start], name)
-
-    @cached_property
-    def _starts(self) -> dict[str, int]:
-        """Each candidate's first row in `_values`."""
-        names, widths = self._events[0].names, self._events[0].vectors
-        ends = itertools.accumulate((widths.get(name, 1) for name in names), initial=0)
-        return dict(zip(names, ends, strict=False))
-
-    @cached_property
-    def _values(self) -> NDArray[Any]:
-        names, widths = self._events[0].names, self._events[0].vectors
-        count = len(names) - len(widths) + sum(widths.values())
-        parts = [unpack_candidates(each.values, count) for each in self._events if each.values]
-        if len(parts) == 1:
-            return parts[0]
-        if any(part.dtype == object for part in parts):
-            parts = [columns.as_cells(part) for part in parts]
-        return np.concatenate(parts, axis=1)
+    def _too_wide(self, names: list[str], selector: Selector) -> Iterator[tuple[str, Answer]]:
+        window, settings = selector.window, selector.settings
+        most = max(settings.max_levels + 1, len(window.fields))
+        if (spare := self._budget.spare_terms(selector, most)) == most:
+            return
+        closed = _closed(selector)
+        declared = {*self._event.categorical, *settings.categorical, *window.categorical}
+        for name in [name for name in names if name not in closed]:
+            if self._inputs is not None:
+                terms = settings.max_levels if name in settings.categorical else 1
+            else:
+                terms = window.width(name) or terms_of(
+                    window.column(name), name in declared, settings
+                )
+            if terms > spare:
+                yield name, too_large(name, self._budget.too_wide(selector, terms, spare), selector)
 
 
-def _in_fit(selector: Selector) -> list[str]:
+def too_large(name: str, reason: str, selector: Selector) -> Answer:
+    return Answer(name, "skipped", "too_large", reason, 0.0, selector.wealth, 0)
+
+
+def in_fit(selector: Selector) -> list[str]:
     """Unlike `selected`, this has the shipped features that are now the baseline's inputs."""
     return [feature.name for feature in selector.features]
 
 
-def _kept(selector: Selector) -> set[str]:
-    return {*_in_fit(selector), *selector.held}
-
-
-def _usable(selector: Selector) -> Mask:
+def usable_rows(selector: Selector) -> Mask:
     """Mark the rows that count toward `min_rows`. Where no test can be made, waiting is no use."""
     return np.ones(selector.rows, dtype=bool) if selector.problem else selector.usable
 
 
-def _left_out(count: int, selector: Selector) -> str:
-    if problem := selector.problem:
+def left_out(count: int, problem: str | None) -> str:
+    if problem:
         return f" Besides, {problem}"
     return f" Another {count:,} lack a baseline, a known class or a weight above 0." * bool(count)
 
 
-def _top_up(selector: Selector, name: str, positions: Integers, column: Column) -> Answer:
-    count = int(np.count_nonzero(~columns.missing(column)))
-    try:
-        selector.top_up(name, positions, column, correct=False)
-    except InputError as error:
-        return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
-    reason = f"It is in the model or held already; {count:,} values were stored."
-    return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
+def _closed(selector: Selector) -> set[str]:
+    """Give the names that are answered at once, since they are no candidates."""
+    return {*in_fit(selector), *selector.settings.fields}
 
 
-def _too_few_carry(fields: Sequence[str], count: int, needed: int, selector: Selector) -> str:
-    known = [*selector.window.names, *_in_fit(selector)]
-    for field in fields:
-        if field not in known and selector.window.width(field):
+def _count(
+    fields: Sequence[str], selector: Selector, selected: dict[str, Feature], usable: Mask | None
+) -> tuple[int, int]:
+    """Count the usable rows that carry all of these, and the other rows that do."""
+    window, vectors = selector.window, selector.settings.switches.own_model
+    widths = {name: vectors and window.width(name) for name in fields if name not in selected}
+    if any(not width and name not in window.fields for name, width in widths.items()):
+        return 0, 0
+    if usable is None and len(fields) == 1 and widths.get(fields[0]) == 0:
+        return window.count(fields[0]), 0
+    carried = np.ones(len(window), dtype=bool)
+    for name in fields:
+        if name in selected:
+            carried &= ~columns.missing(selector.values(name))
+        else:
+            carried &= window.carried(name, widths[name])
+    count = int(np.count_nonzero(carried if usable is None else carried & usable))
+    return count, int(np.count_nonzero(carried)) - count
+
+
+def _absent(
+    fields: Sequence[str], selector: Selector, selected: dict[str, Feature], suggest: bool
+) -> str | None:
+    """Say which of the fields no row carries, if there is one."""
+    window = selector.window
+    for field in [name for name in fields if name not in window.fields and name not in selected]:
+        if window.width(field):
             try:
                 selector.settings.require_own_model("A vector")
             except InputError as error:
                 return str(error)
-        elif selector.rows and field not in known:
-            return f"No row in the window carries {quoted(field)}{suggestion(field, known) or '.'}"
-    return f"{count:,} rows in the window carry it; it needs {needed:,}."
+        elif selector.rows:
+            hint = suggestion(field, [*window.names, *selected]) if suggest else ""
+            return f"No row in the window carries {quoted(field)}{hint or '.'}"
+    return None

@@ -14,6 +14,7 @@ from stream_app.engine.columns import Column, Integers, Mask, from_cells, missin
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.checks import refusals
 from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.sparse import MixedColumns, Scattered, parts_of
 from stream_app.engine.errors import quoted
 from stream_app.runtime.dead_letters import late_letter
 from stream_app.wire import limits
@@ -50,8 +51,12 @@ def refuses_all(record: Record, settings: SelectorSettings) -> bool:
 def only(rows: Rows, index: slice | Integers) -> Rows:
     """Take some rows, with no trace of the others' fields or types."""
     some = rows.take(index)
-    fields = {name: _tight(each) for name, each in some.features.items() if not missing(each).all()}
-    return replace(some, y=_tight(some.y), features=fields)
+    fields = {
+        name: each if isinstance(each, Scattered) else _tight(each)
+        for name, each in parts_of(some.features).items()
+        if not missing(each.values if isinstance(each, Scattered) else each).all()
+    }
+    return replace(some, y=_tight(some.y), features=MixedColumns(fields))
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,11 @@ class Reporter:
             else:
                 yield from self._letters(some, offset, note, "")
 
-    def on_joining(self, rows: Rows, offsets: Integers) -> Iterator[Output]:
-        """Report rows that were sound when they began to wait, and are now whole."""
+    def on_joining(self, rows: Rows, offsets: Integers, index: int) -> Iterator[Output]:
+        """Report rows that were sound when they began to wait, and are whole in this slice."""
         note = " It waited to be joined while the settings changed."
         for offset, part in _messages(offsets, np.ones(len(rows), dtype=bool)):
-            yield from self._letters(only(rows, part), offset, note, "/joined")
+            yield from self._letters(only(rows, part), offset, note, f"/joined{index or ''}")
 
     def _letters(self, rows: Rows, offset: int, note: str, suffix: str) -> Iterator[Output]:
         """Give the rows as events that can be mended and sent again, halved until they fit."""

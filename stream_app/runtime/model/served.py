@@ -7,6 +7,7 @@ times. Its changes stay in memory until `take_writes` hands them to a commit.
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, assert_never
 
 import msgspec
@@ -18,20 +19,22 @@ from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.investing.wealth import open_accounts
 from stream_app.engine.selector import Selector
-from stream_app.runtime.dead_letters import late_letter
 from stream_app.runtime.model.announcer import Announcer, Outbox
+from stream_app.runtime.model.arrival import Arrivals
+from stream_app.runtime.model.budget import CellBudget
 from stream_app.runtime.model.disclosure import to_answers
 from stream_app.runtime.model.history import History
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.late_labels import LateLabels
 from stream_app.runtime.model.pending import PendingCandidates
+from stream_app.runtime.model.pieces import PendingPieces
 from stream_app.runtime.model.refusals import Reporter, only, refused
 from stream_app.runtime.model.view import summarise
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.row_chunks import RowChunks
 from stream_app.runtime.storage.tables import AgeingTable, StoredTable
-from stream_app.wire import limits, stored
+from stream_app.wire import stored
 from stream_app.wire.journal import (
     Imported,
     Observed,
@@ -121,11 +124,12 @@ class ServedModel:
     def take_writes(self) -> list[TableWrite]:
         state, window = self.state, self.selector.window
         state.selector = self.selector.snapshot()
-        state.window_end, state.categorical = window.end, sorted(window.categorical)
+        state.window_first, state.window_end = window.first, window.end
+        state.categorical = sorted(window.categorical)
         state.chunks = self._chunks.save(window)
         self._holdout.save()
-        self._candidates.save()
-        self._states.put(self.name, stored.dump(state, self.name))
+        kept = msgspec.structs.replace(state, pending=self._pieces.save(state.pending))
+        self._states.put(self.name, stored.dump(kept, self.name))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
 
     def _open(self, state: ModelState, size: Callable[[str], int]) -> None:
@@ -142,13 +146,12 @@ class ServedModel:
                 name = self._tables[kind].name
                 raise Damaged(f"the table `{name}` has {found:,} entries, not {count:,}")
         self._install(state)
-        self._candidates.check()
 
     def _install(self, state: ModelState) -> None:
         self.state = state
         self._chunks = RowChunks(self._tables[tables.ROWS])
-        capacity = state.selector.settings.window
-        window = self._chunks.load(capacity, 0, state.window_end, state.chunks)
+        capacity = state.kept_rows or state.selector.settings.window
+        window = self._chunks.load(capacity, state.window_first, state.window_end, state.chunks)
         window.categorical = frozenset(state.categorical)
         self._holdout = Holdout(self._tables[tables.HELD_OUT], state)
         self._labels = LateLabels(self._tables[tables.WAITING], state)
@@ -157,18 +160,20 @@ class ServedModel:
         self._announcer = Announcer(
             self.name, state, remembered, self._history, self._outbox, lambda: self.selector.wealth
         )
-        self.selector = Selector.restore(state.selector, window)
-        self._candidates = self._new_candidates()
+        self._budget = CellBudget(state, self._holdout)
+        self._arrivals = Arrivals(state, self._labels, self._holdout, self._budget, self._outbox)
+        self._pieces = PendingPieces(self._tables[tables.PENDING])
+        for entry in state.pending:
+            self._pieces.open(entry)
+        self._use(Selector.restore(state.selector, window))
 
     def _use(self, selector: Selector) -> None:
-        """Go on with another selector."""
-        self._candidates.save()
+        """Go on with this selector."""
         self.selector = selector
-        self._candidates = self._new_candidates()
-
-    def _new_candidates(self) -> PendingCandidates:
-        pending = self._tables[tables.PENDING]
-        return PendingCandidates(self.selector, self.state, pending, self._announcer, self._holdout)
+        selector.limit_coefficients(partial(self._budget.most_terms, selector))
+        self._candidates = PendingCandidates(
+            selector, self.state, self._pieces, self._announcer, self._holdout, self._budget
+        )
 
     def _receive(
         self, entry: Observed | Proposed | Order, origin: Origin, record: Record, life: str
@@ -216,42 +221,10 @@ class ServedModel:
         return rows, offsets
 
     def _observe(self, rows: Rows, offsets: Integers, reporter: Reporter) -> None:
-        selector, holdout = self.selector, self._holdout
-        counts, before = self.state.counts, selector.unlabelled
-        counts.observations += len(rows)
-        # Rows that wait for a label keep only their cells.
-        selector.window.categorical |= rows.categorical
-        if not len(rows):
-            return
-        rows, unfit, at = self._labels.join(rows, selector, holdout)
-        if len(unfit):
-            self._outbox.extend(reporter.on_joining(unfit, offsets[at]))
-            counts.refused += len(unfit)
-        rows = self._within_column_limit(rows, reporter.origin, int(offsets[0]))
-        training = holdout.set_aside(rows, selector)
-        if len(training):
-            selector.observe_rows(training)
-            counts.unlabelled += selector.unlabelled - before
-            self._announcer.tell_changes(selector)
-        # Where entities decide a row's side, a backfill has also been waiting for those set aside.
-        if len(awaited := rows if holdout.entity(selector) else training):
-            self._candidates.rows_arrived(awaited)
-
-    def _within_column_limit(self, rows: Rows, origin: Origin, offset: int) -> Rows:
-        known = {*self.selector.window.names, *self._holdout.window.names}
-        new = [name for name in rows.features if name not in known]
-        extra = new[max(0, limits.COLUMNS - len(known)) :]
-        if not extra:
-            return rows
-        cause = (
-            f"The window holds its limit of {limits.COLUMNS:,} fields. Rows from this offset on "
-            f"were kept without {len(extra):,} new ones, such as {quoted(extra[0])}."
-        )
-        now = self.state.clock
-        self._outbox.append(late_letter(self.name, origin, offset, "too_many_fields", cause, now))
-        dropped = set(extra)
-        kept = {name: column for name, column in rows.features.items() if name not in dropped}
-        return replace(rows, features=kept, categorical=rows.categorical - dropped)
+        arrived = self._arrivals.take(rows, offsets, self.selector, reporter)
+        self._announcer.tell_changes(self.selector)
+        if arrived.rows:
+            self._candidates.rows_arrived(arrived)
 
     def _keep_time(self) -> None:
         self._candidates.review_due()
@@ -264,6 +237,7 @@ class ServedModel:
             )
         selector.upkeep.enrol(self.state.clock)
         announcer.follow_features(selector)
+        self._candidates.follow_model()
 
     def _is_repeat(self, order: Order) -> bool:
         known = self._announcer.recall("control", order.id)
@@ -292,15 +266,19 @@ class ServedModel:
         settings = ModelSettings(selector.settings, self.state.service)
         match order.action:
             case "release":
+                self._budget.check_fit(selector, [order.name or ""])
                 verdicts = selector.release(order.name or "")
                 answers = to_answers(verdicts, settings.selector, settings.service)
                 return {"note": "It was tested again, as no leak.", "answers": answers}
             case "evaluate":
+                self._budget.check_fit(selector, order.features or [])
                 evaluation = self._holdout.evaluate(order, selector)
                 return {"note": "The holdout answered.", "evaluation": evaluation}
             case "configure":
-                self._configure(settings.updated(order.settings))
+                self._configure(settings.updated(order.settings), "max_cells" in order.settings)
                 note = f"Settings changed: {', '.join(order.settings) or 'none'}."
+                if self.state.kept_rows:
+                    note += f" {self._budget.explain_cut(self.selector)}"
             case "reset":
                 accounts = tuple(open_accounts(selector.settings).items())
                 renewed = replace(selector.snapshot(), accounts=accounts)
@@ -323,11 +301,13 @@ class ServedModel:
                 assert_never(order.action)
         return {"note": note}
 
-    def _configure(self, settings: ModelSettings) -> None:
+    def _configure(self, settings: ModelSettings, sets_bound: bool) -> None:
         old = self.selector
-        # Nothing has changed yet if either of these refuses.
+        # Nothing has changed yet if one of these refuses.
         check_window(old.window, settings.selector)
         check_window(self._holdout.window, settings.selector)
+        if not sets_bound:
+            self._budget.check(old, settings)
         in_use = old.tested or old.features or old.held
         if in_use or settings.selector.window == old.settings.window:
             old.reconfigure(settings.selector)
@@ -340,7 +320,7 @@ class ServedModel:
             self._chunks.clear()
             self._use(resized)
         self.state.service = settings.service
-        self._holdout.resize(settings.selector.window)
+        self._budget.follow_settings(self.selector, anew=sets_bound or self.selector is not old)
 
     def _import(
         self, entry: Imported, read_export: Callable[[Imported], Export], life: str

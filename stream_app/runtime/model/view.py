@@ -29,6 +29,7 @@ def summarise(
         updated=state.clock,
         version=state.outputs.version,
         rows=selector.rows,
+        kept_rows=state.kept_rows,
         tested=selector.tested,
         accepted=selector.accepted,
         wealth=selector.wealth,

@@ -1,0 +1,122 @@
+"""A block of observations on its way to the window: refusals, late labels, limits and the holdout.
+
+A block that joins waiting rows goes through in slices, since its labels may be few bytes and the
+rows that they complete many. Whatever depends on what the windows held is settled once, for the
+whole block, so the slices give what one piece would.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from stream_app.engine.columns import Integers
+from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.sparse import MixedColumns, parts_of
+from stream_app.engine.errors import quoted
+from stream_app.engine.selector import Selector
+from stream_app.runtime.dead_letters import late_letter
+from stream_app.runtime.model.announcer import Outbox
+from stream_app.runtime.model.budget import CellBudget
+from stream_app.runtime.model.holdout import Holdout
+from stream_app.runtime.model.late_labels import LateLabels
+from stream_app.runtime.model.refusals import Reporter
+from stream_app.wire import limits
+from stream_app.wire.state import ModelState
+
+_MOST_COUNTED_NAMES = 100_000
+
+
+@dataclass
+class Arrived:
+    """What pending candidates need to know of the rows that a block has written."""
+
+    rows: int = 0
+    fields: set[str] = field(default_factory=set)
+    ids: list[str | None] = field(default_factory=list)
+
+
+@dataclass
+class Arrivals:
+    _state: ModelState
+    _labels: LateLabels
+    _holdout: Holdout
+    _budget: CellBudget
+    _outbox: Outbox
+
+    def take(
+        self, rows: Rows, offsets: Integers, selector: Selector, reporter: Reporter
+    ) -> Arrived:
+        """Write the rows that may enter, and report what could not be kept."""
+        counts, holdout, window = self._state.counts, self._holdout, selector.window
+        arrived, seen, capacity = Arrived(), counts.observations, window.capacity
+        counts.observations += len(rows)
+        self._declare(rows, selector)
+        if not len(rows):
+            return arrived
+        rows, unlabelled = replace(rows, categorical=frozenset()), selector.unlabelled
+        limit = _FieldLimit({*window.fields, *holdout.window.fields})
+        sides = holdout.sides(rows, selector)
+        for index, joined in enumerate(self._labels.join(rows, selector, holdout)):
+            if len(joined.unfit):
+                self._outbox += reporter.on_joining(joined.unfit, offsets[joined.unfit_at], index)
+                counts.refused += len(joined.unfit)
+            limit.note(joined.dropped)
+            going_on = limit.within(joined.rows)
+            training = holdout.set_aside(going_on, selector, sides)
+            self._budget.expect(selector, joined.given, seen)
+            seen += joined.given
+            if len(training):
+                selector.observe_rows(training)
+            self._budget.enforce(selector)
+            # Where entities decide a row's side, a backfill has also waited for those set aside.
+            awaited = going_on if holdout.entity(selector) else training
+            arrived.rows += len(awaited)
+            arrived.fields.update(awaited.features)
+            arrived.ids += awaited.ids or ()
+        counts.unlabelled += selector.unlabelled - unlabelled
+        if limit.dropped:
+            self._report(reporter, offsets, "too_many_fields", limit.explain())
+        if window.capacity < capacity:
+            self._report(reporter, offsets, "too_many_cells", self._budget.explain_cut(selector))
+        return arrived
+
+    def _declare(self, rows: Rows, selector: Selector) -> None:
+        """Note the categories now, since rows that wait for a label keep only their cells."""
+        window = selector.window
+        if rows.categorical <= window.categorical:
+            return
+        names = window.categorical
+        if selector.settings.switches.bounds_cells and len(names) > limits.DECLARED_CATEGORIES:
+            names = names.intersection([*window.fields, *self._holdout.window.fields])
+        window.categorical = names | rows.categorical
+
+    def _report(self, reporter: Reporter, offsets: Integers, reason: str, cause: str) -> None:
+        where = reporter.model, reporter.origin, int(offsets[0])
+        self._outbox.append(late_letter(*where, reason, cause, self._state.clock))
+
+
+@dataclass
+class _FieldLimit:
+    """Lets in the first new fields of a block, as long as there is room for them."""
+
+    _known: set[str]
+    dropped: dict[str, None] = field(default_factory=dict)
+
+    def within(self, rows: Rows) -> Rows:
+        new = [name for name in rows.features if name not in self._known]
+        room = max(0, limits.COLUMNS - len(self._known))
+        self._known.update(new[:room])
+        if len(new) <= room:
+            return rows
+        self.note(new[room:])
+        parts = parts_of(rows.features).items()
+        return replace(rows, features=MixedColumns({n: p for n, p in parts if n in self._known}))
+
+    def note(self, names: list[str]) -> None:
+        if len(self.dropped) < _MOST_COUNTED_NAMES:
+            self.dropped.update(dict.fromkeys(names))
+
+    def explain(self) -> str:
+        count = f"{len(self.dropped):,}" + " or more" * (len(self.dropped) >= _MOST_COUNTED_NAMES)
+        return (
+            f"The window holds its limit of {limits.COLUMNS:,} fields. Rows from this offset on "
+            f"were kept without {count} new ones, such as {quoted(next(iter(self.dropped)))}."
+        )

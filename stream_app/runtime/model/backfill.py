@@ -1,0 +1,245 @@
+"""A backfill in memory: whether its rows are there, and its test."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_app.engine import columns
+from stream_app.engine.columns import Column, Integers
+from stream_app.engine.data.cells import TextPool, field_cells
+from stream_app.engine.data.window import Window
+from stream_app.engine.errors import InputError
+from stream_app.engine.selector import Selector
+from stream_app.engine.verdicts import Verdicts
+from stream_app.runtime.model.budget import CellBudget, terms_of
+from stream_app.runtime.model.disclosure import to_answers
+from stream_app.runtime.model.holdout import Holdout
+from stream_app.runtime.model.proposal import Shortfall, in_fit, left_out, too_large, usable_rows
+from stream_app.wire import limits
+from stream_app.wire.events_out import Answer
+from stream_app.wire.journal import Proposed
+from stream_app.wire.model_settings import ServiceSettings
+from stream_app.wire.packing import unpack_candidates, unpack_column
+
+_ABSENT = "of its values were not kept, since their rows are not in the window."
+
+
+class BackfillProposal:
+    """Values by row id, from one or more events. They are tested together."""
+
+    def __init__(self, events: Sequence[Proposed], holdout: Holdout, budget: CellBudget) -> None:
+        self._events, self._holdout, self._budget = events, holdout, budget
+        self._widths = events[0].vectors
+        # Where a row's value is given twice, the later one counts.
+        ids = itertools.chain.from_iterable(event.ids or () for event in events)
+        self._index = dict(zip(ids, itertools.count()))
+
+    @property
+    def ids(self) -> Collection[str]:
+        return self._index.keys()
+
+    def concerns(self, ids: set[str]) -> bool:
+        return not self._index.keys().isdisjoint(ids)
+
+    def shortfalls(
+        self, names: list[str], selector: Selector, needed: int, *, explain: bool, suggest: bool
+    ) -> dict[str, Shortfall]:
+        window = selector.window
+        ids = list(self._index)
+        own = np.flatnonzero(~self._holdout.holds(ids, selector))
+        positions = window.positions(ids)[own]
+        present = np.flatnonzero(positions >= 0)
+        count, given = len(present), len(positions)
+        unusable = int(np.count_nonzero(~usable_rows(selector)[positions[present]]))
+        if _kept(selector).issuperset(names):
+            needed, unusable = min(1, given), 0
+        usable = count - unusable
+        if usable < needed <= count:
+            reason = f"{usable:,} of its rows can be used; it needs {needed:,}."
+            reason += left_out(unusable, selector.problem)
+            return dict.fromkeys(names, Shortfall(usable, reason, needed - usable))
+        if count < needed:
+            advice = "Send more values under the same name" if given < needed else "Send the rows"
+            reason = f"{count:,} of its {given:,} rows are in the window; it needs {needed:,}."
+            return dict.fromkeys(names, Shortfall(count, f"{reason} {advice}.", needed - count))
+        # Ids listed before the window's oldest row have left it, and will not come.
+        gone = int(present[0]) if count and window.first and positions[present].min() == 0 else 0
+        if count + gone == given or (count == window.capacity and positions[-1] >= 0):
+            return {}
+        reason = (
+            f"{count:,} of its {given:,} rows are in the window; it waits briefly for the rest."
+        )
+        quiet = _rows_until_changed(window, positions, usable - needed)
+        last = ids[own[-1]] if positions[-1] < 0 else None
+        return dict.fromkeys(names, Shortfall(count, reason, quiet, enough=True, last_id=last))
+
+    def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
+        """Store the values of features that are selected or held, and test the others."""
+        ids, given = list(self._index), np.fromiter(self._index.values(), np.int64)
+        positions = selector.window.positions(ids)
+        absent = np.count_nonzero((positions < 0) & (self._holdout.window.positions(ids) < 0))
+        taken, positions = given[positions >= 0], positions[positions >= 0]
+
+        kept, observed = _kept(selector), selector.observed
+        new = [name for name in names if name not in kept]
+        self._check_fields(new, selector)
+        answers = dict(self._too_many(names, selector, len(ids) - int(absent)))
+        answers.update(self._too_wide(new, selector, taken))
+        for name in names:
+            if name in kept and name not in answers:
+                answers[name] = _top_up(selector, name, positions, self._column(name, taken))
+        refused = {name for name, answer in answers.items() if answer.code != "topped_up"}
+        if new := [name for name in new if name not in refused]:
+            verdicts = self._propose(selector, new, taken, positions)
+            answers.update(zip(new, to_answers(verdicts, selector.settings, service), strict=True))
+
+        kept = _kept(selector) - refused
+        for name in [name for name in names if name in kept]:
+            self._holdout.backfill(name, ids, self._column(name, given), observed)
+            if absent:
+                reason = f"{answers[name].reason} {absent:,} {_ABSENT}"
+                answers[name] = msgspec.structs.replace(answers[name], reason=reason)
+        return [answers[name] for name in names]
+
+    def _check_fields(self, names: list[str], selector: Selector) -> None:
+        """Refuse vectors that would take the window past its limit of fields."""
+        if fields := {f"{name}.{j}" for name in names for j in range(self._widths.get(name, 0))}:
+            count = len(fields.union(selector.window.fields))
+            limits.check_count(count, limits.COLUMNS, "fields, with those that the window has,")
+
+    def _too_many(
+        self, names: list[str], selector: Selector, stored: int
+    ) -> Iterator[tuple[str, Answer]]:
+        """Skip each candidate whose values for so many rows would not fit if they were kept."""
+        windows = (selector.window, self._holdout.window)
+        rows = sum(map(len, windows))
+        texts = {j: TextPool(self._row(j)).cells for j in self._text_rows}
+        widest = max(self._widths.values(), default=1) * field_cells(stored, rows)
+        most = widest + max(texts.values(), default=0)
+        free = self._budget.free_cells(selector, most)
+        for name in names if free < most else ():
+            cells, width = texts.get(self._starts[name], 0), self._widths.get(name)
+            for field in [f"{name}.{j}" for j in range(width)] if width else [name]:
+                count = sum(each.count(field) for each in windows)
+                cells += field_cells(count + stored, rows) - field_cells(count, rows)
+            if cells > max(free, 0):
+                yield name, too_large(name, self._budget.too_many(cells, free), selector)
+
+    def _too_wide(
+        self, names: list[str], selector: Selector, taken: Integers
+    ) -> Iterator[tuple[str, Answer]]:
+        settings = selector.settings
+        most = max([settings.max_levels + 1, *self._widths.values()])
+        spare = self._budget.spare_terms(selector, most)
+        declared = {*self._declared, *settings.categorical, *selector.window.categorical}
+        for name in names if spare < most else ():
+            terms = self._widths.get(name, 0)
+            if not terms and (name in declared or self._starts[name] in self._text_rows):
+                terms = terms_of(self._column(name, taken), name in declared, settings)
+            if (terms := terms or 1) > spare:
+                yield name, too_large(name, self._budget.too_wide(selector, terms, spare), selector)
+
+    def _propose(
+        self, selector: Selector, names: list[str], taken: Integers, positions: Integers
+    ) -> Verdicts:
+        by_name = self._text_rows or self._widths
+        return selector.propose(
+            {n: self._column(n, taken) for n in names} if by_name else self._matrix(names, taken).T,
+            names,
+            source=self._events[0].source,
+            categorical=self._declared.intersection(names),
+            positions=positions,
+            allow_leak=any(event.allow_leak for event in self._events),
+        )
+
+    def _matrix(self, names: list[str], taken: Integers) -> NDArray[Any]:
+        """Gather some candidates' numbers, with at most one copy, made a part at a time."""
+        parts, some = self._parts, len(names) < len(self._parts[0])
+        whole = np.array_equal(taken, np.arange(sum(part.shape[1] for part in parts)))
+        if whole and not some and len(parts) == 1:
+            return parts[0]
+        # The order in memory decides the order of the sums, which algorithm 1 must keep.
+        shape, dtype = (len(names), len(taken)), np.result_type(*{part.dtype for part in parts})
+        matrix = np.empty(shape, dtype, "C" if whole or some else "F")
+        wanted, start = [self._starts[name] for name in names] if some else slice(None), 0
+        for part in parts:
+            stop = start + part.shape[1]
+            if whole:
+                matrix[:, start:stop] = part[wanted]
+            else:
+                at = np.flatnonzero((taken >= start) & (taken < stop))
+                matrix[:, at] = part[wanted][:, taken[at] - start]
+            start = stop
+        return matrix
+
+    def _column(self, name: str, taken: Integers) -> Column:
+        """Give some values of a candidate's column, or of its vector."""
+        start, width = self._starts[name], self._widths.get(name)
+        if not width:
+            return columns.to_values(self._row(start)[taken], name)
+        rows = [self._row(start + j)[taken] for j in range(width)]
+        return columns.to_values(np.array(rows).T, name)
+
+    def _row(self, index: int) -> Column:
+        """Give one of the packed columns, through all the events."""
+        texts = (each.values.text.get(index) for each in self._events if each.values)
+        pairs = zip(self._parts, texts, strict=True)
+        pieces = [part[index] if text is None else unpack_column(text) for part, text in pairs]
+        as_given = index not in self._text_rows
+        return np.concatenate(pieces if as_given else list(map(columns.as_cells, pieces)))
+
+    @cached_property
+    def _declared(self) -> set[str]:
+        return {name for event in self._events for name in event.categorical}
+
+    @cached_property
+    def _text_rows(self) -> set[int]:
+        return {index for each in self._events if each.values for index in each.values.text}
+
+    @cached_property
+    def _starts(self) -> dict[str, int]:
+        """Each candidate's first packed column."""
+        names = self._events[0].names
+        ends = itertools.accumulate((self._widths.get(name, 1) for name in names), initial=0)
+        return dict(zip(names, ends, strict=False))
+
+    @cached_property
+    def _parts(self) -> list[NDArray[Any]]:
+        """Each event's numbers, with a row for each packed column."""
+        count = len(self._events[0].names) - len(self._widths) + sum(self._widths.values())
+        return [unpack_candidates(each.values, count) for each in self._events if each.values]
+
+
+def _rows_until_changed(window: Window, positions: Integers, surplus: int) -> int:
+    """Bound from below the rows that make a backfill whole, or leave it with too few.
+
+    It has enough rows now, and `surplus` more. Each written row brings at most one of its rows, and
+    once the window is full, pushes out at most one.
+    """
+    present, free = np.flatnonzero(positions >= 0), window.capacity - len(window)
+    count, departures = len(present), np.arange(len(present))
+    # Earlier ids count as gone once one of its rows is the oldest. All later ones must have come.
+    absent_after = len(positions) - present - (count - departures)
+    sliding = int(np.maximum(departures, absent_after).min(initial=len(positions)))
+    oldest = free + int(positions[present].min(initial=len(window)))
+    bounds = [len(positions) - count, max(sliding, oldest), free + surplus + 1]
+    return min(bounds + [window.capacity - count] * int(positions[-1] >= 0))
+
+
+def _kept(selector: Selector) -> set[str]:
+    return {*in_fit(selector), *selector.held}
+
+
+def _top_up(selector: Selector, name: str, positions: Integers, column: Column) -> Answer:
+    count = int(np.count_nonzero(~columns.missing(column)))
+    try:
+        selector.top_up(name, positions, column, correct=False)
+    except InputError as error:
+        return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
+    reason = f"It is in the model or held already; {count:,} values were stored."
+    return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
