@@ -147,6 +147,35 @@ def test_shipping_is_told_from_decay(family, inputs):
         assert not (kept and selector.upkeep.take_drifts())
 
 
+@pytest.mark.parametrize(("later", "end"), [((1, 1), "shipped"), ((0, 0), "retired")])
+def test_shipping_is_seen_in_a_feature_that_the_old_score_mostly_had(later, end):
+    """With no inputs listed, the score's slope on it can rise by only about a fifth."""
+    rng = np.random.default_rng(15)
+    selector = Selector(baseline="score", window=ROWS)
+
+    def observe(effect, learned):
+        old, fresh, noise = rng.normal(size=(3, ROWS))
+        fields = {"score": old + learned * fresh / 4, "new": 2 * old + fresh}
+        selector.observe(old + effect * fresh / 4 + noise, fields)
+
+    observe(1, 0)
+    selector.propose_fields("new")
+    for step in ((1, 0), later, later, later):
+        observe(*step)
+    assert [each.status for each in selector.upkeep.take_changes()] == ["confirmed", end]
+
+
+def test_of_too_many_inputs_the_one_that_the_score_follows_is_still_a_curve():
+    rng, count = np.random.default_rng(16), 1_500
+    inputs = {f"i{k}": rng.normal(size=count) for k in range(100)}
+    bend, new = np.abs(inputs["i70"]), rng.normal(size=count)
+    selector = Selector(baseline="score", baseline_inputs=inputs)
+    score = bend + rng.normal(size=count) / 2
+    selector.observe(rng.normal(bend + new / 4), inputs | {"score": score})
+    selector.propose({"copy": inputs["i70"] + rng.normal(size=count) / 20, "new": new})
+    assert selector.selected == ["new"]
+
+
 def test_a_feature_shipped_before_its_confirmation_is_not_retired():
     rng = np.random.default_rng(7)
     selector = observed(*rows(rng))

@@ -59,13 +59,14 @@ class Deployed:
     def features(self) -> tuple[Feature, ...]:
         """How each score, and then each input that has a value, becomes terms."""
         rows, classes = self.targets.shape[1], len(self.targets)
-        room = min(rows // _ROWS_PER_CONTROL, _MOST_CONTROLS_OF_ALL_CLASSES // classes)
+        most = min(_MOST_CONTROLS, _MOST_CONTROLS_OF_ALL_CLASSES // classes)
+        room = min(rows // _ROWS_PER_CONTROL, most)
         knots, levels = KNOTS, self.max_levels
         while True:
             features = tuple(self._described(knots, levels))
-            terms = sum(len(feature.fills) for feature in features)
-            if terms <= min(room, _MOST_CONTROLS) or (knots < 3 and levels <= KNOTS):
-                return features
+            spare = room - sum(len(feature.fills) for feature in features)
+            if spare >= 0 or (knots < 3 and levels <= KNOTS):
+                return features if knots > 2 else self._with_chief_curves(features, spare)
             knots, levels = knots - (levels <= 4 * KNOTS), max(levels // 2, KNOTS)
 
     def terms(self, features: Sequence[Feature]) -> Floats:
@@ -126,6 +127,23 @@ class Deployed:
                 yield (
                     to_curve(feature, column, knots) if feature.is_number and knots > 2 else feature
                 )
+
+    def _with_chief_curves(self, lines: tuple[Feature, ...], spare: int) -> tuple[Feature, ...]:
+        """Spend the spare terms on curves for the inputs that the score follows most."""
+        count, links = spare // (KNOTS - 1), orthogonal.standardised(self.links)
+        if count <= 0 or not len(links):
+            return lines
+        intercept = orthogonal.constant_vector(links.shape[1])
+        curves, followed = {}, {}
+        for at, line in enumerate(lines):
+            if line.name and line.is_number:
+                column = as_numbers(self.inputs[line.name])
+                if (curve := to_curve(line, column)).knots:
+                    terms = orthogonal.standardised(curve.terms(column))
+                    products = orthogonal.new_directions(intercept, terms) @ links.T
+                    curves[at], followed[at] = curve, float(np.square(products).sum())
+        chief = sorted(followed, key=followed.__getitem__, reverse=True)[:count]
+        return tuple(curves[at] if at in chief else line for at, line in enumerate(lines))
 
     @cached_property
     def _read(self) -> Candidates:

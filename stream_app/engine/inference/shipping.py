@@ -2,8 +2,10 @@
 
 Once it has, the feature adds nothing to the baseline, just as if its effect had ended. What tells
 the two apart is the score itself: beside the model's other inputs, it now rises one for one with
-the feature's effect, where before it did not.
+the part of the feature's effect that it lacked before.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,17 +21,24 @@ _CLEAR_T = 7
 _REMAINING_EFFECT = 1 / 3
 
 
-def reliance(problem: Problem, effect: Floats, part: int) -> tuple[float, float] | None:
-    """Give the score's slope on an effect, beside the inputs, and the slope's standard error.
+class Reliance(NamedTuple):
+    """The score's slope on a feature's effect, beside the inputs."""
 
-    None if the inputs themselves hold all of the effect.
-    """
+    slope: float
+    error: float
+    room: float
+    """How far it would rise if the model learned the effect: the share that the score lacks."""
+
+
+def reliance(problem: Problem, effect: Floats, part: int) -> Reliance | None:
+    """Give None if the inputs themselves hold all of the effect."""
     new, link = problem.deployed.new_to_inputs(np.array([effect, problem.deployed.links[part]]))
     if (square := float(new @ new)) <= _NOTHING_NEW * len(effect) * float(effect.var()):
         return None
     slope = float(new @ link) / square
     influences = new * (link - slope * new) / square
-    return slope, float(np.sqrt(clustered_variances(influences[None], problem.groups)[0]))
+    error = float(np.sqrt(clustered_variances(influences[None], problem.groups)[0]))
+    return Reliance(slope, error, 1 - slope**2 * square / (float(link @ link) or 1))
 
 
 def shipped_meanwhile(part: Basis, directions: Floats) -> bool:

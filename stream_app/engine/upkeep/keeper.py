@@ -278,8 +278,10 @@ class Keeper:
         """Mark those that the deployed model has taken in, and give the others."""
         standings = (self.standings[name] for name in names)
         anchors = {each.name: each.anchor for each in standings if each.anchor}
-        self._ship(found := shipped(self._fitted, anchors, self._span, failing))
-        return [name for name in names if name not in found]
+        # Before a retirement the whole window is read too, since a weak effect needs all its rows.
+        for rows in (self._span, 2 * self._span)[: 1 + failing]:
+            self._ship(shipped(self._fitted, anchors, rows, failing))
+        return [name for name in names if not self.standings[name].shipped]
 
     def _ship(self, names: Iterable[str]) -> None:
         for name in [name for name in names if not self.standings[name].shipped]:

@@ -10,7 +10,7 @@ from stream_app.engine.columns import Floats
 from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.fitting.design import Design
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.inference.shipping import reliance
+from stream_app.engine.inference.shipping import Reliance, reliance
 
 _SHIPPED_RISE = 0.5
 # The standard errors that the rise needs: as a rule, and where the feature would else be retired.
@@ -26,17 +26,18 @@ class Anchor:
     """The class that it did most for."""
     slope: float = 0.0
     error: float = 0.0
+    room: float = 1.0
 
     @classmethod
     def of(cls, design: Design, name: str, weights: Floats, label: str) -> "Anchor":
         effect = cls(tuple(weights.tolist()), label)
         return cls(effect.weights, label, *(effect.reliance(design, name) or ()))
 
-    def reliance(self, design: Design, name: str) -> tuple[float, float] | None:
+    def reliance(self, design: Design, name: str) -> Reliance | None:
         assert design.problem is not None
         effect = np.array(self.weights) @ design.values[design.terms[name]]
         if not np.ptp(effect):
-            return self.slope, math.inf
+            return Reliance(self.slope, math.inf, self.room)
         return reliance(design.problem, effect, design.problem.classes.index(self.label))
 
 
@@ -51,11 +52,11 @@ def shipped(
         return []
     design = fitted.design(anchors, fitted.in_time_order(positions))
 
-    def has_risen(anchor: Anchor, slope: float, error: float) -> bool:
-        errors = (_LIKELY if failing else _CLEAR) * math.hypot(error, anchor.error)
+    def has_risen(anchor: Anchor, now: Reliance) -> bool:
+        errors = (_LIKELY if failing else _CLEAR) * math.hypot(now.error, anchor.error)
         # A new model whose scores are only spread wider raises every slope in proportion.
-        least = _SHIPPED_RISE * (1 if failing else max(abs(anchor.slope), 1))
-        return slope - anchor.slope > max(least, errors)
+        least = _SHIPPED_RISE * (anchor.room if failing else max(abs(anchor.slope), 1))
+        return now.slope - anchor.slope > max(least, errors)
 
     found = {name: anchor.reliance(design, name) for name, anchor in anchors.items()}
-    return [name for name, now in found.items() if now is None or has_risen(anchors[name], *now)]
+    return [name for name, now in found.items() if now is None or has_risen(anchors[name], now)]
