@@ -127,6 +127,18 @@ def test_a_feature_that_a_redeployment_took_in_is_not_accepted_on_the_older_rows
     assert "baseline has changed" in verdict.reason
 
 
+@pytest.mark.parametrize("cut", [2_000, 3_400])
+def test_a_redeployment_is_seen_where_the_inputs_say_more_than_the_score(cut):
+    """A tree's score is rough, so the fit leans on the inputs and gives the score little weight."""
+    rng = np.random.default_rng(17)
+    age, new, other, roughness, noise = rng.normal(size=(5, ROWS))
+    score = age + roughness / 5 + (np.arange(ROWS) >= cut) * new / 2
+    selector = Selector(baseline="score", baseline_inputs=["age"])
+    selector.observe(age + new / 2 + other / 4 + noise, {"age": age, "score": score})
+    verdicts = selector.propose({"new": new, "other": other})
+    assert (verdicts.veto[0], selector.selected) == ("absorbed", ["other"])
+
+
 def changes(selector, rng, windows, **options):
     for _ in range(4 * windows):
         selector.observe(*rows(rng, ROWS // 4, selector.settings.family, **options))

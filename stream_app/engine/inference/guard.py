@@ -44,8 +44,10 @@ from stream_app.engine.linalg.orthogonal import (
     column_squares,
     constant_vector,
     new_directions,
+    orthonormal,
     outside,
     standardised,
+    unit,
 )
 
 _DECISIVE_P_VALUE = 1e-7
@@ -160,7 +162,7 @@ class Guard:
 
     def _in_order(self, directions: Floats) -> Floats:
         directions = directions[:, self._order]
-        return directions if self._spread is None else _orthonormal(directions)
+        return directions if self._spread is None else orthonormal(directions)
 
     def _filtered_p_value(
         self, directions: Floats, stop_above: float, signed: bool = False
@@ -169,7 +171,7 @@ class Guard:
         fit = self._filtered_fit_for(directions)
         if fit.entities is not None:
             whitened = fit.entities.whiten(fit.autoregression.filter(directions))
-            z = new_directions(fit.vectors, _unit(whitened))
+            z = new_directions(fit.vectors, unit(whitened))
         elif fit.spread is not None and fit.autoregression.does_nothing:
             z = directions  # The features were projected out of them with the working weights.
         else:
@@ -229,8 +231,8 @@ class Guard:
         if self._groups:
             entities = Entities(self._groups, autoregression, residual)
             whitened = entities.whiten(autoregression.filter(np.vstack((vectors, residual))))
-            vectors = _orthonormal(whitened[:-1])
-            residual = outside(vectors, _unit(whitened[-1:])[0])
+            vectors = orthonormal(whitened[:-1])
+            residual = outside(vectors, unit(whitened[-1:])[0])
         elif not autoregression.does_nothing:
             filtered = standardised(autoregression.filter(np.vstack((vectors[1:], residual))))
             intercept = constant_vector(filtered.shape[1])
@@ -259,12 +261,3 @@ def _tail(fit: FilteredFit, z: Floats, scores: Floats) -> float:
     if fit.spread is not None:
         variance *= float(best**2 @ fit.spread[-fit.rows :])
     return float(special.chdtrc(len(z), normal_score(best, residual, variance) ** 2))
-
-
-def _unit(vectors: Floats) -> Floats:
-    unit: Floats = vectors / (np.sqrt(np.vecdot(vectors, vectors))[:, None] + _TINY)
-    return unit
-
-
-def _orthonormal(vectors: Floats) -> Floats:
-    return new_directions(vectors[:0], _unit(vectors))

@@ -143,7 +143,7 @@ def objection(entrant: Entrant, settings: SelectorSettings) -> Veto:
     if settings.min_gain and entrant.gain[1] < settings.min_gain:
         return Veto.MIN_GAIN
     if settings.baseline is not None and shipped_meanwhile(
-        entrant.look.part, entrant.look.directions
+        entrant.look.part, entrant.look.directions, entrant.terms
     ):
         return Veto.ABSORBED
     return Veto.NONE

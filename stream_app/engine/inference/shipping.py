@@ -9,16 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.engine.columns import Floats
+from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.inference.dependence import clustered_variances
+from stream_app.engine.linalg import orthogonal
 
 _NOTHING_NEW = 1e-6
 _RUNS = 40
 _CLEAR_T = 7
-# The share of its earlier effect that a feature may still have, and count as absorbed.
-_REMAINING_EFFECT = 1 / 3
+# The share of its earlier gain that a feature may still have, and count as absorbed.
+_REMAINING_GAIN = 1 / 4
 
 
 class Reliance(NamedTuple):
@@ -41,24 +42,41 @@ def reliance(problem: Problem, effect: Floats, part: int) -> Reliance | None:
     return Reliance(slope, error, 1 - slope**2 * square / (float(link @ link) or 1))
 
 
-def shipped_meanwhile(part: Basis, directions: Floats) -> bool:
-    """Tell whether a candidate's effect ends where the score begins to follow it, for good."""
+def shipped_meanwhile(part: Basis, directions: Floats, terms: Floats) -> bool:
+    """Tell whether a candidate's gain ends where the score begins to follow it, for good."""
     assert part.problem is not None
     deployed, at = part.problem.deployed, part.working.part if part.working else 0
-    order = slice(None) if part.time_order is None else part.time_order
-    effect = (directions @ part.unit_residual) @ directions
-    new, link = deployed.new_to_inputs(np.array([part.unscaled(effect), deployed.links[at]]))
-    starts = np.linspace(0, part.rows, min(_RUNS, part.rows // 10), endpoint=False).astype(np.intp)
-    products = np.array([new * link, new * new, effect * part.unit_residual, effect * effect])
-    by_run = np.add.reduceat(products[:, order], starts, axis=1)
+    order = np.arange(part.rows) if part.time_order is None else part.time_order
+    # The directions have the score projected out, which would hide how it follows the terms.
+    terms = orthogonal.standardised(terms)
+    loadings, scores = directions @ part.scaled(terms).T, directions @ part.unit_residual
+    effect = np.linalg.lstsq(loadings, scores, rcond=_NOTHING_NEW)[0] @ terms
+    new, link = deployed.new_to_inputs(np.array([effect, deployed.links[at]]))
+    if not (cut := _rise(new[order], link[order])):
+        return False
+    before, after = (_mean_gain(part, effect, rows) for rows in np.split(order, [cut]))
+    return after < _REMAINING_GAIN * before
+
+
+def _rise(effect: Floats, link: Floats) -> int:
+    """Find the row from which the score's slope on an effect is clearly higher. 0 if none."""
+    runs = min(_RUNS, len(link) // 10)
+    starts = np.linspace(0, len(link), runs, endpoint=False).astype(np.intp)
+    by_run = np.add.reduceat(np.array([effect * link, effect * effect]), starts, axis=1)
     before = np.cumsum(by_run, axis=1)[:, :-1] + 1e-300
     after = np.cumsum(by_run[:, ::-1], axis=1)[:, -2::-1] + 1e-300
-    # The slopes of the score on the effect, on each side of each cut between two runs.
+    # The slopes on each side of each cut between two runs.
     early, late = before[0] / before[1], after[0] / after[1]
     between = (late - early) ** 2 / (1 / before[1] + 1 / after[1])
     cut = int(between.argmax())
-    slopes = np.where(np.arange(len(starts)) <= cut, early[cut], late[cut])
+    slopes = np.where(np.arange(runs) <= cut, early[cut], late[cut])
     within = np.square(by_run[0] - slopes * by_run[1]) @ (1 / (by_run[1] + 1e-300))
-    clear = between[cut] * (len(starts) - 2) > _CLEAR_T**2 * within and late[cut] > early[cut]
-    ended = after[2, cut] / after[3, cut] < _REMAINING_EFFECT * before[2, cut] / before[3, cut]
-    return bool(clear and ended)
+    clear = between[cut] * (runs - 2) > _CLEAR_T**2 * within and late[cut] > early[cut]
+    return int(starts[cut + 1]) if clear else 0
+
+
+def _mean_gain(part: Basis, effect: Floats, rows: Integers) -> float:
+    """Give what an effect saves on each of these rows, beyond chance, in a fit on them alone."""
+    vectors = orthogonal.orthonormal(part.vectors[:, rows])
+    added = orthogonal.new_directions(vectors, orthogonal.unit(part.scaled(effect)[None, rows]))
+    return (float(np.square(added @ part.unit_residual[rows]).sum()) - 1 / part.rows) / len(rows)

@@ -49,6 +49,16 @@ def new_directions(basis: Floats, vectors: Floats) -> Floats:
     return vectors
 
 
+def unit(vectors: Floats) -> Floats:
+    """Scale each vector to length 1, with no centring. A zero vector stays so."""
+    scaled: Floats = vectors / (np.sqrt(np.vecdot(vectors, vectors))[:, None] + 1e-30)
+    return scaled
+
+
+def orthonormal(vectors: Floats) -> Floats:
+    return new_directions(vectors[:0], unit(vectors))
+
+
 def column_squares(vectors: Floats) -> Floats:
     squares: Floats = np.einsum("ij,ij->j", vectors, vectors)
     return squares
