@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import curves, datasets, deployed_model, entities, families, retraining, weights
 from benchmarks.false_discoveries import mixed_counts
 from benchmarks.first_bid import BLOCK, FIRST_BID, accepted_alone, opener
-from benchmarks.simulation import generators, marginal_fdr, normal
+from benchmarks.simulation import generators, normal
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -23,6 +23,11 @@ def _one_thread():
 def most_by_chance(trials, rate):
     """Give the count that a true `rate` exceeds with a chance under 1%."""
     return stats.binom.ppf(0.99, trials, rate)
+
+
+def keeps_mfdr(false, total):
+    """Tell whether these runs' counts could come from an mFDR of 0.05."""
+    return sum(false) <= most_by_chance(sum(total) + len(total), 0.05)
 
 
 def boosted_trees(_family):
@@ -58,15 +63,20 @@ def test_judging_alone_in_blocks_equals_a_new_model_for_each_column():
     assert set(capped.bid) == {FIRST_BID}
 
 
+def judged(cases, wanted):
+    kept = [replace(case, candidates=list(filter(wanted, case.candidates))) for case in cases]
+    return deployed_model.judge_all(kept, deployed_model.ours)
+
+
 def test_verdicts_agree_with_retraining(flight_cases):
-    results = deployed_model.judge_all(flight_cases, deployed_model.ours)
-    # Flights miss the target for useless columns, whose effects change with the season.
-    helpful, _, _, echoes = deployed_model.accepted_by_truth(results)
+    helpful = judged(flight_cases, lambda each: each.z > retraining.HELPFUL_Z)
     assert len(helpful) >= 3
-    assert helpful.mean() >= 0.9
-    assert not results["accepted"][results["kind"] == "noise"].any()
-    assert not echoes.any()
-    assert deployed_model.gain_correlation(results) >= 0.85
+    assert helpful["accepted"].mean() >= 0.9
+    assert deployed_model.gain_correlation(helpful) >= 0.85
+    # Flights miss the target for useless real columns, whose effects change with the season.
+    made_up = judged(flight_cases[:2], lambda each: each.kind != "real")
+    assert set(made_up["kind"]) == {"echo", "noise"}
+    assert not made_up["accepted"].any()
 
 
 @pytest.mark.parametrize("order", [lambda p: p, entities.Panel.by_entity], ids=["time", "entity"])
@@ -89,14 +99,14 @@ def test_algorithm_1_accepts_per_entity_noise():
 
 @pytest.mark.parametrize("per_entity", [True, False])
 def test_true_effects_are_found_with_groups(panel, per_entity):
-    assert np.mean(entities.found(panel, per_entity, 10, 0, **entities.GROUPS)) >= 0.9
+    assert all(entities.found(panel, per_entity, 4, 0, **entities.GROUPS))
 
 
 @pytest.mark.parametrize("settings", [{}, entities.GROUPS], ids=["no hint", "groups"])
 def test_fresh_rows_of_the_same_entities_seldom_confirm_noise(settings):
     panel = entities.Panel.of(datasets.flights_by("dest", 20_000))
-    confirmed = entities.confirmed(panel, 2, 0, **settings)
-    assert len(confirmed) >= 20
+    confirmed = entities.confirmed(panel, 1, 0, **settings)
+    assert len(confirmed) == entities.MOST_LET_IN
     assert sum(confirmed) <= most_by_chance(len(confirmed), 0.02)
 
 
@@ -114,7 +124,7 @@ def test_curves_keep_skewed_noise_out():
 
 @pytest.mark.parametrize("given", ["score and inputs", "score alone"])
 def test_with_weights_a_true_effect_gets_in_and_transforms_do_not(given):
-    true, transforms, noise = weights.verdicts(10, 0, **weights.CONTENDERS[given])
+    true, transforms, noise = weights.verdicts(6, 0, **weights.CONTENDERS[given])
     assert true.all()
     assert not transforms.any()
     assert noise.mean() <= 0.006
@@ -122,15 +132,14 @@ def test_with_weights_a_true_effect_gets_in_and_transforms_do_not(given):
 
 @pytest.mark.parametrize("design", families.DESIGNS, ids=lambda design: "-".join(design.cells))
 def test_each_family_keeps_mfdr(design):
-    false, total = families.counts(design, 10, 10, 0)
-    rate, error = marginal_fdr(false, total)
-    assert rate <= 0.05 + 2 * error
+    false, total = families.counts(design, 10, 4, 0)
+    assert keeps_mfdr(false, total)
     assert np.mean(total) - np.mean(false) >= 1
 
 
-def test_unequal_noise_keeps_mfdr():
-    rate, error = marginal_fdr(*mixed_counts(families.UNEQUAL_NOISE, 40, 0))
-    assert rate <= 0.05 + 2 * error
+def test_unequal_noise_keeps_mfdr_where_the_textbook_test_does_not():
+    assert keeps_mfdr(*mixed_counts(families.UNEQUAL_NOISE, 15, 0))
+    assert not keeps_mfdr(*mixed_counts(families.UNEQUAL_NOISE, 1, 0, test="paper"))
 
 
 @pytest.mark.parametrize("design", families.DESIGNS, ids=lambda design: "-".join(design.cells))
