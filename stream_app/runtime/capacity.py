@@ -3,6 +3,7 @@
 Nothing here can change a result. It only decides when a model runs, and whether it is loaded anew.
 """
 
+import gc
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
@@ -19,6 +20,7 @@ _T = TypeVar("_T")
 MOST_JOBS, _MOST_LARGE_JOBS = 6, 2
 _SMALL_BYTES = 8 * MIB
 _QUEUED_BYTES = 96 * MIB
+_GARBAGE_BYTES = 32 * MIB
 
 Tenant: TypeAlias = tuple[object, str]
 """A model: whoever holds its partition, and its name."""
@@ -67,7 +69,7 @@ class Capacity:
     def __init__(self, jobs: Jobs, model_bytes: int) -> None:
         self.jobs, self._budget = jobs, model_bytes
         self.partitions = 1
-        self.idle_bytes = 0
+        self.idle_bytes = self._garbage = 0
         self._idle: dict[Tenant, tuple[Loaded, int]] = {}  # the least recently used comes first
         self._running: list[tuple[Future[Any], Demand, float]] = []
         self._line: dict[Tenant, None] = {}  # large jobs that were refused, in order
@@ -105,6 +107,7 @@ class Capacity:
     ) -> Future[_T]:
         self._line.pop(tenant, None)
         self._make_room(demand.nbytes)
+        self.collect()
         since = self.jobs.clock()
         future = self.jobs.start(work, patience)
         self._running.append((future, demand, since))
@@ -129,7 +132,21 @@ class Capacity:
     def release(self, holder: object) -> None:
         self.keep_in_line(holder, ())
         for tenant in [each for each in self._idle if each[0] is holder]:
-            self.take(tenant)
+            self.evict(tenant)
+
+    def evict(self, tenant: Tenant) -> None:
+        self.discard(self._idle.get(tenant, (None, 0))[1])
+        self.take(tenant)
+
+    def discard(self, nbytes: int) -> None:
+        """Note memory that is no longer used."""
+        self._garbage += nbytes
+
+    def collect(self) -> None:
+        """Python's collector counts objects, not bytes, and a fit is a cycle of a few large ones."""
+        if self._garbage > _GARBAGE_BYTES:
+            self._garbage = 0
+            gc.collect()
 
     def _demands(self) -> list[Demand]:
         self._running = [each for each in self._running if not each[0].done()]
@@ -138,4 +155,4 @@ class Capacity:
     def _make_room(self, needed: int, spared: int = 0) -> None:
         room = self._budget - needed - sum(each.nbytes for each in self._demands())
         while len(self._idle) > spared and self.idle_bytes > room:
-            self.take(next(iter(self._idle)))
+            self.evict(next(iter(self._idle)))

@@ -75,18 +75,6 @@ class Intake:
         return [own.observations, own.candidates, own.control, *self._mappings]
 
     def take(
-        self,
-        origin: Origin,
-        messages: Sequence[ports.Message],
-        meanwhile: Callable[[], None] = lambda: None,
-    ) -> list[ports.Written]:
-        """Take batch after batch. Give the journal records of the first, as `Log.write` does."""
-        done, written = self.take_batch(origin, messages, meanwhile)
-        while done < len(messages):
-            done += self.take_batch(origin, messages[done:], meanwhile).messages
-        return written
-
-    def take_batch(
         self, origin: Origin, messages: Sequence[ports.Message], meanwhile: Callable[[], None]
     ) -> Taken:
         """Take at least one message, and return once those are in the journal or the dead letters.

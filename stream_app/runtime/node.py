@@ -181,6 +181,7 @@ class Node:
             if now >= slot.not_before:
                 with self._guarding(place, slot, now):
                     self._attend(place, slot, now)
+        self._capacity.collect()
         return {
             place: slot.offset
             for place, slot in self._slots.items()
@@ -293,8 +294,9 @@ class Node:
         if topic_id(self._log, place.topic) != slot.origin.topic_id:
             self.out_of_range(place)
             return []
-        written = self._intake.take(slot.origin, batch.messages, lambda: self._apply_own(now))
-        slot.offset = batch.end
+        messages = batch.messages
+        count, written = self._intake.take(slot.origin, messages, lambda: self._apply_own(now))
+        slot.offset = messages[count].offset if count < len(messages) else batch.end
         return written
 
     def _apply(

@@ -56,6 +56,9 @@ class FakeLog:
     def create(self, topic, partitions):
         self._topics[topic] = f"{next(self._ids):08x}", [_Partition() for _ in range(partitions)]
 
+    def delete(self, topic):
+        del self._topics[topic]
+
     def recreate(self, topic):
         self.create(topic, len(self._topics[topic][1]))
         self.bookmarks = {p: mark for p, mark in self.bookmarks.items() if p.topic != topic}

@@ -188,6 +188,8 @@ class World:
             "journal.lanes._READ_BYTES": draw((3000, 10**6)),
             "capacity._QUEUED_BYTES": draw((4000, 10**6, 10**6)),
             "capacity._SMALL_BYTES": draw((1000, 10**6)),
+            # Workers die so often here that three would meet at one harmless record by chance.
+            "journal.attempts._MOST_NOTES": 7,
         }
 
     def play(self):

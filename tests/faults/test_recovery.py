@@ -4,7 +4,6 @@ import json
 
 import msgspec
 import pytest
-from msgspec.structs import replace
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.errors import InputError
@@ -24,8 +23,8 @@ PARTITION = partition_of("m0", 2)
 def world():
     """It takes no snapshot."""
     world = Operated(0)
-    world.settings, world.deferral = replace(world.settings, snapshot_seconds=86_400), 0
-    world.fault_rate = 0
+    world.log.delete(world.topics.snapshots)
+    world.fault_rate = world.deferral = 0
     world.send(world.workload.opening())
     world.settle()
     for name in ("a", "kind"):
@@ -120,7 +119,9 @@ def test_an_old_backup_does_not_publish_over_a_later_life(world, monkeypatch):
             world.step(0.3)
     backup = world.store.backup()
     world.store.wipe()
-    world.log.truncate(Place(world.topics.journal, PARTITION), 1)
+    world.log.truncate(
+        journal := Place(world.topics.journal, PARTITION), world.log.bounds(journal)[1]
+    )
     world.settle()
     obey(world, "reset")
     world.store.roll_back(backup)

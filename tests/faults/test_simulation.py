@@ -5,11 +5,12 @@ from collections import Counter
 import pytest
 
 from stream_app.runtime.intake import Intake
-from stream_app.runtime.journal.partition import Partition
+from stream_app.runtime.journal.attempts import Attempts
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Outage
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
+from stream_app.wire.snapshot import Manifest
 from tests.faults.checker import Violation
 from tests.faults.fakes import FakeStore
 from tests.faults.schedules import play
@@ -21,6 +22,7 @@ _WRITES = (
     "redis commit",
     "group commit",
 )
+_SAVES = ("to snapshots", "of a seal", "of tombstones")
 
 
 def test_a_hundred_schedules():
@@ -29,7 +31,15 @@ def test_a_hundred_schedules():
     expected = {f"{fault}: {write}" for fault in faults for write in _WRITES}
     expected |= {"part: append to journal", "late arrival: append to decisions", "model failure"}
     expected |= {"doubtful reply: append to journal"}
-    expected |= {"corrupt state", "newer state", "truncated journal", "recreated journal"}
+    expected |= {f"kill {when}: append {what}" for when in ("before", "after") for what in _SAVES}
+    expected |= {"part: append to snapshots", "late arrival: append of a seal", "lose both"}
+    expected |= {
+        "flip bit",
+        "damage found",
+        "deadly record",
+        "truncated journal",
+        "recreated journal",
+    }
     expected |= {"accepted", "rejected", "pending", "skipped", "confirmed", "evaluations"}
     assert expected <= tally.keys()
 
@@ -76,7 +86,7 @@ def break_wait_for_the_journal(patch):
         try:
             return take(*arguments)
         except Outage:
-            return []
+            return len(arguments[2]), []
 
     patch.setattr(Intake, "take", careless)
 
@@ -86,19 +96,34 @@ def break_check_for_gaps(patch):
 
 
 def break_check_of_history(patch):
-    patch.setattr(Partition, "_find_loss", lambda *_: None)
+    patch.setattr("stream_app.runtime.journal.opening.is_whole", lambda *_: True)
+
+
+def break_checksums(patch):
+    patch.setattr("stream_app.wire.stored._checksum", lambda *_: b"none")
+
+
+def break_positions_in_snapshots(patch):
+    patch.setattr(Manifest, "position", lambda manifest, _: manifest.head.offset)
+
+
+def break_count_of_deaths(patch):
+    patch.setattr(Attempts, "verdict", lambda *_: None)
 
 
 @pytest.mark.parametrize(
     ("sabotage", "seeds", "symptom"),
     [
-        (break_fence, range(0, 400, 8), "counted|replay|two contents|halted|, not "),
-        (break_check_of_offsets, range(0, 400, 8), "counted|paid more than once"),
-        (break_check_of_ids, range(0, 400, 8), "paid more than once"),
-        (break_outbox, range(0, 400, 8), "came in place of|got no|replay gives"),
-        (break_wait_for_the_journal, range(0, 400, 8), "neither journalled nor refused"),
-        (break_check_for_gaps, range(0, 400, 8), "counted|got no|replay|'s table"),
-        (break_check_of_history, range(7, 400, 8), "without its history|never settled"),
+        (break_fence, range(0, 500, 10), "counted|replay|two contents|halted|, not "),
+        (break_check_of_offsets, range(0, 500, 10), "counted|paid more than once"),
+        (break_check_of_ids, range(0, 500, 10), "paid more than once"),
+        (break_outbox, range(0, 500, 10), "came in place of|got no|replay gives"),
+        (break_wait_for_the_journal, range(0, 500, 10), "neither journalled nor|was overtaken"),
+        (break_check_for_gaps, range(0, 500, 10), "counted|got no|replay|'s table"),
+        (break_check_of_history, range(9, 500, 10), "without its history|never settled"),
+        (break_checksums, range(8, 500, 10), "halted|, not |replay|never settled|counted"),
+        (break_positions_in_snapshots, range(2, 900, 10), "halted|, not |replay|counted|got no"),
+        (break_count_of_deaths, range(7, 500, 10), "never settled"),
     ],
 )
 def test_a_broken_safeguard_is_caught(sabotage, seeds, symptom, monkeypatch):

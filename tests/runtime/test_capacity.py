@@ -1,5 +1,6 @@
 """No model's work or memory is another's trouble."""
 
+import gc
 import json
 import threading
 import weakref
@@ -42,15 +43,18 @@ def turn(rig):
 
 @pytest.fixture
 def loaded(monkeypatch):
-    """The models that are in memory, by the garbage collector's account."""
-    models, init = weakref.WeakSet(), ServedModel.__init__
+    """The models whose rows are in memory. Only the worker's own collections run."""
+    windows, take_writes = weakref.WeakKeyDictionary(), ServedModel.take_writes
 
-    def noted(model, *arguments):
-        init(model, *arguments)
-        models.add(model)
+    def noted(model):
+        windows[model.selector.window] = model.name
+        return take_writes(model)
 
-    monkeypatch.setattr(ServedModel, "__init__", noted)
-    return lambda: sorted(each.name for each in models)
+    monkeypatch.setattr(ServedModel, "take_writes", noted)
+    monkeypatch.setattr("stream_app.runtime.capacity._GARBAGE_BYTES", 0)
+    gc.disable()
+    yield lambda: sorted(windows.values())
+    gc.enable()
 
 
 @pytest.fixture
@@ -141,7 +145,7 @@ def test_a_deleted_model_leaves_memory(data, loaded):
     assert loaded() == ["other"]
 
 
-def test_idle_models_make_room_and_come_back_the_same(data, loaded):
+def test_idle_models_make_room_and_come_back_the_same(data, loaded, monkeypatch):
     def run(memory_mib):
         rig = Rig()
         rig.settings = replace(rig.settings, memory_mib=memory_mib)
@@ -149,6 +153,7 @@ def test_idle_models_make_room_and_come_back_the_same(data, loaded):
         names = [f"m{number:02}" for number in range(20)]
         feed(rig, data, *names)
         kept = loaded()
+        monkeypatch.undo()
         assert rig.node.status().idle_bytes <= memory_mib * 2**20
         return [rig.propose(model=name, names=["a", "b"]) for name in names], kept
 
@@ -162,4 +167,5 @@ def test_a_partition_that_moves_away_frees_its_models(data, loaded):
     rig = Rig()
     feed(rig, data, "m")
     rig.node.assign([])
+    rig.settle()
     assert loaded() == []

@@ -211,9 +211,9 @@ def test_intake_writes_to_the_journal_by_bytes(kind):
     intake = Intake(sink.settings, sink, sink, str, None)
     origin = Origin(sink.topics.observations, "id", 0)
     with within(64):
-        taken = intake.take_batch(origin, messages, lambda: None).messages
+        taken = intake.take(origin, messages, lambda: None).messages
     assert 0 < taken < len(messages) / 2
     assert sink.journalled < 24 * MIB
-    sink.journalled = 0
-    intake.take(origin, messages)
+    while taken < len(messages):
+        taken += intake.take(origin, messages[taken:], lambda: None).messages
     assert sink.journalled > 36 * MIB

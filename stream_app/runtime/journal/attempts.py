@@ -51,8 +51,8 @@ class Attempts:
     def noting(self, attempt: Attempt) -> Iterator[None]:
         key = self._key(attempt.model)
         self._open.add(key)
-        self._store.note(self._partition, tables.ATTEMPTS, key, stored.dump(attempt, key))
         try:
+            self._store.note(self._partition, tables.ATTEMPTS, key, stored.dump(attempt, key))
             yield
         except Exception:
             self._withdraw(key)

@@ -7,7 +7,6 @@ shows that the lease held while it was read. A round that fails costs nothing bu
 
 import logging
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
@@ -28,12 +27,30 @@ _RETRY_SECONDS = 10.0
 _SEALER = ""
 
 
-@dataclass(eq=False)
 class _Round:
-    manifest: Manifest
-    base: Sealed | None
-    waiting: set[str] = field(default_factory=set)
-    sealing: bool = False
+    def __init__(self, head: Head, base: Sealed | None, now: float) -> None:
+        self.manifest, self.base = Manifest(now, replace(head, behind={}), {}), base
+        same = base is not None and base.manifest.head.journal_id == head.journal_id
+        nothing = Manifest(0, Head(head.journal_id, head.partitions), {})
+        self.earlier = base.manifest if base and same else nothing
+        self.waiting: set[str] = set()
+        self.sealing = False
+
+    def enter(self, name: str, saved: Saved, position: int) -> None:
+        """A model that went back keeps its earlier copy, whose journal is sure to be there."""
+        if position < self.earlier.position(name) and name in self.earlier.models:
+            self.keep_earlier(name)
+            return
+        self.manifest.models[name] = saved
+        self.waiting.discard(name)
+        if position < self.manifest.head.offset:
+            self.manifest.head.behind[name] = position
+
+    def keep_earlier(self, name: str) -> None:
+        head, earlier = self.manifest.head, self.earlier
+        self.enter(name, earlier.models[name], earlier.position(name))
+        known = earlier.head.published
+        head.published = {kind: min(at, known.get(kind, 0)) for kind, at in head.published.items()}
 
 
 class Rounds:
@@ -77,21 +94,22 @@ class Rounds:
         except (Outage, FormatError) as error:
             self._failed(None, error)
             return
-        same = base is not None and base.manifest.head.journal_id == head.journal_id
-        earlier = base.manifest.models if base and same else {}
-        current = _Round(Manifest(self._now, replace(head, behind=dict(head.behind)), {}), base)
+        self._round = current = _Round(head, base, self._now)
+        before = current.earlier.head
+        if head.offset < before.offset:  # Redis went back, and the replay has yet to catch up.
+            self.abandon()
+            return
         for name, listing in self._scheduler.listings.items():
-            saved, outline = earlier.get(name), _outline(listing)
+            saved, outline = current.earlier.models.get(name), _outline(listing)
             if not listing.has_state:
-                current.manifest.models[name] = Saved(outline)
+                current.enter(name, Saved(outline), self._scheduler.position(name))
             elif saved and saved.listing == outline and self._is_sound(saved.span):
-                current.manifest.models[name] = saved
+                current.enter(name, saved, self._scheduler.position(name))
             else:
                 current.waiting.add(name)
                 self._scheduler.send(name, partial(self._copy, current, name, self._new_name()))
-        self._round = current
-        before = base.manifest.head if base else Head(head.journal_id, head.partitions)
-        if not current.waiting and replace(before, published=head.published) == head:
+        unchanged = current.manifest.models == current.earlier.models and not current.waiting
+        if unchanged and replace(before, published=head.published) == head:
             self._done(current)
 
     def _is_sound(self, span: Span | None) -> bool:
@@ -116,7 +134,7 @@ class Rounds:
     def _copied(self, current: _Round, name: str, saved: Saved, writes: list[TableWrite]) -> None:
         scheduler = self._scheduler
         scheduler.change(name, Change(scheduler.listings[name], writes=writes))
-        _enter(current, name, saved, scheduler.position(name))
+        current.enter(name, saved, scheduler.position(name))
 
     def _uncopied(self, current: _Round, name: str, error: FormatError) -> None:
         """Mend the model if that can be done. If not, its earlier copy stays."""
@@ -124,15 +142,12 @@ class Rounds:
         if isinstance(error, Damaged) and scheduler.mend(name, error):
             return
         log.error("Model %r is left out of the snapshot: %s", name, error)
-        listing, head = scheduler.listings[name], current.manifest.head
-        scheduler.change(name, Change(listing))
-        earlier = current.base.manifest if current.base else None
-        if earlier and earlier.head.journal_id == head.journal_id and name in earlier.models:
-            _enter(current, name, earlier.models[name], earlier.position(name))
-            head.published = earlier.head.published
+        scheduler.change(name, Change(scheduler.listings[name]))
+        if name in current.earlier.models:
+            current.keep_earlier(name)
         else:
             lost = Listing(None, scheduler.offset, halt=Halt(f"{error}.", resumable=False))
-            _enter(current, name, Saved(lost), head.offset)
+            current.enter(name, Saved(lost), scheduler.offset)
 
     def _seal(self, current: _Round, span_name: str) -> Callable[[], None]:
         """This is a job."""
@@ -159,12 +174,3 @@ class Rounds:
 def _outline(listing: Listing) -> Listing:
     """Give what tells one state of a model from another."""
     return replace(listing, view=None, nbytes=0)
-
-
-def _enter(current: _Round, name: str, saved: Saved, position: int) -> None:
-    head = current.manifest.head
-    current.manifest.models[name] = saved
-    current.waiting.remove(name)
-    head.behind.pop(name, None)
-    if position < head.offset:
-        head.behind[name] = position

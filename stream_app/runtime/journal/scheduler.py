@@ -142,7 +142,7 @@ class Scheduler:
             self._lanes.setdefault(name, Lane(self.offset)).move_to(change.position)
 
     def unload(self, name: str) -> None:
-        self._capacity.take((self, name))
+        self._capacity.evict((self, name))
 
     def take(self) -> tuple[Head, Batch] | None:
         """Give what there is to commit. Call `committed` next."""
@@ -161,6 +161,7 @@ class Scheduler:
     def close(self) -> None:
         """Free the memory. Jobs that still run come to nothing."""
         self._capacity.release(self)
+        self._lanes, self._jobs, self._errands, self._batch = Lanes(), {}, {}, None
 
     def open_batch(self) -> Batch:
         self._batch = self._batch or Batch()
@@ -224,6 +225,8 @@ class Scheduler:
         return partial(self._applied, name, change, effort() - before, journalled_at)
 
     def _applied(self, name: str, change: Change, effort: float, journalled_at: float) -> None:
+        if change.loaded is None or effort > _SLOW_SECONDS:  # A slow job may have made a new fit.
+            self._capacity.discard(self.listings[name].nbytes)
         self.change(name, change)
         batch = self.open_batch()
         batch.journalled_at = min(journalled_at, batch.journalled_at or journalled_at)
@@ -234,5 +237,6 @@ class Scheduler:
             self._attempts.forgive(name)
 
     def _damaged(self, name: str, error: Damaged) -> None:
+        self._capacity.discard(self.listings[name].nbytes)
         if not self.mend(name, error):
             self._beyond_mending.add(name)

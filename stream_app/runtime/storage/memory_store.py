@@ -31,7 +31,7 @@ class MemoryStore:
         for write in writes:
             values = self.tables[lease.partition, write.table]
             ranks = self.ranks[lease.partition, write.table]
-            for key in list(values) if write.clear else write.deletes:
+            for key in [*values, *ranks] if write.clear else write.deletes:
                 values.pop(key, None)
                 ranks.pop(key, None)
             values.update(write.puts)
