@@ -143,7 +143,7 @@ class Capacity:
         self._garbage += nbytes
 
     def collect(self) -> None:
-        """Python's collector counts objects, not bytes, and a fit is a cycle of a few large ones."""
+        """Python's collector counts objects, and a fit is a cycle of a few large ones."""
         if self._garbage > _GARBAGE_BYTES:
             self._garbage = 0
             gc.collect()

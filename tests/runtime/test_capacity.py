@@ -75,6 +75,7 @@ def stuck(data, monkeypatch):
     eventually(lambda: turn(rig) and rig.node.status().longest_job is not None)
     yield rig
     rig.go.set()
+    rig.jobs._pool.shutdown()
 
 
 @pytest.mark.parametrize("room", [2**20, 0])
