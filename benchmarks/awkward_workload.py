@@ -3,14 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import closing
 
 import numpy as np
-from kafka import KafkaProducer
 
-from stream_app.adapters.kafka_connection import client_options
+from stream_app.runtime.ports import Place
 from stream_app.wire import limits
 from tests.service.harness import Service
+from tests.service.test_fetching import send_zstd
 
 _LONG = ("long-0", "long-1", "long-2")
 _LONG_ROWS, _FIELDS = 200_000, 20
@@ -70,11 +69,9 @@ class AwkwardWorkload:
         """Each message is a few kilobytes that expand to 7.3 MB."""
         event = json.dumps({"model": "padded", "y": 1.0, "features": {"a": 2.0}})
         value = (event[:-1] + " " * 7_300_000 + "}").encode()
-        options = client_options(self._service.settings)
-        options |= {"compression_type": "zstd", "max_request_size": limits.INPUT_MESSAGE_BYTES}
-        with closing(KafkaProducer(**options)) as producer:
-            for _ in range(320 if not self.sent["compressed_backlog"] else 40):
-                producer.send(self._service.topics.observations, value, partition=0).get(60)
+        place = Place(self._service.topics.observations, 0)
+        count = 40 if self.sent["compressed_backlog"] else 320
+        send_zstd(self._service.settings, place, [value] * count)
 
     def many_levels(self) -> None:
         levels = [f"level {number}" for number in self._random.integers(10**9, size=50_000)]
