@@ -105,7 +105,7 @@ class Remembered(Struct, frozen=True):
     """The event that got its values, and so its verdict."""
 
 
-class PendingEntry(Struct):
+class PendingEntry(Struct, omit_defaults=True):
     id: str
     names: list[str]
     pieces: list[str]

@@ -74,7 +74,7 @@ def facts(rig):
             event["data"]["candidate_id"],
             [{**each, "reason": ""} for each in event["data"]["candidates"]],
         )
-        for event in rig.events(rig.topics.decisions)
+        for event in {each["id"]: each for each in rig.events(rig.topics.decisions)}.values()
     ]
     view = rig.view
     return decisions, [view[key] for key in ("rows", "counts", "pending", "waiting", "selected")]

@@ -108,7 +108,9 @@ class Candidates:
             return replace(self, values=values[rows])
         if isinstance(values, list):
             return replace(self, values=[column[rows] for column in values])
-        some = replace(self, values=LazySequence(len(self), lambda index: values[index][rows]))
+        # A view would keep its whole column in memory.
+        parts = LazySequence(len(self), lambda index: values[index][rows].copy(order="K"))
+        some = replace(self, values=parts)
         vars(some)["wide"] = self.wide  # or else every column would be read to learn it
         return some
 

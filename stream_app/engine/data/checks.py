@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -57,20 +58,26 @@ def check_window(window: Window, settings: SelectorSettings) -> None:
 def check_carried(window: Window, settings: SelectorSettings, others: Iterable[str] = ()) -> None:
     """Refuse to test while a setting names a field that no row has. It may be among `others`."""
     for name, setting in settings.fields.items() if len(window) else ():
-        names = window.names
+        names = window.fields
         if setting == "baseline":
             carried = any(map(settings.is_score, names))
         else:
             carried = name in names or (setting == "baseline_inputs" and window.width(name) > 0)
         if not carried:
             wanted = name if setting != "baseline" or settings.is_score(name) else f"{name}.CLASS"
-            near = [each for each in get_close_matches(name, {*names, *others}, 2) if each != name]
+            near = _near(name, frozenset((*names, *others)))
             hint = f"; did you mean {quoted(near[0])}?" if near else "."
             raise InputError(
                 f"`{setting}` needs the field {quoted(wanted)}, and none of the {len(window):,} "
                 f"rows has it{hint}",
                 "missing_field",
             )
+
+
+@lru_cache(maxsize=16)
+def _near(name: str, known: frozenset[str]) -> tuple[str, ...]:
+    """A served model asks at every commit, and comparing with every field is slow."""
+    return tuple(each for each in get_close_matches(name, known, 2) if each != name)
 
 
 def row_name(index: int, ids: list[str | None] | None) -> str:

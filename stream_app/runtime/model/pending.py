@@ -79,9 +79,9 @@ class PendingCandidates:
         state, settings = self._state, self._selector.settings
         if not state.pending:
             return
-        if not self._barred:
-            self._scarce = self._scarce_fields()
-        elif risen := self._named(self._scarce.risen(arrived.fields, arrived.rows)):
+        if self._barred and (
+            risen := self._named(self._scarce.risen(arrived.fields, arrived.rows))
+        ):
             self._barred = {each for each in self._barred if not self._reads(each, risen)}
         ids, expiring = self._awaited_among(arrived.ids), self._is_any_due()
         if not (ids or expiring) and len(self._barred) + len(self._awaited) == len(state.pending):
@@ -95,7 +95,7 @@ class PendingCandidates:
                 entry.last_row, self._next_due = state.clock, None
                 changed = entry.last_id in ids or not self._is_quiet(entry)
             else:
-                changed = not self._is_quiet(entry) and not self._is_barred(entry, proposal)
+                changed = not self._is_quiet(entry) and not self._bar(entry, proposal)
                 if not ((changed or expiring) and proposal.concerns(names, settings)):
                     continue
             if (changed and not state.paused) or self._due(entry) <= state.clock:
@@ -171,7 +171,7 @@ class PendingCandidates:
         return ScarceFields(selector.window, self._needed, selector.settings.switches.own_model)
 
     def _wake_all(self) -> None:
-        self._standing, self._scarce = self._model_standing(), self._scarce_fields()
+        self._standing = self._model_standing()
         self._barred, self._next_due = set(), None
         for entry in self._state.pending:
             entry.quiet_until = 0
@@ -198,7 +198,10 @@ class PendingCandidates:
     def _is_quiet(self, entry: PendingEntry) -> bool:
         return self._state.counts.observations < entry.quiet_until
 
-    def _is_barred(self, entry: PendingEntry, proposal: CarriedProposal) -> bool:
+    def _bar(self, entry: PendingEntry, proposal: CarriedProposal) -> bool:
+        """Let rows pass the event by if it needs scarce fields, and tell whether it does."""
+        if not self._barred:  # Then it has not been told of the latest rows.
+            self._scarce = self._scarce_fields()
         if entry.id not in self._barred and proposal.is_barred(
             entry.names, self._selector, self._scarce.is_scarce
         ):
@@ -254,8 +257,11 @@ class PendingCandidates:
             self._announcer.decide("candidate", entry.id, answers)
         if not short:
             self._remove(entry)
-        elif ready:
+            return
+        if ready:
             self._pieces.narrow(entry, list(short))
+        if isinstance(proposal, CarriedProposal):
+            self._bar(entry, proposal)
 
     def _test(self, proposal: _Proposal, names: list[str]) -> list[Answer]:
         selector = self._selector
