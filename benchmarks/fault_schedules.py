@@ -14,7 +14,7 @@ from tests.faults.schedules import play
 
 
 def main() -> None:
-    args = argument_parser(__doc__, runs=2000).parse_args()
+    args = argument_parser(__doc__, runs=10_000).parse_args()
     logging.disable(logging.CRITICAL)
     totals, failed = Counter[str](), 0
     with threadpool_limits(1):

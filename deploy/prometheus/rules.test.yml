@@ -151,3 +151,35 @@ tests:
             exp_annotations:
               summary: bad is halted, and needs an operator.
               runbook: docs/monitoring.md#streamappmodelhalted
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_snapshot_age_seconds{partition="1"}'
+        values: 0+60x90
+      - series: 'stream_app_snapshot_age_seconds{partition="0"}'
+        values: 200x90
+    alert_rule_test:
+      - {alertname: StreamAppSnapshotOld, eval_time: 60m, exp_alerts: []}
+      - alertname: StreamAppSnapshotOld
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, partition: "1"}
+            exp_annotations:
+              summary: Journal partition 1 has had no snapshot for an hour.
+              runbook: docs/monitoring.md#streamappsnapshotold
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_damage_total{instance="bad"}'
+        values: 0x10 1x10
+      - series: 'stream_app_damage_total{instance="fine"}'
+        values: 0x21
+    alert_rule_test:
+      - {alertname: StreamAppStateDamaged, eval_time: 5m, exp_alerts: []}
+      - alertname: StreamAppStateDamaged
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The worker bad found damaged state in Redis.
+              runbook: docs/monitoring.md#streamappstatedamaged

@@ -86,3 +86,16 @@ groups:
         annotations:
           summary: "{{ $labels.model }} is halted, and needs an operator."
           runbook: docs/monitoring.md#streamappmodelhalted
+      - alert: StreamAppSnapshotOld
+        expr: max by (partition) (stream_app_snapshot_age_seconds) > 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Journal partition {{ $labels.partition }} has had no snapshot for an hour."
+          runbook: docs/monitoring.md#streamappsnapshotold
+      - alert: StreamAppStateDamaged
+        expr: sum by (instance) (increase(stream_app_damage_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The worker {{ $labels.instance }} found damaged state in Redis."
+          runbook: docs/monitoring.md#streamappstatedamaged

@@ -14,10 +14,12 @@ the fields `name.0`, `name.1` and so on, and it is missing where any of those is
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import lru_cache
 from itertools import filterfalse
+from types import NoneType
 from typing import Any, TypeAlias, TypeVar
 from uuid import UUID
 
@@ -61,8 +63,13 @@ def to_column(values: Any, name: str) -> Column:
     """Convert a list, or a NumPy, pandas, polars or Arrow column. May share memory with it."""
     if type(values) is np.ndarray and values.ndim == 1 and is_plain(values):
         return values
-    plain = type(values) is list and set(map(type, values)) == {float}
-    array = np.array(values) if plain else to_array(values, name)
+    kinds = set(map(type, values)) if type(values) is list else {object}
+    if kinds != {float} and kinds <= {float, int, NoneType}:
+        with suppress(OverflowError):
+            numbers = np.array(values, np.float64)
+            if not np.count_nonzero(np.abs(numbers) >= _LARGEST_EXACT_INTEGER):
+                return numbers
+    array = np.array(values) if kinds == {float} else to_array(values, name)
     if array.dtype.kind in "mM":
         array = seconds(array)
     if array.dtype.kind in "bf" or (array.dtype.kind in "iu" and _is_exact(array)):

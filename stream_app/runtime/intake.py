@@ -42,9 +42,9 @@ _Event: TypeAlias = Row | Rows | Proposed | Order
 _RUN_CELLS = 250_000
 _RUN_BYTES = 2 * limits.MIB
 # A message costs its own bytes, and those that it has once unpacked.
-_BATCH_BYTES = 16 * limits.MIB
+_BATCH_BYTES = 8 * limits.MIB
 # What is charged for a message that may have expanded before it was refused.
-_REFUSAL_BYTES = _BATCH_BYTES // 8
+_REFUSAL_BYTES = _BATCH_BYTES // 4
 
 
 class Taken(NamedTuple):

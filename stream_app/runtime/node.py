@@ -200,10 +200,11 @@ class Node:
                         written += self._take(place, slot, batch, now)
                     self._recover(place, slot)
             slot.lag = max(0, batch.high_water - slot.offset)
-        # Earlier turns' records wait no longer. This turn's wait only if another write will follow.
+        # Earlier turns' records wait no longer. This turn's wait only if all are of a backlog.
         self._apply_own(now)
         self._keep_own(written)
-        if not any(self._slots[place].lag for place in fetched if place.topic != self._journal):
+        sources = [p for p, each in fetched.items() if p.topic != self._journal and each.messages]
+        if not all(self._slots[place].lag for place in sources):
             self._apply_own(now)
 
     def out_of_range(self, place: Place) -> None:

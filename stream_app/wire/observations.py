@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from stream_app.engine import columns
-from stream_app.engine.columns import LARGEST_VALUE, Cell, to_class, to_id, to_time
+from stream_app.engine.columns import LARGEST_VALUE, Cell, Column, to_class, to_id, to_time
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
@@ -75,14 +75,29 @@ def flatten(fields: Mapping[str, Any], *, lists: bool) -> Mapping[str, Any]:
 
 def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
     """Turn single rows into columns."""
-    cells = [row.cells for row in rows]
     return Rows(
         columns.from_cells([row.y if row.y == row.y else None for row in rows]),
-        {name: columns.from_cells([each.get(name) for each in cells]) for name in names},
+        _to_columns([row.cells for row in rows], list(names)),
         [row.id for row in rows],
         np.array([row.time for row in rows]),
         frozenset(name for row in rows for name in row.categorical),
     )
+
+
+def _to_columns(rows: list[dict[str, Cell]], names: list[str]) -> dict[str, Column]:
+    if 4 * sum(map(len, rows)) > len(rows) * len(names):
+        return {name: columns.from_cells([each.get(name) for each in rows]) for name in names}
+    # Most cells are blank, so only the others are gone through.
+    present: dict[str, dict[int, Cell]] = {name: {} for name in names}
+    for index, row in enumerate(rows):
+        for name, cell in row.items():
+            present[name][index] = cell
+    found = {}
+    for name, cells in present.items():
+        values = columns.from_cells(list(cells.values()))
+        found[name] = columns.blanks(len(rows), values)
+        found[name][list(cells)] = values
+    return found
 
 
 def to_json(header: Mapping[str, Any], rows: Rows) -> bytes:

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -44,6 +45,8 @@ def run_worker(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
     set_up_logging(settings)
     tune_memory()
+    # After each call to a server, the loop waits this long for a job's thread to let it run.
+    sys.setswitchinterval(0.0005)
     if not compiled.AVAILABLE:
         log.warning(
             "The compiled kernel is missing, so rows and candidates take longer. "

@@ -20,3 +20,10 @@ def tune_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 64 * MIB)
         # Otherwise what one job's thread has freed is of no use to the next.
         libc.mallopt(_M_ARENA_MAX, 1)
+
+        def give_back(phase: str, info: dict[str, int]) -> None:
+            """A full collection follows when models are dropped, which leaves holes in the heap."""
+            if (phase, info["generation"]) == ("stop", 2):
+                libc.malloc_trim(0)
+
+        gc.callbacks.append(give_back)

@@ -7,6 +7,9 @@ import pytest
 from stream_app.runtime.journal.audit import audit_partition
 from stream_app.runtime.journal.transfer import append_import, check_export
 from stream_app.runtime.ports import Place
+from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.memory_store import MemoryStore
+from stream_app.wire import stored
 from tests.compatibility import story, streams
 from tests.compatibility.alike import WORDS, assert_alike
 from tests.compatibility.freeze import moment
@@ -107,3 +110,20 @@ def test_a_model_moves_with_its_wealth_and_a_rebuild_moves_it_at_the_same_point(
 
 def test_seeded_streams_give_release_1s_figures(frozen):
     assert_alike(streams.traces(algorithm=1), frozen.traces)
+
+
+def test_stored_state_gains_checksums_and_a_snapshot_and_then_needs_no_journal(upgraded, frozen):
+    upgraded.settle()
+    shared = [tables.HEAD, tables.LISTINGS, tables.STATES]
+    own = [tables.model_table(k, m) for k in tables.CONTENT_TABLES for m in frozen.before.views]
+    values = [value for each in upgraded.store.read(0, shared + own) for value in each.values()]
+    assert len(values) > 100
+    assert not any(map(stored.is_older, values))
+
+    journal = Place(upgraded.topics.journal, 0)
+    upgraded.firsts[journal] = len(upgraded.messages[journal])
+    upgraded.store, upgraded.now = MemoryStore(), frozen.before.now
+    upgraded.restart()
+    story.carry_on(upgraded)
+    assert_output_alike(upgraded, frozen.after)
+    assert_views_alike(upgraded, frozen.after)

@@ -120,11 +120,18 @@ def unsaved(log, store, settings):
     return None
 
 
+def needed(log, settings):
+    """Give the first offset that the snapshots need, by journal partition."""
+    heads = {number: each.head for number, each in manifests(log, settings).items()}
+    journal = settings.own_topics.journal
+    return {
+        Place(journal, n): min([head.offset, *head.behind.values()]) for n, head in heads.items()
+    }
+
+
 def cut_journal(log, settings):
-    """Let all of the journal expire that the snapshots do not need."""
-    for number, manifest in manifests(log, settings).items():
-        needed = min([manifest.head.offset, *manifest.head.behind.values()])
-        log.truncate(Place(settings.own_topics.journal, number), needed)
+    for place, first in needed(log, settings).items():
+        log.truncate(place, first)
 
 
 def check_outputs(log, settings):

@@ -3,6 +3,7 @@
 import json
 import stat
 
+import numpy as np
 import pytest
 
 from stream_app.cli.main import main
@@ -107,4 +108,36 @@ def test_recovery_from_lost_history(service, run, tmp_path):
     service.client.observe("new", [1.0])
     service.await_view("new", state="running", rows=1)
     assert service.client.propose("m0", "b").status in ("accepted", "rejected")
+    checker.check_outputs(service.log, service.settings)
+
+
+def test_models_outlive_redis_and_the_journal(deploy):
+    service = deploy(models=3, partitions=1)
+    service.environment["STREAM_APP_SNAPSHOT_SECONDS"] = "1"
+    service.open()
+    worker = service.start_worker()
+    service.load(60)
+    y, x = np.random.default_rng(0).normal(size=(2, 100_000))
+    service.client.configure("large", window=len(y))
+    service.client.observe("large", y, {"x": x})
+    service.await_view("large", rows=len(y))
+    service.settle()
+    eventually(lambda: not checker.unsaved(service.log, service.store, service.settings))
+    assert checker.manifests(service.log, service.settings)[0].models["large"].span.pieces > 1
+    before = checker.listings(service.store, service.settings)
+    published = checker.check_outputs(service.log, service.settings)
+
+    journal = Place(service.topics.journal, 0)
+    service.operator.truncate(journal, checker.needed(service.log, service.settings)[journal])
+    assert service.log.bounds(journal)[0] > 0
+    service.redis.flushdb()
+    eventually(lambda: checker.listings(service.store, service.settings) == before)
+    assert checker.check_outputs(service.log, service.settings) == published
+
+    key = f"{{{service.settings.topic_prefix}:0}}:rows:large"
+    chunk = service.redis.hkeys(key)[0]
+    service.redis.hset(key, chunk, service.redis.hget(key, chunk)[:-1])
+    assert service.client.propose("large", "x").status == "rejected"
+    assert worker.metric("stream_app_damage_total") == 1
+    assert "the table `rows:large` is damaged" in worker.log_file.read_text()
     checker.check_outputs(service.log, service.settings)

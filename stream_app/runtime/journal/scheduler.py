@@ -22,8 +22,8 @@ from stream_app.wire.limits import MIB
 from stream_app.wire.state import Attempt, Head, Listing, Output
 from stream_app.wire.stored import Damaged
 
-_PATIENCE_SECONDS = 0.1
-_TURN_SECONDS = 0.15
+_PATIENCE_SECONDS = 0.03
+_TURN_SECONDS = 0.08
 # These are in CPU time. A job ends after the record that uses up its share.
 _SLOW_SECONDS, _JOB_SECONDS = 0.25, 1.0
 # A model's next job counts as having come this many times its last one's CPU time later.
