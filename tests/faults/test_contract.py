@@ -218,7 +218,7 @@ def test_store_clears_then_deletes_then_puts(server):
     assert store.ranked(0, "t", 1, 5) == [("k1", 1), ("k2499", 2499)]
     assert store.ranked(0, "t", 0, 1) == [("k0", 0)]
 
-    assert store.get(0, "t", ["k3", "k0", "k2", "k1"], most_bytes=3) == [None, b"\x00", b"new"]
+    assert store.get(0, "t", ["k3", "k0", "k2", "k1"], 3) == [None, b"\x00", b"new"]
     assert sorted(store.keys(0, "t")) == ["k0", "k1", "k2", "k2499"]
     store.note(0, "t", "k1", None)
     store.note(0, "t", "noted", b"!")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from stream_app.runtime.ports import Log, Message, Place
 from stream_app.wire.limits import MIB
 
-_READ_BYTES = 16 * MIB
+_READ_BYTES = 8 * MIB
 # What a record costs in memory besides its value.
 _RECORD_BYTES = 300
 

@@ -109,6 +109,7 @@ class Partition:
             self._mender.restore(name, sealed)
         self._commit()
         self._rounds.plan(sealed, self.head, now)
+        self._rounds.advance(self.head, now)
         if found.any_damage:
             self._meter.damaged()
 

@@ -28,11 +28,13 @@ _SEALER = ""
 
 
 class _Round:
-    def __init__(self, head: Head, base: Sealed | None, now: float) -> None:
+    def __init__(self, head: Head, base: Sealed | None, journal_end: int, now: float) -> None:
         self.manifest, self.base = Manifest(now, replace(head, behind={}), {}), base
-        same = base is not None and base.manifest.head.journal_id == head.journal_id
-        nothing = Manifest(0, Head(head.journal_id, head.partitions), {})
-        self.earlier = base.manifest if base and same else nothing
+        self.earlier = Manifest(0, Head(head.journal_id, head.partitions), {})
+        # A snapshot of another journal, or of records that Kafka has lost, is only to be deleted.
+        known = base.manifest.head if base else None
+        if base and known and known.journal_id == head.journal_id and known.offset <= journal_end:
+            self.earlier = base.manifest
         self.waiting: set[str] = set()
         self.sealing = False
 
@@ -90,11 +92,11 @@ class Rounds:
 
     def _begin(self, head: Head) -> None:
         try:
-            base = self._topic.latest()
+            base, (_, end) = self._topic.latest(), self._journal.log.bounds(self._journal.place)
         except (Outage, FormatError) as error:
             self._failed(None, error)
             return
-        self._round = current = _Round(head, base, self._now)
+        self._round = current = _Round(head, base, end, self._now)
         before = current.earlier.head
         if head.offset < before.offset:  # Redis went back, and the replay has yet to catch up.
             self.abandon()
