@@ -109,3 +109,14 @@ def test_the_answers_are_those_of_looking_at_everything_and_joining_at_once(seed
     monkeypatch.setattr(PendingCandidates, "_bar", lambda *_: False)
     assert spared == facts(tell(seed, algorithm=algorithm))
     assert len(spared[0]) > 15
+
+
+def test_a_top_up_that_comes_again_after_its_id_is_forgotten_leaves_the_table_whole(data):
+    rig = Rig(remember_seconds=1)
+    rig.propose(id="first", name="b", ids=data.ids[:500], values=data.b[:500])
+    for _ in range(2):
+        rig.wait(2)
+        rig.propose(id="more", name="b", ids=data.ids[500:], values=data.b[500:])
+    rig.restart()
+    rig.observe(ids=data.ids, y=data.y)
+    assert (rig.view["accepted"], rig.damage, rig.store.tables[0, "pending:m"]) == (1, 0, {})

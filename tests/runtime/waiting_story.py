@@ -1,5 +1,7 @@
 """A seeded story in which rows, late labels and many kinds of pending candidates interleave."""
 
+from itertools import repeat
+
 import numpy as np
 
 from tests.runtime.rig import Rig
@@ -19,6 +21,7 @@ def tell(seed, steps=70, restarts=False, **settings):
         disclosure="full",
         **settings,
     )
+    rig._tokens = repeat(0)  # The holdout's seed is one of them.
     columns = dict(zip(FIELDS, rng.normal(size=(len(FIELDS), 9_000)).round(2), strict=True))
     y = (sum(columns[name] for name in FIELDS[:4]) + rng.normal(size=9_000)).round(2)
     end = 0
@@ -59,10 +62,8 @@ def tell(seed, steps=70, restarts=False, **settings):
             rig.order(str(rng.choice(["pause", "resume", "resume"])))
         rig.wait(float(rng.choice([0, 0, 1, 3])))
         if restarts and other.random() < 0.5:
-            seeds, rig._tokens = rig._tokens, iter(range(10**6 * (step + 1), 10**9))
             rig.restart()
             rig.settle()
-            rig._tokens = seeds
     return rig
 
 
