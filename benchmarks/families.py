@@ -1,12 +1,12 @@
 """For each family of targets: mFDR, and how often the interval of a gain holds the true gain.
 
-python -m benchmarks.families [--tables mfdr unequal coverage]
+python -m benchmarks.families [--tables mfdr unequal coverage] [--rules steady vif streamwise]
 
 With a baseline, the target also depends on an input that every candidate correlates with, and the
 deployed model overstates that input's effect.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -140,8 +140,8 @@ def _mfdr_rows(runs: int, seed: int) -> Iterator[list[str]]:
         yield [*design.cells, *_mfdr_cells(noise, *counts(design, TRUE_COLUMNS, runs, seed))]
 
 
-def _unequal_rows(runs: int, seed: int) -> Iterator[list[str]]:
-    for rule in RULES:
+def _unequal_rows(rules: Sequence[str], runs: int, seed: int) -> Iterator[list[str]]:
+    for rule in rules:
         noise = noise_accepted(UNEQUAL_NOISE, NOISE_RUNS_FACTOR * runs, seed, rule=rule)
         yield [rule, *_mfdr_cells(noise, *mixed_counts(UNEQUAL_NOISE, 3 * runs, seed, rule=rule))]
 
@@ -156,6 +156,7 @@ def _coverage_rows(runs: int, seed: int) -> Iterator[list[str]]:
 def main() -> None:
     parser = argument_parser(__doc__, runs=500)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=RULES, help="for `unequal`")
     args = parser.parse_args()
     rates = ["All noise", f"{TRUE_COLUMNS} true in {MIXED_COLUMNS}", "True found"]
     if "mfdr" in args.tables:
@@ -168,7 +169,7 @@ def main() -> None:
         print_table(
             f"mFDR ± standard error, with target and candidates {UNEQUAL_NOISE.name}",
             ["Rule", *rates],
-            _unequal_rows(args.runs, args.seed),
+            _unequal_rows(args.rules, args.runs, args.seed),
         )
     if "coverage" in args.tables:
         print_table(
