@@ -1,6 +1,6 @@
 """Real panels, against columns that hold one random number for each entity.
 
-python -m benchmarks.entities [--tables noise power confirmation]
+python -m benchmarks.entities [--tables alone streamed power confirmation]
 
 Such a column is noise, however many rows an entity has. Targets are taken as plain numbers.
 """
@@ -25,12 +25,14 @@ from benchmarks.simulation import (
     print_table,
 )
 
-TABLES = ("noise", "power", "confirmation")
+TABLES = ("alone", "streamed", "power", "confirmation")
 KINDS = {"normal": normal, "skewed": lognormal, "flags": flags(0.2)}
 GROUPS = {"groups": ["entity"]}
 CONTENDERS = {"No hint": {}, "With groups": GROUPS, "Algorithm 1": {"algorithm": 1}}
 ENTITY_EFFECT, ROW_EFFECT = 0.4, 0.1
 MOST_LET_IN = 10
+FEW_COLUMNS = 20
+"""Where much noise gets in, each acceptance takes a new model, and few columns show it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Panel:
 
 
 def _noise_blocks(panel: Panel, kind: Columns, columns: int, seed: int) -> Iterator[np.ndarray]:
-    return (panel.per_entity(kind, rng, BLOCK) for rng in generators(seed, columns // BLOCK))
+    size = min(columns, BLOCK)
+    return (panel.per_entity(kind, rng, size) for rng in generators(seed, columns // size))
 
 
 def noise_alone(panel: Panel, kind: Columns, columns: int, seed: int, **settings) -> int:
@@ -113,17 +116,18 @@ def confirmed(panel: Panel, runs: int, seed: int, **settings) -> list[bool]:
 
 
 def _noise_rows(panels: Sequence[Panel], count, columns: int, seed: int) -> Iterator[list[str]]:
-    def rates(panel: Panel, own_seed: int, settings: dict) -> list[float]:
-        # Algorithm 1 accepts so much that its runs are slow, and few columns are needed.
-        tried = BLOCK if "algorithm" in settings else columns
-        return [1e3 * count(panel, k, tried, own_seed, **settings) / tried for k in KINDS.values()]
+    def rates(panel: Panel, own_seed: int, settings: dict) -> Iterator[float]:
+        for name, kind in KINDS.items():
+            unguarded = "algorithm" in settings or (name == "flags" and "groups" not in settings)
+            tried = FEW_COLUMNS if unguarded else columns
+            yield 1e3 * count(panel, kind, tried, own_seed, **settings) / tried
 
     def cells(row: np.ndarray, digits: int) -> list[str]:
         return [" / ".join(f"{rate:.{digits}f}" for rate in each) for each in row]
 
     rows = []
     for own_seed, panel in enumerate(panels, seed * len(panels)):
-        rows.append([rates(panel, own_seed, settings) for settings in CONTENDERS.values()])
+        rows.append([[*rates(panel, own_seed, settings)] for settings in CONTENDERS.values()])
         yield [panel.name, *cells(rows[-1], 0)]
     yield ["mean", *cells(np.mean(rows, axis=0), 1)]
 
@@ -152,14 +156,15 @@ def main() -> None:
         parser.error(f"--columns must be a multiple of {BLOCK}")
     in_time = [Panel.of(t) for t in (flights_by("dest"), flights_by("tailnum"), *r_panels())]
     panels = [each for panel in in_time for each in (panel, panel.by_entity())]
-    if "noise" in args.tables:
-        for how, count in (
-            (f"each alone at a bid of {FIRST_BID:.2g}", noise_alone),
-            ("streamed through one model", noise_streamed),
-        ):
+    for table, how, count in (
+        ("alone", f"each alone at a bid of {FIRST_BID:.2g}", noise_alone),
+        ("streamed", "streamed through one model", noise_streamed),
+    ):
+        if table in args.tables:
             print_table(
-                f"Per-entity noise accepted per 1,000, {how}: {' / '.join(KINDS)}. "
-                f"Each figure is from {args.columns:,} columns, or {BLOCK} for algorithm 1.",
+                f"Per-entity noise accepted per 1,000, {how}: {' / '.join(KINDS)}. Each figure is "
+                f"from {args.columns:,} columns, or {FEW_COLUMNS} for algorithm 1 and for flags "
+                "with no hint.",
                 ["Panel", *CONTENDERS],
                 _noise_rows(panels, count, args.columns, args.seed),
             )
