@@ -35,8 +35,8 @@ def upgraded(wiped, frozen, servers):
             server.hset(key.replace("stream-app", prefix, 1), mapping=values)
         for key, ranks in frozen.sorted_sets.items():
             server.zadd(key.replace("stream-app", prefix, 1), ranks)
-    wiped.store = RedisStore(Settings(redis_url=servers.redis_url, topic_prefix=prefix))
+    wiped.store = store = RedisStore(Settings(redis_url=servers.redis_url, topic_prefix=prefix))
     wiped.restart()
     wiped.load(frozen.before.topics)
     yield wiped
-    wiped.store.close()
+    store.close()

@@ -77,7 +77,7 @@ class Journal:
         return replace(listing, view=view, offset=offset, due=None, halt=halt)
 
 
-class Change(NamedTuple):
+class Update(NamedTuple):
     """What becomes of one model in the next commit."""
 
     listing: Listing
@@ -99,7 +99,7 @@ class Applier:
     _failures: dict[int, str] = field(default_factory=dict)
     """By offset, the records that are known to fail, and why."""
 
-    def run(self, messages: Sequence[Message], enough: Callable[[], bool]) -> Change:
+    def run(self, messages: Sequence[Message], enough: Callable[[], bool]) -> Update:
         """Apply the records, or as many as it takes until that has been `enough`."""
         while True:
             self._listing = self._committed
@@ -132,10 +132,10 @@ class Applier:
                 break
         return message.offset + 1
 
-    def _finish(self, position: int) -> Change:
+    def _finish(self, position: int) -> Update:
         listing = self._listing
         if self._loaded is None or self._last is None:
-            return Change(listing, position, loaded=None if listing.halt else self._loaded)
+            return Update(listing, position, loaded=None if listing.halt else self._loaded)
         model, outbox = self._loaded
         try:
             writes, view = model.take_writes(), model.view()
@@ -151,7 +151,7 @@ class Applier:
         outputs = list(outbox)
         outbox.clear()
         loaded = None if listing.halt or model.state.deleted else self._loaded
-        return Change(replace(listing, nbytes=model.nbytes), position, writes, outputs, loaded)
+        return Update(replace(listing, nbytes=model.nbytes), position, writes, outputs, loaded)
 
     def _step(self, message: Message) -> int | None:
         """Apply one record. Give an offset if the model must read again from there."""

@@ -12,7 +12,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from stream_app.runtime.journal.apply import Change, Journal
+from stream_app.runtime.journal.apply import Journal, Update
 from stream_app.runtime.journal.published import Birth
 from stream_app.runtime.journal.scheduler import Scheduler
 from stream_app.runtime.ports import Fenced, TableWrite
@@ -31,14 +31,14 @@ _STEP_BYTES = 16 * MIB
 _MOST_MENDS = 3
 
 
-def from_snapshot(journal: Journal, manifest: Manifest, name: str) -> Change:
+def from_snapshot(journal: Journal, manifest: Manifest, name: str) -> Update:
     saved, position = manifest.models.get(name), manifest.position(name)
     if saved is not None and saved.span is not None:
-        return Change(replace(saved.listing, due=None, halt=None, restoring=True), position)
+        return Update(replace(saved.listing, due=None, halt=None, restoring=True), position)
     listing = Listing(None, position) if saved is None else saved.listing
     if listing.halt is not None:
         listing = journal.halted(name, listing, listing.halt, listing.offset)
-    return Change(listing, position, pages.erasing(name))
+    return Update(listing, position, pages.erasing(name))
 
 
 def is_whole(journal: Journal, manifest: Manifest | None) -> bool:
@@ -51,7 +51,7 @@ def is_whole(journal: Journal, manifest: Manifest | None) -> bool:
     return journal.published.journals <= {Birth.at(journal.id, 0).journal}
 
 
-def from_birth(journal: Journal, name: str, listing: Listing | None) -> Change | None:
+def from_birth(journal: Journal, name: str, listing: Listing | None) -> Update | None:
     """Start a model again, if its first decision shows that the journal has its first record."""
     birth = journal.published.first_birth(name)
     start = Birth.at(journal.id, journal.log.bounds(journal.place)[0])
@@ -60,8 +60,8 @@ def from_birth(journal: Journal, name: str, listing: Listing | None) -> Change |
     return _from_nothing(name, listing, birth.offset)
 
 
-def _from_nothing(name: str, listing: Listing | None, offset: int) -> Change:
-    return Change(Listing(listing.view if listing else None, offset), offset, pages.erasing(name))
+def _from_nothing(name: str, listing: Listing | None, offset: int) -> Update:
+    return Update(Listing(listing.view if listing else None, offset), offset, pages.erasing(name))
 
 
 class Mender:
@@ -121,7 +121,7 @@ class Mender:
             self._send_back(name, change, {})
         return change is not None
 
-    def _send_back(self, name: str, change: Change, since: dict[OutputKind, int]) -> None:
+    def _send_back(self, name: str, change: Update, since: dict[OutputKind, int]) -> None:
         self._scheduler.unload(name)
         self._scheduler.change(name, change)
         self._rewound(since)
@@ -162,7 +162,7 @@ class Mender:
             restored = self._journal.halted(name, restored, marked.halt, marked.offset)
         elif sealed is not None:
             position = min(position, sealed.manifest.position(name))
-        scheduler.change(name, Change(restored, position, writes))
+        scheduler.change(name, Update(restored, position, writes))
 
     def _unreadable(
         self, name: str, sealed: Sealed | None, span: Span | None, error: FormatError
@@ -180,4 +180,4 @@ class Mender:
             # Orders from before now, such as an old reset, must not be obeyed a second time.
             end = max(scheduler.offset, scheduler.horizon)
             listing = self._journal.halted(name, Listing(marked.view, end), halt, end)
-            scheduler.change(name, Change(listing, scheduler.offset, pages.erasing(name)))
+            scheduler.change(name, Update(listing, scheduler.offset, pages.erasing(name)))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from stream_app.runtime.journal.apply import HISTORY_LOST, Change, Journal
+from stream_app.runtime.journal.apply import HISTORY_LOST, Journal, Update
 from stream_app.runtime.journal.lanes import model_of
 from stream_app.runtime.journal.mending import from_birth, from_snapshot, is_whole
 from stream_app.runtime.journal.published import Contradiction
@@ -72,7 +72,7 @@ class Opening:
 
     head: Head
     listings: dict[str, Listing] = field(default_factory=dict)
-    changes: dict[str, Change] = field(default_factory=dict)
+    changes: dict[str, Update] = field(default_factory=dict)
     writes: list[TableWrite] = field(default_factory=list)
     outbox: list[Output] = field(default_factory=list)
 
@@ -134,8 +134,8 @@ def _go_on(journal: Journal, found: Found, head: Head, first: int) -> Opening:
             # What halted an older release may be only that it could not read a newer one's records.
             listing = found.listings[name]
             retry = listing.halt and listing.halt.resumable and listing.offset >= first
-            running = Change(replace(listing, halt=None), listing.offset)
-            opening.changes[name] = running if retry else Change(listing)
+            running = Update(replace(listing, halt=None), listing.offset)
+            opening.changes[name] = running if retry else Update(listing)
     return opening
 
 
@@ -154,7 +154,7 @@ def _as_stored(journal: Journal, found: Found, head: Head) -> Opening:
     for name, cause in errors.items():
         halt = Halt(f"{cause}.", resumable=False)
         listing = journal.halted(name, found.listings.get(name), halt, head.offset)
-        opening.changes[name] = Change(listing, head.offset)
+        opening.changes[name] = Update(listing, head.offset)
     contradicted = {name for name, cause in errors.items() if isinstance(cause, Contradiction)}
     opening.outbox = [o for o in outputs if o.model not in contradicted and o not in published]
     return opening
@@ -181,7 +181,7 @@ def _lose_history(
         # Whatever was kept of it can be exported, and gives a reset its settings.
         if name in saved and saved[name].span and _is_later(manifest, name, found):
             halted = replace(halted, restoring=True)
-        opening.changes[name] = Change(halted)
+        opening.changes[name] = Update(halted)
     journal.published.recall(opening.head.published)
     return opening
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from stream_app.runtime.journal.apply import Change, Journal
+from stream_app.runtime.journal.apply import Journal, Update
 from stream_app.runtime.journal.scheduler import Scheduler
 from stream_app.runtime.ports import Outage, TableWrite
 from stream_app.runtime.snapshots.pages import Copier
@@ -135,7 +135,7 @@ class Rounds:
 
     def _copied(self, current: _Round, name: str, saved: Saved, writes: list[TableWrite]) -> None:
         scheduler = self._scheduler
-        scheduler.change(name, Change(scheduler.listings[name], writes=writes))
+        scheduler.change(name, Update(scheduler.listings[name], writes=writes))
         current.enter(name, saved, scheduler.position(name))
 
     def _uncopied(self, current: _Round, name: str, error: FormatError) -> None:
@@ -144,7 +144,7 @@ class Rounds:
         if isinstance(error, Damaged) and scheduler.mend(name, error):
             return
         log.error("Model %r is left out of the snapshot: %s", name, error)
-        scheduler.change(name, Change(scheduler.listings[name]))
+        scheduler.change(name, Update(scheduler.listings[name]))
         if name in current.earlier.models:
             current.keep_earlier(name)
         else:

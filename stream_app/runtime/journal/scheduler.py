@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from stream_app.runtime.capacity import Capacity, Demand, Loaded
 from stream_app.runtime.journal import admission
-from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Change, Journal
+from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Journal, Update
 from stream_app.runtime.journal.attempts import Attempts
 from stream_app.runtime.journal.lanes import Lane, Lanes, model_of
 from stream_app.runtime.ports import Message, TableWrite
@@ -98,7 +98,7 @@ class Scheduler:
                 batch.outputs += letters
                 if listing is None:
                     continue
-                self.change(name, Change(listing))
+                self.change(name, Update(listing))
             if name not in self._lanes and message.offset >= self.listings[name].offset:
                 self._lanes[name] = Lane(message.offset)
         self._lanes.deal((each for each in messages if each.offset < end), start, end)
@@ -129,7 +129,7 @@ class Scheduler:
             self.open_batch()
         self._lanes.trim(self._capacity.queue_bytes)
 
-    def change(self, name: str, change: Change) -> None:
+    def change(self, name: str, change: Update) -> None:
         batch = self.open_batch()
         self.listings[name] = batch.listings[name] = change.listing
         batch.writes += change.writes
@@ -203,7 +203,7 @@ class Scheduler:
             # Orders from before now, such as an old reset, must not be obeyed.
             self.unload(name)
             listing = journal.halted(name, self.listings[name], HISTORY_LOST, self.offset)
-            self.change(name, Change(listing, self.offset))
+            self.change(name, Update(listing, self.offset))
             return False
         self._lanes.catch_up(journal.log, journal.place, lane.unread, self.offset)
         self.open_batch()
@@ -224,7 +224,7 @@ class Scheduler:
         journalled_at = (messages[0].timestamp or 0) / 1000
         return partial(self._applied, name, change, effort() - before, journalled_at)
 
-    def _applied(self, name: str, change: Change, effort: float, journalled_at: float) -> None:
+    def _applied(self, name: str, change: Update, effort: float, journalled_at: float) -> None:
         if change.loaded is None or effort > _SLOW_SECONDS:  # A slow job may have made a new fit.
             self._capacity.discard(self.listings[name].nbytes)
         self.change(name, change)

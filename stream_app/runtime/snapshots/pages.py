@@ -50,28 +50,19 @@ class Copier:
         yield stored.dump(Page(page, listing))
 
     def _values(self, kind: str) -> Iterator[tuple[str, bytes]]:
-        table = _table(kind, self._model)
-        what = f"an entry of the table `{table}`"
-        for ranks in self._ranks(kind):
-            keys = list(ranks)
-            while keys:
-                values = self._store.get(self._partition, table, keys, _PAGE_BYTES)
-                for key, found in zip(keys, values, strict=False):
-                    value = found or b""
-                    stored.verify(value, what, key)
-                    if ranks[key] is not None and ranks[key] != tables.rank_of(value, key):
-                        raise tables.disordered(table)
-                    if stored.is_older(value):
-                        value = self._upgrades[kind].puts[key] = stored.reframe(value, key)
-                    yield key, value
-                keys = keys[len(values) :]
+        table = tables.StoredTable(self._store, self._partition, _table(kind, self._model))
+        what = f"an entry of the table `{table.name}`"
+        for ranks in table.ranked(0) if kind in tables.AGEING_TABLES else self._unranked(table):
+            for key, value in table.each(list(ranks)):
+                stored.verify(value, what, key)
+                if ranks[key] is not None and ranks[key] != tables.rank_of(value, key):
+                    raise tables.disordered(table.name)
+                if stored.is_older(value):
+                    self._upgrades[kind].puts[key] = stored.reframe(value, key)
+                yield key, self._upgrades[kind].puts.get(key, value)
 
-    def _ranks(self, kind: str) -> Iterator[Mapping[str, int | None]]:
-        table = _table(kind, self._model)
-        if kind in tables.AGEING_TABLES:
-            yield from tables.StoredTable(self._store, self._partition, table).ranked(0)
-            return
-        keys = self._store.keys(self._partition, table)
+    def _unranked(self, table: tables.StoredTable) -> Iterator[Mapping[str, int | None]]:
+        keys = self._store.keys(self._partition, table.name)
         for start in range(0, len(keys), _KEYS_A_READ):
             yield dict.fromkeys(keys[start : start + _KEYS_A_READ])
 

@@ -3,6 +3,7 @@
 A read therefore gives the same answer wherever the commits fell, which a replay depends on.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Generic, TypeVar
@@ -11,6 +12,7 @@ from msgspec import Raw
 
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.wire import stored
+from stream_app.wire.limits import MIB
 from stream_app.wire.state import Aged, Ageing, ModelState
 from stream_app.wire.stored import Damaged
 
@@ -22,7 +24,7 @@ HISTORY, HELD_OUT = "history", "held_out"
 CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT)
 AGEING_TABLES = (WAITING, REMEMBERED)
 
-_PAGE = 1000
+_PAGE, _READ_BYTES = 1000, 4 * MIB
 # One step expires no more than this by age, so that one commit stays short.
 _MOST_EXPIRED = 20_000
 
@@ -62,6 +64,16 @@ class StoredTable:
             values = self._store.get(self._partition, self.name, unknown)
             found.update((k, v) for k, v in zip(unknown, values, strict=True) if v is not None)
         return found
+
+    def each(self, keys: Sequence[str]) -> Iterator[tuple[str, bytes]]:
+        """Give values that ought to be there, reading a few megabytes at a time."""
+        puts = self._write.puts
+        unread, values = [key for key in keys if key not in puts], deque[bytes | None]()
+        for key, value in [(key, puts.get(key)) for key in keys]:
+            if value is None and not values:
+                values += self._store.get(self._partition, self.name, unread, _READ_BYTES)
+                unread = unread[len(values) :]
+            yield key, value or values.popleft() or b""
 
     def read(self) -> dict[str, bytes]:
         write = self._write
@@ -106,11 +118,7 @@ class AgeingTable(Generic[_T]):
 
     def get(self, keys: Sequence[str]) -> dict[str, Aged[_T]]:
         found = self._table.get(keys) if self._extent.count else {}
-        what = f"an entry of the table `{self._table.name}`"
-        entries = {key: stored.load(value, self._kind, what, key) for key, value in found.items()}
-        if any(each.rank < self._extent.first_rank for each in entries.values()):
-            raise disordered(self._table.name)
-        return entries
+        return {key: self._load(key, value) for key, value in found.items()}
 
     def put(self, key: str, value: _T, earlier: Aged[_T] | None, now: float) -> Aged[_T]:
         """Add an entry, or change the `earlier` one without renewing it."""
@@ -138,10 +146,9 @@ class AgeingTable(Generic[_T]):
         if not extent.count or (extent.count <= limit and extent.oldest > born_by):
             return 0
         for page in self._table.ranked(extent.first_rank):
-            entries = self.get(list(page))
-            for key, rank in page.items():
-                entry = entries.get(key)
-                if entry is None or entry.rank != rank:
+            for key, value in self._table.each(list(page)):
+                entry = self._load(key, value)
+                if entry.rank != page[key]:
                     raise disordered(self._table.name)
                 extent.oldest, extent.first_rank = entry.time, entry.rank
                 if extent.count <= limit and (entry.time > born_by or removed >= _MOST_EXPIRED):
@@ -151,6 +158,12 @@ class AgeingTable(Generic[_T]):
         if extent.count:
             raise disordered(self._table.name)
         return removed
+
+    def _load(self, key: str, value: bytes) -> Aged[_T]:
+        entry = stored.load(value, self._kind, f"an entry of the table `{self._table.name}`", key)
+        if entry.rank < self._extent.first_rank:
+            raise disordered(self._table.name)
+        return entry
 
 
 def disordered(table: str) -> Damaged:
