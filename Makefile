@@ -8,13 +8,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Installing compiles the kernel, so a change to it installs again.
 BUILT_FROM := pyproject.toml setup.py constraints.txt $(wildcard stream_app/engine/_kernel*.?pp)
 
-.PHONY: help demo test test-tools test-releases lint constraints
+.PHONY: help demo test test-tools test-releases test-faults lint constraints
 
 help:
 	@echo "make demo           stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
 	@echo "make test           run the tests against real servers (ARGS goes to pytest)"
 	@echo "make test-tools     run the tests that need chromium, prometheus and promtool"
 	@echo "make test-releases  run release 1's own code, from the git history, against today's"
+	@echo "make test-faults    run the long suites of faults and awkward events (over an hour)"
 	@echo "make lint           check style, types and the direction of imports"
 	@echo "make constraints    pin the newest versions that pyproject.toml allows"
 
@@ -29,6 +30,11 @@ test-tools: $(VENV)/.installed-browser
 
 test-releases: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/releases $(ARGS)
+
+test-faults: $(VENV)/.installed-dev
+	$(BIN)/python -m benchmarks.bit_flips
+	$(BIN)/python -m benchmarks.awkward_events
+	$(BIN)/python -m benchmarks.fault_schedules
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
