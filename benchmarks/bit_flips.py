@@ -8,7 +8,7 @@ import sys
 from random import Random
 
 from benchmarks.simulation import argument_parser, print_table
-from tests.faults.bit_flips import flip_and_compare
+from tests.faults.bit_flips import CHANGED, flip_and_compare
 
 
 def main() -> None:
@@ -17,7 +17,7 @@ def main() -> None:
     outcomes = flip_and_compare(Random(args.seed), args.runs)
     rows = ([name, f"{count:,}"] for name, count in outcomes.most_common())
     print_table(f"{args.runs:,} flipped bits", ["outcome", "flips"], rows)
-    sys.exit(any("changed" in name for name in outcomes))
+    sys.exit(CHANGED in outcomes)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from stream_app.wire.limits import MIB
 
 _T = TypeVar("_T")
 
-# Large jobs can never take all the places, so that small models always have some.
-MOST_JOBS, _MOST_LARGE_JOBS = 6, 2
+# Large jobs and errands can never take all the places, so that small models always have some.
+MOST_JOBS, _MOST_LARGE_JOBS, _MOST_ERRANDS = 6, 2, 2
 _SMALL_BYTES = 8 * MIB
 _QUEUED_BYTES = 96 * MIB
 _GARBAGE_BYTES = 32 * MIB
@@ -38,6 +38,8 @@ class Demand(NamedTuple):
     slow: bool = False
     alone: bool = False
     """It may have killed a worker, so it runs beside no other that may have."""
+    errand: bool = False
+    """It copies a model to or from a snapshot, and may be stuck for as long as Kafka is."""
 
     @property
     def large(self) -> bool:
@@ -89,6 +91,8 @@ class Capacity:
         running = self._demands()
         if demand.alone and any(each.alone for each in running):
             self._line.pop(tenant, None)
+            return False
+        if demand.errand and sum(each.errand for each in running) >= _MOST_ERRANDS:
             return False
         if not demand.large:
             return len(running) < MOST_JOBS

@@ -26,6 +26,8 @@ class Head(Struct):
     published: dict[OutputKind, int] = {}
     """In each output topic, all that lies before this offset follows from the stored state."""
     history_lost: bool = False
+    after_loss: bool = False
+    """History was lost once, so the journal alone never again says what a model has spent."""
     behind: dict[str, int] = {}
     """The models that have records before `offset` yet to apply, with the first of those."""
 

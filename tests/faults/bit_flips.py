@@ -10,23 +10,24 @@ from tests.faults import checker
 from tests.faults.fakes import FakeStore, flip_bit
 from tests.runtime.rig import Rig
 
+CHANGED = "changed a decision, the view or the stored state"
 _DEFAULTS = {"holdout": 0.2, "min_rows": 50}
 
 
 def flip_and_compare(random, flips):
     """Count the outcomes. The journal reaches back to the snapshot, and no further."""
     start = _begin()
-    expected, outcomes = _go_on(_copy(start)), Counter()
+    (expected, expected_history), outcomes = _go_on(_copy(start)), Counter()
     for _ in range(flips):
         rig = _copy(start)
         flip_bit(rig.store, random)
-        same = _go_on(rig) == expected
-        found = "found" if rig.damage else "unnoticed"
-        outcomes[
-            f"{found} and {'mended' if rig.damage else 'harmless'}"
-            if same
-            else f"{found}, and changed the outcome"
-        ] += 1
+        seen, history = _go_on(rig)
+        if seen != expected:
+            outcomes[CHANGED] += 1
+        elif history != expected_history:
+            outcomes["cost an entry of the dashboard's history"] += 1
+        else:
+            outcomes["found and mended" if rig.damage else "unnoticed and harmless"] += 1
     return outcomes
 
 
@@ -73,7 +74,7 @@ def _copy(start):
 
 
 def _go_on(rig):
-    """Give all that users see of the model, and all that it stores."""
+    """Give all that users see of the model, with all that it stores; and its history apart."""
     rig.observe(ids=["w1", "w4"], y=[1, 4])
     rig.propose(id="first", names=["a", "c"])
     _rows(rig, 250, 50)
@@ -86,4 +87,6 @@ def _go_on(rig):
         for t in (rig.topics.decisions, rig.topics.retrain)
         for each in rig.events(t)
     }
-    return events, rig.view, checker.content(rig.store, 0, "m")
+    content = checker.content(rig.store, 0, "m")
+    history = content.pop(f"table {tables.HISTORY}")
+    return (events, rig.view, content), history

@@ -4,7 +4,7 @@ import json
 from random import Random
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from stream_app.runtime.journal import transfer
 from stream_app.runtime.ports import Outage, Outgoing, Place
@@ -247,3 +247,43 @@ def test_no_flipped_bit_changes_a_verdict_or_wealth():
     outcomes = flip_and_compare(Random(0), 60)
     assert outcomes.keys() <= {"found and mended", "unnoticed and harmless"}
     assert outcomes["found and mended"] > 50
+
+
+def test_a_backup_mends_lost_history_even_after_a_snapshot_of_the_loss(world):
+    stop_snapshots(world)
+    propose(world, "b")
+    backup, before = world.store.backup(), views(world)["m0"]
+    lose_redis_and_journal(world)
+    world.send([(world.topics.observations, b'{"model": "m0", "y": 1}')])
+    world.settings = replace(world.settings, snapshot_seconds=1)
+    restart(world)
+    world.settle(snapshots=True)
+    for _ in range(30):
+        world.step(0.3)
+    assert checker.manifests(world.log, world.settings)[PARTITION].head.history_lost
+    world.store.roll_back(backup)
+    world.settle()
+    assert views(world)["m0"].tested == before.tested
+    world.judge()
+
+
+@pytest.mark.parametrize("fault", ["a damaged listing", "a wipe and a missing piece"])
+def test_a_new_journal_never_passes_for_a_models_whole_history(fault):
+    world = make_world(snapshots=fault != "a damaged listing")
+    propose(world, "a")
+    for topic in world.log.describe(astuple(world.topics)):
+        world.log.recreate(topic)
+    world.settle()
+    world.send([(world.topics.observations, b'{"model": "m0", "y": 1}')])
+    world.settle(snapshots=fault != "a damaged listing")
+    restart(world)
+    if fault == "a damaged listing":
+        listings = world.store.tables[PARTITION, tables.LISTINGS]
+        other = next(name for name in listings if name != "m0")
+        listings[other] = listings[other][:-1]
+    else:
+        span = checker.manifests(world.log, world.settings)[PARTITION].models["m0"].span
+        world.log._partition(Place(world.topics.snapshots, PARTITION)).entries[span.start] = None
+        world.store.wipe()
+    world.settle()
+    assert not world.halts()["m0"].resumable

@@ -9,9 +9,13 @@ import pytest
 from msgspec.structs import replace
 
 from stream_app.adapters.threads import ThreadJobs
+from stream_app.runtime.capacity import InlineJobs
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Fetched, Outgoing, Place
 from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.memory_store import MemoryStore
+from stream_app.wire import limits
+from tests.faults import checker
 from tests.faults.simulation import Killed
 from tests.runtime.rig import Rig
 from tests.service.harness import eventually
@@ -170,3 +174,65 @@ def test_a_partition_that_moves_away_frees_its_models(data, loaded):
     rig.node.assign([])
     rig.settle()
     assert loaded() == []
+
+
+class Laboured(InlineJobs):
+    """By its clock, every job takes a second."""
+
+    seconds = 0
+
+    def start(self, work, patience):
+        self.seconds += 1
+        return super().start(work, patience)
+
+    def clock(self):
+        return self.seconds
+
+
+def test_a_partition_that_is_never_idle_still_takes_snapshots():
+    rig = Rig()
+    rig.jobs = Laboured()
+    rig.restart()
+    rig.observe(model="idle", y=1)
+    rig.now += rig.settings.snapshot_seconds
+    rows = [json.dumps({"model": f"m{number}", "y": 1}).encode() for number in range(8)]
+    for _ in range(20):
+        rig.append([Outgoing(Place(rig.topics.observations, 0), None, row) for row in rows])
+        turn(rig)
+        assert rig.node.busy
+    assert "idle" in checker.manifests(rig, rig.settings)[0].models
+
+
+def test_snapshots_that_are_stuck_leave_places_for_other_models(data, monkeypatch):
+    rig, go = Rig(), threading.Event()
+    feed(rig, data, *"abcdefgm")
+    append = rig.append
+
+    def stuck(messages):
+        assert messages[0].place.topic != rig.topics.snapshots or go.wait(60)
+        return append(messages)
+
+    monkeypatch.setattr(rig, "append", stuck)
+    rig.jobs = ThreadJobs()
+    rig.restart()
+    for _ in range(10):
+        turn(rig)
+    assert rig.node.status().longest_job is not None
+    post(rig, "m", "a")
+    try:
+        eventually(lambda: turn(rig) and answered(rig, "m") == ["a"], 20)
+    finally:
+        go.set()
+        rig.jobs._pool.shutdown()
+
+
+def test_a_restore_admits_no_model_that_was_refused(monkeypatch):
+    monkeypatch.setattr(limits, "MODELS_PER_PARTITION", 3)
+    rig = Rig()
+    rig.send(rig.topics.observations, *({"model": name, "y": 1} for name in "abc"))
+    rig.wait(rig.settings.snapshot_seconds)
+    rig.observe(model="late", y=1)
+    rig.store, rig.jobs = MemoryStore(), Laboured()
+    rig.restart()
+    rig.settle()
+    assert checker.listings(rig.store, rig.settings).keys() == set("abc")

@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 def must_wait(listings: Mapping[str, Listing], behind: int) -> bool:
     """Near the limit, the answer depends on what the models that are behind create and delete."""
     limit = limits.MODELS_PER_PARTITION
-    if not behind or len(listings) < limit:
+    if len(listings) < limit:
         return False
-    return behind + sum(each.view is not None for each in listings.values()) >= limit
+    behind += sum(each.restoring for each in listings.values())
+    return behind > 0 and behind + sum(each.view is not None for each in listings.values()) >= limit
 
 
 def admit(

@@ -21,7 +21,7 @@ from stream_app.runtime.snapshots.topic import Cursor, Sealed, SnapshotTopic
 from stream_app.wire import stored
 from stream_app.wire.limits import MIB
 from stream_app.wire.snapshot import Manifest, Page, Span
-from stream_app.wire.state import Halt, Listing, OutputKind
+from stream_app.wire.state import Halt, Head, Listing, OutputKind
 from stream_app.wire.stored import Damaged, FormatError
 
 log = logging.getLogger(__name__)
@@ -41,11 +41,12 @@ def from_snapshot(journal: Journal, manifest: Manifest, name: str) -> Update:
     return Update(listing, position, pages.erasing(name))
 
 
-def is_whole(journal: Journal, manifest: Manifest | None) -> bool:
+def is_whole(journal: Journal, head: Head | None, manifest: Manifest | None) -> bool:
     """Say whether the journal holds every record that any model ever had."""
-    if journal.log.bounds(journal.place)[0] or (
-        manifest and manifest.head.journal_id != journal.id
-    ):
+    heads = filter(None, (head, manifest.head if manifest else None))
+    if any(each.after_loss or each.journal_id != journal.id for each in heads):
+        return False
+    if journal.log.bounds(journal.place)[0]:
         return False
     journal.published.recall({})
     return journal.published.journals <= {Birth.at(journal.id, 0).journal}
@@ -115,7 +116,7 @@ class Mender:
     def _from_journal(self, name: str, sealed: Sealed | None) -> bool:
         journal, listing = self._journal, self._scheduler.listings[name]
         change = from_birth(journal, name, listing)
-        if is_whole(journal, sealed.manifest if sealed else None):
+        if is_whole(journal, self._scheduler.head, sealed.manifest if sealed else None):
             change = _from_nothing(name, listing, 0)
         if change is not None:
             self._send_back(name, change, {})

@@ -1,7 +1,7 @@
 """The state with which a partition opens: Redis's, a snapshot's, none, or one that says it is lost.
 
-Redis's stands unless it is damaged, gone, or older than the snapshot. The snapshot's needs the
-journal from its offset on. Starting from nothing needs the whole journal.
+Redis's stands unless it is damaged, gone, or older than a snapshot that has every model. The
+snapshot's needs the journal from its offset on. Starting from nothing needs the whole journal.
 """
 
 import logging
@@ -89,11 +89,13 @@ def plan_opening(journal: Journal, found: Found, manifest: Manifest | None) -> O
     # Then Kafka has lost records, and no replay can account for what they spent.
     ahead = head is not None and head.journal_id == journal.id and head.offset > end
     if manifest is not None and goes_on(manifest.head) and not ahead:
-        if not (head and stands) or found.any_damage or head.offset < manifest.head.offset:
+        # A backup may be older than the snapshot, and yet have what the snapshot has lost.
+        later = head and head.offset < manifest.head.offset and _has_all(manifest, first)
+        if not stands or found.any_damage or later:
             why = found.any_damage or "Redis has no state as late as the snapshot's"
             log.warning("Journal partition %d is restored from its snapshot: %s", number, why)
             return _restore(journal, manifest)
-    elif (head is None or (found.any_damage and goes_on(head))) and is_whole(journal, manifest):
+    elif (not head or (found.any_damage and goes_on(head))) and is_whole(journal, head, manifest):
         if found.any_damage:
             log.warning("Journal partition %d is rebuilt: %s", number, found.any_damage)
         return Opening(Head(journal.id, journal.partitions), writes=_clearing())
@@ -115,6 +117,12 @@ def plan_opening(journal: Journal, found: Found, manifest: Manifest | None) -> O
         *(number, cause, number),
     )
     return _lose_history(journal, found, manifest, ahead)
+
+
+def _has_all(manifest: Manifest, first: int) -> bool:
+    halts = (each.listing.halt for each in manifest.models.values())
+    lost = manifest.head.history_lost or any(halt and not halt.resumable for halt in halts)
+    return not lost and all(position >= first for position in manifest.head.behind.values())
 
 
 def _clearing() -> list[TableWrite]:
@@ -166,7 +174,7 @@ def _lose_history(
     """Halt every model that may have spent wealth which is not recorded here."""
     # Orders from before the loss, such as an old reset, must not be obeyed a second time.
     first, end = journal.log.bounds(journal.place)
-    head = Head(journal.id, journal.partitions, end, history_lost=True)
+    head = Head(journal.id, journal.partitions, end, history_lost=True, after_loss=True)
     opening = _as_stored(journal, found, replace(head, published=_published(found.head)))
     saved = manifest.models if manifest else {}
     names = {*found.listings, *found.unreadable, *saved, *journal.published.models()}

@@ -92,6 +92,8 @@ class Rounds:
 
     def _begin(self, head: Head) -> None:
         try:
+            if not self._topic.exists():
+                raise Outage("kafka", "the snapshots' topic does not exist")
             base, (_, end) = self._topic.latest(), self._journal.log.bounds(self._journal.place)
         except (Outage, FormatError) as error:
             self._failed(None, error)
@@ -155,6 +157,7 @@ class Rounds:
         """This is a job."""
         try:
             self._topic.seal(span_name, current.manifest, current.base)
+            self._topic.latest()  # The loop then finds the answer ready.
         except (Outage, Superseded, FormatError) as error:
             return partial(self._failed, current, error)
         return partial(self._done, current)

@@ -29,6 +29,8 @@ _SLOW_SECONDS, _JOB_SECONDS = 0.25, 1.0
 # A model's next job counts as having come this many times its last one's CPU time later.
 _DEFERENCE = 100
 _BATCH_BYTES = 32 * MIB
+# Format 1 does not say how large a model is.
+_UNKNOWN_BYTES = 64 * MIB
 
 Job: TypeAlias = Callable[[], Callable[[], None]]
 """Work for any thread. It changes nothing shared, and gives what the loop must then do."""
@@ -57,7 +59,7 @@ class Scheduler:
         attempts: Attempts,
     ) -> None:
         self._journal, self._capacity, self._attempts = journal, capacity, attempts
-        self._head, self.listings = replace(head), listings
+        self.head, self.listings = replace(head), listings
         self._lanes = Lanes({name: Lane(offset) for name, offset in head.behind.items()})
         self._jobs: dict[str, Future[Callable[[], None]]] = {}
         self._errands: dict[str, Job] = {}
@@ -72,7 +74,7 @@ class Scheduler:
     @property
     def offset(self) -> int:
         """The next record to receive."""
-        return self._head.offset
+        return self.head.offset
 
     @property
     def busy(self) -> bool:
@@ -87,7 +89,7 @@ class Scheduler:
 
     def receive(self, messages: Sequence[Message], end: int) -> None:
         """Take the records from `offset` on. It moves to `end`, unless one of them has to wait."""
-        head, start, batch = self._head, self.offset, self.open_batch()
+        head, start, batch = self.head, self.offset, self.open_batch()
         for message in messages:
             name = model_of(message)
             if name not in self.listings:
@@ -110,24 +112,19 @@ class Scheduler:
 
     def work(self) -> None:
         """Take in the jobs that have ended, and start others, for about one turn."""
-        clock = self._capacity.jobs.clock
-        ready = (self._lanes.keys() | self._errands.keys()) - self._jobs.keys()
+        waiting = self._lanes.keys() - self._jobs.keys()
+        others = [name for name in self._errands if name not in waiting and name not in self._jobs]
         for name in [name for name, job in self._jobs.items() if job.done()]:
             self._jobs.pop(name).result()()
-        began = clock()
-        self._capacity.keep_in_line(self, ready)
-        for name in sorted(ready, key=partial(self._precedence, began)):
-            self._start(name)
-            if name in self._jobs and self._jobs[name].done():
-                self._jobs.pop(name).result()()
-            if clock() - began > _TURN_SECONDS or (
-                self._batch and self._batch.nbytes > _BATCH_BYTES
-            ):
-                break
+        now = self._capacity.jobs.clock()
+        self._take_turn(sorted(waiting, key=partial(self._precedence, now)), _TURN_SECONDS)
+        # These have time of their own, or a busy partition would never finish a snapshot.
+        self._take_turn(others, _TURN_SECONDS / 4)
         for name in self._lanes.finished(self.offset) - self._jobs.keys():
             del self._lanes[name]
             self.open_batch()
         self._lanes.trim(self._capacity.queue_bytes)
+        self._capacity.keep_in_line(self, self._lanes)
 
     def change(self, name: str, change: Update) -> None:
         batch = self.open_batch()
@@ -152,7 +149,7 @@ class Scheduler:
         batch.writes += self._attempts.take_writes(self.position)
         positions = ((name, lane.position) for name, lane in self._lanes.items())
         behind = {name: position for name, position in positions if position < self.offset}
-        return replace(self._head, models=len(self.listings), behind=behind), batch
+        return replace(self.head, models=len(self.listings), behind=behind), batch
 
     def committed(self, batch: Batch) -> None:
         for name, loaded in batch.loaded.items():
@@ -167,20 +164,34 @@ class Scheduler:
         self._batch = self._batch or Batch()
         return self._batch
 
-    def _precedence(self, now: float, name: str) -> tuple[bool, float, int, str]:
-        turn = self._turns.setdefault(name, now)
-        return name not in self._lanes, turn, self.position(name), name
+    def _precedence(self, now: float, name: str) -> tuple[float, int, str]:
+        return self._turns.setdefault(name, now), self.position(name), name
 
-    def _start(self, name: str) -> None:
-        capacity, tenant = self._capacity, (self, name)
-        nbytes = self.listings[name].nbytes if name in self.listings else 0
-        if name in self._errands:
-            demand = Demand(min(nbytes, _BATCH_BYTES))
-            if capacity.admits(tenant, demand):
-                errand = self._errands.pop(name)
-                self._jobs[name] = capacity.start(tenant, demand, errand, _PATIENCE_SECONDS)
+    def _take_turn(self, names: Sequence[str], seconds: float) -> None:
+        clock = self._capacity.jobs.clock
+        began = clock()
+        for name in names:
+            if not self._start_errand(name) and name in self._lanes:
+                self._start_records(name)
+            if name in self._jobs and self._jobs[name].done():
+                self._jobs.pop(name).result()()
+            if clock() - began > seconds or (self._batch and self._batch.nbytes > _BATCH_BYTES):
+                break
+
+    def _start_errand(self, name: str) -> bool:
+        tenant, demand = (self, name), Demand(0, errand=True)
+        if name not in self._errands or not self._capacity.admits(tenant, demand):
+            return False
+        errand = self._errands.pop(name)
+        self._jobs[name] = self._capacity.start(tenant, demand, errand, _PATIENCE_SECONDS)
+        return True
+
+    def _start_records(self, name: str) -> None:
+        capacity, tenant, listing = self._capacity, (self, name), self.listings[name]
+        if listing.restoring:
             return
         lane, suspect = self._lanes[name], self._attempts.suspects(name)
+        nbytes = 0 if listing.halt else listing.nbytes or _UNKNOWN_BYTES * listing.has_state
         demand = Demand(nbytes + lane.nbytes, name in self._slow, alone=suspect)
         if not capacity.admits(tenant, demand) or not (lane.queue or self._catch_up(name, lane)):
             return
@@ -188,7 +199,7 @@ class Scheduler:
         first, mendable = messages[0].offset, name not in self._beyond_mending
         reason = self._attempts.verdict(name, first)
         loaded, failures = capacity.take(tenant), {first: reason} if reason else {}
-        applier = Applier(self._journal, name, self.listings[name], loaded, mendable, failures)
+        applier = Applier(self._journal, name, listing, loaded, mendable, failures)
         job = partial(self._apply, name, applier, messages)
         patience = 0 if demand.slow else _PATIENCE_SECONDS
         self._jobs[name] = capacity.start(tenant, demand, job, patience)
@@ -225,7 +236,8 @@ class Scheduler:
         return partial(self._applied, name, change, effort() - before, journalled_at)
 
     def _applied(self, name: str, change: Update, effort: float, journalled_at: float) -> None:
-        if change.loaded is None or effort > _SLOW_SECONDS:  # A slow job may have made a new fit.
+        dropped = change.loaded is None and self.listings[name].halt is None
+        if dropped or effort > _SLOW_SECONDS:  # A slow job may have made a new fit.
             self._capacity.discard(self.listings[name].nbytes)
         self.change(name, change)
         batch = self.open_batch()

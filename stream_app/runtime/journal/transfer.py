@@ -27,14 +27,15 @@ def export_model(store: Store, settings: Settings, model: str) -> bytes:
         partition_of(model, settings.partitions),
         [tables.HEAD, tables.LISTINGS, tables.STATES, *names],
     )
+    with suppress(KeyError, FormatError):
+        if stored.load(listings[model], Listing, "the listing", model).restoring:
+            raise InputError(f"the model {quoted(model)} is being restored; try again shortly")
     if model not in states:
         raise InputError(f"there is no model {quoted(model)}")
     export = Export(model, states[model], dict(zip(tables.CONTENT_TABLES, contents, strict=True)))
     with suppress(KeyError, FormatError):  # A model must be saved from damage around it too.
         head = stored.load(heads[tables.HEAD], Head, "the head")
         listing = stored.load(listings[model], Listing, "the listing", model)
-        if listing.restoring:
-            raise InputError(f"the model {quoted(model)} is being restored; try again shortly")
         if listing.view is None:
             raise InputError(f"the model {quoted(model)} was deleted")
         if listing.halt is None:

@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 # This leaves room for the key, the frames and Kafka's own headers.
 _PIECE_BYTES = limits.SNAPSHOT_MESSAGE_BYTES - 50_000
 _PIECES_A_WRITE = 8
+# A step back may pass the seal, and fetch this many whole pieces for nothing.
+_MOST_READ_BACK = 32
 _SEAL = "/seal"
 
 
@@ -47,17 +49,22 @@ class Cursor(NamedTuple):
 class SnapshotTopic:
     def __init__(self, kafka: Log, place: Place) -> None:
         self._log, self._place = kafka, place
+        self._last_look: tuple[object, Sealed | None] = None, None
+
+    def exists(self) -> bool:
+        return self._place.topic in self._log.describe([self._place.topic])
 
     def latest(self) -> Sealed | None:
-        if self._place.topic not in self._log.describe([self._place.topic]):
+        """Read back from the end, unless nothing has come since the last look."""
+        facts = self._log.describe([self._place.topic]).get(self._place.topic)
+        if facts is None:
             return None
-        (first, end), count = self._log.bounds(self._place), 16
-        while end > first:
-            start = max(first, end - count)
-            if spans := list(filter(None, map(_sealed, self._log.read(self._place, start, end)))):
-                return self._read_manifest(spans[-1])
-            end, count = start, 4 * count
-        return None
+        first, end = self._log.bounds(self._place)
+        extent, sealed = self._last_look
+        if extent != (facts.id, first, end):
+            sealed = self._find(first, end)
+            self._last_look = (facts.id, first, end), sealed
+        return sealed
 
     def write(self, name: str, values: Iterable[bytes]) -> Span:
         """Write values in pieces. `name` must be new."""
@@ -109,6 +116,15 @@ class SnapshotTopic:
         if manifest.garbage:
             self._log.append([Outgoing(self._place, k.encode(), None) for k in manifest.garbage])
         return Sealed(manifest, span)
+
+    def _find(self, first: int, end: int) -> Sealed | None:
+        count = 4
+        while end > first:
+            start = max(first, end - count)
+            if spans := list(filter(None, map(_sealed, self._log.read(self._place, start, end)))):
+                return self._read_manifest(spans[-1])
+            end, count = start, min(2 * count, _MOST_READ_BACK)
+        return None
 
     def _read_manifest(self, span: Span) -> Sealed | None:
         try:
