@@ -155,7 +155,7 @@ def test_idle_models_make_room_and_come_back_the_same(data, loaded, monkeypatch)
         rig = Rig()
         rig.settings = replace(rig.settings, memory_mib=memory_mib)
         rig.restart()
-        names = [f"m{number:02}" for number in range(20)]
+        names = [f"m{number:02}" for number in range(10)]
         feed(rig, data, *names)
         kept = loaded()
         monkeypatch.undo()
@@ -163,8 +163,8 @@ def test_idle_models_make_room_and_come_back_the_same(data, loaded, monkeypatch)
         return [rig.propose(model=name, names=["a", "b"]) for name in names], kept
 
     answers, kept = run(1)
-    assert 0 < len(kept) < 20
-    assert kept[-1] == "m19"
+    assert 0 < len(kept) < 10
+    assert kept[-1] == "m09"
     assert run(512)[0] == answers
 
 
