@@ -83,7 +83,7 @@ def unsettled(log, store, settings):
     """Name some work that is left, if there is any."""
     try:
         return _unsettled(log, store, settings)
-    except stored.Damaged as error:
+    except stored.FormatError as error:
         return str(error)
 
 

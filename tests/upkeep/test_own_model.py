@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from stream_app.runtime.ports import Place
 from tests.runtime.rig import Rig
 
 
 def served(rig):
-    return rig.node._slots[Place(rig.topics.journal, 0)].journal._models["m"]
+    ((loaded, _),) = rig.node._capacity._idle.values()
+    return loaded.model
 
 
 def send(rig, y, ids=None, **features):
