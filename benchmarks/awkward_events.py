@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -44,16 +45,18 @@ def _enforce_cap(worker: Worker, done: threading.Event) -> float:
     return peak
 
 
-def _stand_by(service: Service, done: threading.Event, seed: int) -> list[float]:
-    """Send a row and ask for a verdict, four times a second. Give the waits."""
-    random, waits = np.random.default_rng(seed), []
+def _stand_by(
+    service: Service, workload: AwkwardWorkload, done: threading.Event, seed: int
+) -> dict[str, list[float]]:
+    """Ask for a verdict four times a second. Give the waits, by the burst that came before."""
+    random, waits = np.random.default_rng(seed), defaultdict(list)
     with Client(settings=service.settings) as client:
         while not done.wait(0.25):
             y, a, b = random.normal(size=(3, 1))
             client.observe("bystander", y, {"a": a, "b": b})
-            start = time.monotonic()
+            start, burst = time.monotonic(), workload.latest
             answer = client.propose("bystander", uuid.uuid4().hex, expression="a * b")
-            waits.append(time.monotonic() - start)
+            waits[burst].append(time.monotonic() - start)
             assert answer.status in ("accepted", "rejected"), answer
     return waits
 
@@ -86,7 +89,7 @@ def main() -> None:
         service.client.observe("bystander", y, {"a": a, "b": b})
         service.await_view("bystander", rows=_BYSTANDER_ROWS)
         peak = threads.submit(_enforce_cap, worker, drained)
-        verdicts = threads.submit(_stand_by, service, done, args.seed)
+        verdicts = threads.submit(_stand_by, service, workload, done, args.seed)
         probes = threads.submit(_probe, worker, done)
         try:
             start = time.monotonic()
@@ -107,7 +110,8 @@ def main() -> None:
         assert alive, f"the worker died, with a peak of {peak.result():,.0f} MiB"
         listings = checker.listings(service.store, service.settings)
         halted = [name for name, each in listings.items() if each.halt]
-        waits, snapshot = verdicts.result(), checker.manifests(service.log, service.settings)[0]
+        after, snapshot = verdicts.result(), checker.manifests(service.log, service.settings)[0]
+        waits = [wait for each in after.values() for wait in each]
         figures = {
             "bursts sent": f"{workload.sent.total():,}",
             "models; halted; in the last snapshot": (
@@ -123,6 +127,8 @@ def main() -> None:
             "longest wait for /healthz": f"{max(probes.result()):.2f} s",
         }
     print_table(f"{args.seconds:g} s with no restart", ["", "measured"], map(list, figures.items()))
+    longest = ([burst, f"{max(each):.2f} s"] for burst, each in sorted(after.items()))
+    print_table("The bystander's longest wait", ["after a burst of", "wait"], longest)
     sys.exit(bool(halted) or max(waits) > _TARGET_SECONDS)
 
 

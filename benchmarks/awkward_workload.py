@@ -20,6 +20,7 @@ class AwkwardWorkload:
         self._service, self._client = service, service.client
         self._random = np.random.default_rng(seed)
         self.sent = Counter[str]()
+        self.latest = "prepare"
         self._models: list[str] = []
         self._round: list[int] = []
         self._kinds = [
@@ -40,6 +41,7 @@ class AwkwardWorkload:
         if not self._round:
             self._round = list(self._random.permutation(len(self._kinds)))
         kind = self._kinds[self._round.pop()]
+        self.latest = kind.__name__
         kind()
         self.sent[kind.__name__] += 1
 
