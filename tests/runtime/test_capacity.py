@@ -236,3 +236,25 @@ def test_a_restore_admits_no_model_that_was_refused(monkeypatch):
     rig.restart()
     rig.settle()
     assert checker.listings(rig.store, rig.settings).keys() == set("abc")
+
+
+class Brisk(Laboured):
+    """By its clock, every job takes a hundredth of a second."""
+
+    def clock(self):
+        return self.seconds / 100
+
+
+def test_a_verdict_does_not_wait_for_a_crowd_of_new_models(data):
+    rig = Rig()
+    rig.jobs = Brisk()
+    rig.restart()
+    feed(rig, data, "m")
+    rows = [json.dumps({"model": f"new{number}", "y": 1}).encode() for number in range(100)]
+    rig.append([Outgoing(Place(rig.topics.observations, 0), None, row) for row in rows])
+    for name in "ab":
+        post(rig, "m", name)
+        eventually(lambda name=name: turn(rig) and name in answered(rig, "m"))
+    assert len(rig.node.status().views) < 50
+    rig.settle()
+    assert len(rig.node.status().views) == 101

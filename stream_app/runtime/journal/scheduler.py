@@ -28,6 +28,8 @@ _TURN_SECONDS = 0.08
 _SLOW_SECONDS, _JOB_SECONDS = 0.25, 1.0
 # A model's next job counts as having come this many times its last one's CPU time later.
 _DEFERENCE = 100
+# Models that have had no turn yet count as having come this far apart, so others can go between.
+_NEWCOMER_SECONDS = 0.02
 _BATCH_BYTES = 32 * MIB
 # Format 1 does not say how large a model is.
 _UNKNOWN_BYTES = 64 * MIB
@@ -65,6 +67,7 @@ class Scheduler:
         self._errands: dict[str, Job] = {}
         self._batch: Batch | None = None
         self._turns: dict[str, float] = {}
+        self._newest_turn = 0.0
         self._slow: set[str] = set()
         self._beyond_mending: set[str] = set()
         self.horizon = 0
@@ -116,8 +119,7 @@ class Scheduler:
         others = [name for name in self._errands if name not in waiting and name not in self._jobs]
         for name in [name for name, job in self._jobs.items() if job.done()]:
             self._jobs.pop(name).result()()
-        now = self._capacity.jobs.clock()
-        self._take_turn(sorted(waiting, key=partial(self._precedence, now)), _TURN_SECONDS)
+        self._take_turn(self._in_order(waiting), _TURN_SECONDS)
         # These have time of their own, or a busy partition would never finish a snapshot.
         self._take_turn(others, _TURN_SECONDS / 4)
         for name in self._lanes.finished(self.offset) - self._jobs.keys():
@@ -164,8 +166,14 @@ class Scheduler:
         self._batch = self._batch or Batch()
         return self._batch
 
-    def _precedence(self, now: float, name: str) -> tuple[float, int, str]:
-        return self._turns.setdefault(name, now), self.position(name), name
+    def _in_order(self, names: set[str]) -> list[str]:
+        now = self._capacity.jobs.clock()
+        oldest_first = sorted(names, key=lambda name: (self.position(name), name))
+        for name in oldest_first:
+            if name not in self._turns:
+                self._newest_turn = max(now, self._newest_turn + _NEWCOMER_SECONDS)
+                self._turns[name] = self._newest_turn
+        return sorted(oldest_first, key=self._turns.__getitem__)
 
     def _take_turn(self, names: Sequence[str], seconds: float) -> None:
         clock = self._capacity.jobs.clock
