@@ -33,14 +33,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = settings_of(args)
     kinds = list(dict.fromkeys(args.only or _KINDS))
     arrivals: Queue[_Event | Exception] = Queue(_QUEUED_EVENTS)
-    for kind in kinds:
-        # A client serves one thread. These only read, so they can end with the process.
-        events = _follow(Client(settings=settings), kind, args)
-        Thread(target=_forward, args=(events, arrivals), daemon=True).start()
-    warn(f"watching {listing(kinds)}")
+    with Client(settings=settings_of(args)) as client:
+        for kind in kinds:
+            events = _follow(client, kind, args)
+            Thread(target=_forward, args=(events, arrivals), daemon=True).start()
+        warn(f"watching {listing(kinds)}")
+        _show(arrivals, args)
+
+
+def _show(arrivals: Queue[_Event | Exception], args: argparse.Namespace) -> None:
     while True:
         try:
             event = arrivals.get(timeout=args.timeout)

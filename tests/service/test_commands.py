@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import uuid
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from stream_app.local.ports import free_ports
 from tests.cli.harness import run, save
+from tests.service.harness import eventually
 
 ROWS = 600
 RANDOM = np.random.default_rng(0)
@@ -193,6 +195,12 @@ def test_status_failures(fed, monkeypatch):
     assert f"did you mean '{fed}'" in run("status", fed.upper()).refusal
     monkeypatch.setenv("STREAM_APP_HTTP_PORT", str(*free_ports(1)))
     assert "no worker answers" in run("status").refusal
+
+
+def test_watch_leaves_no_thread_behind(service, model):
+    before = set(threading.enumerate())
+    assert run("watch", model, "--timeout=0.1").code == 0
+    eventually(lambda: set(threading.enumerate()) <= before, 10)
 
 
 def test_watch_shows_each_kind_of_event_and_ends_on_ctrl_c(service, fed):

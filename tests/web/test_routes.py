@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
 
+from stream_app.runtime.ports import Outage
 from stream_app.web.pipeline import Pipeline
 from tests.service.harness import Service, eventually
 
@@ -60,7 +62,13 @@ def test_lag_is_known_for_partitions_that_no_worker_owns(servers, tmp_path):
         idle.configure('[[topics]]\ntopic = "absent"\nmodel = "m"\ntarget = "y"\n')
         idle.create_topics()
         idle.send(idle.topics.candidates, {}, {}, {}, partition=1)
-        view = asyncio.run(Pipeline(idle.settings, idle.log).view())
+
+        def survey():
+            # A new broker has no group coordinator until a moment after it is first asked for one.
+            with suppress(Outage):
+                return asyncio.run(Pipeline(idle.settings, idle.log).view())
+
+        view = eventually(survey)
     lag = {each.topic: each.lag for each in view.topics}
     assert lag[idle.topics.candidates] == [0, 3, 0, 0]
     assert lag[idle.topics.journal] == [0, 0, 0, 0]
