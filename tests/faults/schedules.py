@@ -141,10 +141,15 @@ class ExpiringJournal(World):
 
     def expire_journal(self):
         self.backups.clear()
+        listings = checker.listings(self.store, self.settings)
         for number in range(self.settings.partitions):
             if head := read_head(self.store.tables[number, tables.HEAD]):
-                needed = min([head.offset, *head.behind.values()])
-                self.log.truncate(Place(self.topics.journal, number), needed)
+                needed = [head.offset, *head.behind.values()]
+                for name in self.store.tables[number, tables.LISTINGS]:
+                    if listings[name].restoring:  # Its stored state is the snapshot's.
+                        manifest = checker.manifests(self.log, self.settings)[number]
+                        needed.append(manifest.position(name))
+                self.log.truncate(Place(self.topics.journal, number), min(needed))
 
 
 class ShortJournal(World):

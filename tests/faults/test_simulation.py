@@ -44,6 +44,10 @@ def test_a_hundred_schedules():
     assert expected <= tally.keys()
 
 
+def test_the_journal_expires_up_to_the_snapshot_of_a_model_that_is_being_restored():
+    assert play(6625)["expire journal"]
+
+
 def test_a_seed_gives_one_schedule():
     assert play(3) == play(3)
 
