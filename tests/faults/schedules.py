@@ -16,6 +16,7 @@ from stream_app.runtime.ports import Outgoing, Place
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.journal import Record, partition_of
+from stream_app.wire.state import Listing
 from tests.faults import checker
 from tests.faults.checker import require
 from tests.faults.fakes import flip_bit
@@ -141,12 +142,12 @@ class ExpiringJournal(World):
 
     def expire_journal(self):
         self.backups.clear()
-        listings = checker.listings(self.store, self.settings)
         for number in range(self.settings.partitions):
             if head := read_head(self.store.tables[number, tables.HEAD]):
                 needed = [head.offset, *head.behind.values()]
-                for name in self.store.tables[number, tables.LISTINGS]:
-                    if listings[name].restoring:  # Its stored state is the snapshot's.
+                for name, value in self.store.tables[number, tables.LISTINGS].items():
+                    # The stored state of a model that is being restored is the snapshot's.
+                    if stored.load(value, Listing, "a listing", name).restoring:
                         manifest = checker.manifests(self.log, self.settings)[number]
                         needed.append(manifest.position(name))
                 self.log.truncate(Place(self.topics.journal, number), min(needed))
