@@ -8,12 +8,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Installing compiles the kernel, so a change to it installs again.
 BUILT_FROM := pyproject.toml setup.py constraints.txt $(wildcard stream_app/engine/_kernel*.?pp)
 
-.PHONY: help demo test test-tools test-releases test-faults lint constraints
+.PHONY: help demo test test-tools test-hosted test-releases test-faults lint constraints
 
 help:
 	@echo "make demo           stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
 	@echo "make test           run the tests against real servers (ARGS goes to pytest)"
 	@echo "make test-tools     run the tests that need chromium, prometheus and promtool"
+	@echo "make test-hosted    run the tests on clusters, with ACLs, tokens and failovers"
 	@echo "make test-releases  run release 1's own code, from the git history, against today's"
 	@echo "make test-faults    run the long suites of faults and awkward events (over an hour)"
 	@echo "make lint           check style, types and the direction of imports"
@@ -27,6 +28,9 @@ test: $(VENV)/.installed-dev
 
 test-tools: $(VENV)/.installed-browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/web/browser tests/monitoring $(ARGS)
+
+test-hosted: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/hosted $(ARGS)
 
 test-releases: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/releases $(ARGS)

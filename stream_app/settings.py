@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from stream_app.engine.errors import InputError, quoted
+from stream_app.wire import limits
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
 from stream_app.wire.sources import TopicMapping
 
@@ -48,6 +49,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     topic_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")] = "stream-app"
     partitions: Annotated[int, Meta(ge=1, le=1024)] = 4
     replication_factor: _Positive | None = None
+    max_message_bytes: Annotated[int, Meta(ge=limits.LEAST_MESSAGE_BYTES)] | None = None
     journal_days: _Positive = 30
     snapshot_seconds: Annotated[float, Meta(ge=1, le=86_400)] = 300.0
     memory_mib: _Positive = 512

@@ -14,8 +14,8 @@ from stream_app.local.kafka_jars import KAFKA_VERSION
 from stream_app.local.ports import HOST, free_ports
 from stream_app.local.servers import SINGLE_NODE_SETTINGS
 
-# These need Prometheus or the git history, so other make targets name them.
-collect_ignore = ["monitoring", "releases"]
+# These are slow, or need Prometheus or the git history, so other make targets name them.
+collect_ignore = ["hosted", "monitoring", "releases"]
 
 
 class Servers(NamedTuple):

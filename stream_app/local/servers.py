@@ -3,6 +3,7 @@
 import json
 import uuid
 from base64 import urlsafe_b64encode
+from collections.abc import Mapping
 from pathlib import Path
 
 from stream_app.local.ports import HOST
@@ -62,11 +63,19 @@ def redis_server(program: Path, directory: Path, port: int) -> Server:
     return Server("Redis", [program, *arguments], log, "Ready to accept connections")
 
 
-def kafka_server(java: Path, jars: Path, directory: Path, port: int, controller: int) -> Server:
-    """One node as broker and controller. Its storage is formatted on first use."""
+def kafka_server(
+    java: Path,
+    jars: Path,
+    directory: Path,
+    port: int,
+    controller: int,
+    overrides: Mapping[str, object] | None = None,
+    cluster: uuid.UUID | None = None,
+) -> Server:
+    """One node, by default both broker and controller. Its storage is formatted on first use."""
     data, log = directory / "kafka", directory / "kafka.log"
     properties = directory / "kafka.properties"
-    _write_properties(properties, _kafka_settings(data, port, controller))
+    _write_properties(properties, _kafka_settings(data, port, controller) | dict(overrides or {}))
     jvm: Command = [
         java,
         "-Xms64m",
@@ -80,7 +89,7 @@ def kafka_server(java: Path, jars: Path, directory: Path, port: int, controller:
         jars / "*",
     ]
     if not (data / "meta.properties").exists():
-        cluster_id = urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        cluster_id = urlsafe_b64encode((cluster or uuid.uuid4()).bytes).decode().rstrip("=")
         tool: Command = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
         Child("Formatting Kafka's storage", [*jvm, *tool, "-c", properties], log).run()
     return Server("Kafka", [*jvm, "kafka.Kafka", properties], log, "Kafka Server started")

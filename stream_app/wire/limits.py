@@ -14,6 +14,8 @@ EVENT_BYTES = 8 * MIB
 INPUT_MESSAGE_BYTES = 16 * MIB
 # JSON spends as little as 2 bytes on a number that the journal stores in 8.
 RECORD_BYTES = 40 * MIB
+# The service works with any topic whose `max.message.bytes` is this or more.
+LEAST_MESSAGE_BYTES = 256 * 1024
 SNAPSHOT_MESSAGE_BYTES = MIB
 DEAD_LETTER_ORIGINAL_BYTES = INPUT_MESSAGE_BYTES
 # What one fetch hands over, once decompressed. Its last message may go beyond.

@@ -30,13 +30,12 @@ from stream_app.settings import Settings
 from stream_app.web.app import Site
 from stream_app.web.pipeline import Pipeline
 from stream_app.worker.app import App, die
+from stream_app.worker.health import ailments
 from stream_app.worker.logs import set_up_logging
 from stream_app.worker.memory import tune_memory
 
 log = logging.getLogger(__name__)
 
-_STALL_SECONDS = 120
-_JOB_SECONDS = 1800
 _DRAIN_SECONDS = 25
 _STOP_SECONDS = 4
 
@@ -112,7 +111,7 @@ class _Worker:
             Directory(self._store, settings.partitions),
             Pipeline(settings, self._log),
             self._metrics.registry,
-            self._ailments,
+            lambda: ailments(self._pump, self._joining_since),
             lambda: self._status().problems,
             settings.http_token,
         )
@@ -161,16 +160,3 @@ class _Worker:
 
     def _status(self) -> NodeReport:
         return NodeReport(problems=[self._waiting_for]) if self._pump is None else self._pump.status
-
-    def _ailments(self) -> list[str]:
-        now, pump = time.time(), self._pump
-        if pump is not None and now - pump.last_step > _STALL_SECONDS:
-            return [f"the worker's loop has not turned for {now - pump.last_step:.0f} s"]
-        if (job := self._status().longest_job or 0) > _JOB_SECONDS:
-            return [f"one model's job has not ended for {job:.0f} s"]
-        since = self._joining_since if pump is None else pump.stuck_since
-        if since is not None and now - since > _STALL_SECONDS:
-            return [
-                f"the worker has been unable to join its group or to fetch for {now - since:.0f} s"
-            ]
-        return []
