@@ -48,6 +48,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     http_token: str | None = None
     topic_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}\Z")] = "stream-app"
     partitions: Annotated[int, Meta(ge=1, le=1024)] = 4
+    create_topics: bool = True
     replication_factor: _Positive | None = None
     max_message_bytes: Annotated[int, Meta(ge=limits.LEAST_MESSAGE_BYTES)] | None = None
     journal_days: _Positive = 30

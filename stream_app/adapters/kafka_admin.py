@@ -20,8 +20,11 @@ def create_topics(settings: Settings) -> None:
     with reaching(settings), closing(connect(KafkaAdminClient, settings)) as admin:
         existing = set(admin.list_topics())
         for topic, configs in wanted.items():
-            if topic not in existing:
-                _create(admin, topic, configs, settings)
+            if topic in existing:
+                continue
+            if not settings.create_topics:
+                raise InputError(f"the topic {topic} does not exist, and `create_topics` is off")
+            _create(admin, topic, configs, settings)
         admin.wait_for_topics(list(wanted))
         _check_partitions(admin, settings)
         _check_configs(admin, {t: wanted[t] for t in _written_topics(settings) if t in existing})
@@ -96,9 +99,9 @@ def _check_configs(admin: Any, written: dict[str, dict[str, str]]) -> None:
             for key in ("cleanup.policy", "message.timestamp.type")
             if key in written[topic] and found.get(key, written[topic][key]) != written[topic][key]
         ]
-        largest = int(written[topic]["max.message.bytes"])
-        if int(found.get("max.message.bytes", largest)) < largest:
-            wrong.append("max.message.bytes")
+        least = limits.LEAST_MESSAGE_BYTES
+        if int(found.get("max.message.bytes", least)) < least:
+            raise InputError(f"the topic {topic} needs max.message.bytes={least} or more")
         if wrong:
             needs = ", ".join(f"{key}={written[topic][key]}" for key in wrong)
             raise InputError(f"the topic {topic} needs {needs}")
