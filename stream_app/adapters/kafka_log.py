@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
-from kafka.admin import OffsetSpec
+from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.protocol.consumer import FetchRequest
 
 from stream_app.adapters.kafka_batches import Batches
@@ -27,6 +27,9 @@ _RETRY_MS = 100
 # The broker fills a fetch without regard to where the read ends, so the first is small.
 _FIRST_FETCH_BYTES, _LAST_FETCH_BYTES = limits.MIB // 4, 4 * limits.MIB
 _READ_COMMITTED = 1
+_LIMIT_SECONDS = 60
+# By this, readers that follow CloudEvents' binding to Kafka know a structured event.
+_CLOUD_EVENT = [("content-type", b"application/cloudevents+json")]
 
 # A send never expires on its own, since a later one could then overtake it. A write gives up by
 # closing the producer, and with it all that is unconfirmed.
@@ -35,8 +38,9 @@ _PRODUCER = {
     "delivery_timeout_ms": _NEVER_MS,
     "retry_backoff_ms": _RETRY_MS,
     "max_block_ms": TIMEOUT_SECONDS * 1000,
-    "max_request_size": limits.RECORD_BYTES,
-    "batch_size": 256 * 1024,
+    # Event Hubs hangs up on a larger request. A message that is larger still travels alone.
+    "max_request_size": limits.ASSUMED_MESSAGE_BYTES,
+    "batch_size": limits.LEAST_MESSAGE_BYTES - 1024,
     "allow_auto_create_topics": False,
     "metrics_enabled": False,
 }
@@ -49,6 +53,9 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
     def close(self, timeout: float | None = None, null_logger: bool = False) -> None:
         super().close(0, null_logger)
 
+    def _ensure_valid_record_size(self, size: int) -> None:
+        """That is for the topic to say."""
+
 
 def _in_time(waited: float) -> bool:
     return waited < TIMEOUT_SECONDS
@@ -59,6 +66,9 @@ class KafkaLog:
         self._settings = settings
         self._producers = ClientPool(lambda: self._connect(_Producer, _PRODUCER))
         self._admins = ClientPool(lambda: self._connect(KafkaAdminClient, {}))
+        own = settings.own_topics
+        self._headers = dict.fromkeys((own.decisions, own.retrain, own.dead_letters), _CLOUD_EVENT)
+        self._limits: dict[str, tuple[float, int | None]] = {}
 
     def append(self, messages: Sequence[Outgoing], going_on: _Patience = _in_time) -> list[int]:
         """`going_on` is asked once before anything is sent, and then while a message waits."""
@@ -93,6 +103,22 @@ class KafkaLog:
                 for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
             )
         return first, end
+
+    def stable_end(self, place: Place) -> int:
+        """Give the offset before which all transactions have ended. `read` can go no further."""
+        latest = {TopicPartition(*place): OffsetSpec.LATEST}
+        with self._admins.borrow() as admin, reaching(self._settings):
+            (found,) = admin.list_partition_offsets(latest, _READ_COMMITTED).values()
+        return int(found.offset)
+
+    def largest(self, topic: str) -> int | None:
+        until, limit = self._limits.get(topic, (0.0, None))
+        if time.monotonic() >= until:
+            with self._admins.borrow() as admin, reaching(self._settings):
+                known = _topic_limit(admin, topic), self._settings.max_message_bytes
+            limit = min(filter(None, known), default=None)
+            self._limits[topic] = time.monotonic() + _LIMIT_SECONDS, limit
+        return limit
 
     def describe(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
         with self._admins.borrow() as admin, reaching(self._settings):
@@ -133,13 +159,17 @@ class KafkaLog:
                 if not going_on(0):
                     raise errors.KafkaTimeoutError("no time was left to send")
                 sent = [
-                    producer.send(m.place.topic, m.value, m.key, partition=m.place.partition)
-                    for m in messages
+                    producer.send(topic, value, key, self._headers.get(topic), partition)
+                    for (topic, partition), key, value in messages
                 ]
             # Not under `reaching`, which would pass off the caller's own OSError as Kafka's outage.
             meanwhile()
             with reaching(self._settings):
-                return [_confirm(future, going_on) for future in sent]
+                try:
+                    return [_confirm(future, going_on) for future in sent]
+                except errors.MessageSizeTooLargeError:
+                    self._limits = {}  # One has been lowered.
+                    raise
 
     def _fetch(self, place: Place, offset: int, size: int) -> Batches:
         """Give batches that end after `offset`. Wait out a new leader or an open transaction."""
@@ -163,6 +193,16 @@ class KafkaLog:
                 if time.monotonic() > deadline:
                     raise Outage("kafka", f"{place.topic} gave nothing at offset {offset}")
                 time.sleep(_RETRY_MS / 1000)
+
+
+def _topic_limit(admin: Any, topic: str) -> int | None:
+    """Give None where the user may not ask, or the service has no such request."""
+    wanted = ConfigResource(ConfigResourceType.TOPIC, topic, {"max.message.bytes": None})
+    try:
+        found = admin.describe_configs([wanted], config_filter="all")["topic"][topic]
+        return int(found["max.message.bytes"]["value"])
+    except (KeyError, errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError):
+        return None
 
 
 def _confirm(future: Any, going_on: _Patience) -> Any:

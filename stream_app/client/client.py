@@ -2,10 +2,10 @@
 
 import math
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeAlias
 
 import msgspec
 
@@ -29,6 +29,7 @@ from stream_app.wire.observations import check_block, check_text
 from stream_app.wire.packing import widths_of
 
 _HERE = Origin("client", "", 0)
+_Events: TypeAlias = Callable[[messages.Room], Iterable[messages.CandidateEvent]]
 
 
 class Client:
@@ -80,7 +81,7 @@ class Client:
         rows = replace(rows, categorical=rows.categorical | name_set(categorical, "categorical"))
         check_block(rows)
         call.repeatable = rows.ids is not None and all(rows.ids)
-        values = messages.observation_messages(model, rows)
+        values = partial(messages.observation_messages, model, rows)
         self._connection.send(call, self._topics.observations, values)
 
     def propose(
@@ -124,7 +125,7 @@ class Client:
         event = _one_event(
             header, [name], name=name, expression=expression, categorical=categorical
         )
-        return self._ask(call, [event], wait_pending)[0]
+        return self._ask(call, event, wait_pending)[0]
 
     def propose_vector(
         self,
@@ -146,7 +147,7 @@ class Client:
         header = _header(model, id, source, allow_leak)
         call = ClientCall(model, timeout, header["id"])
         if values is None and ids is None:
-            events = [_one_event(header, [name], name=name, vector=True)]
+            events = _one_event(header, [name], name=name, vector=True)
             return self._ask(call, events, wait_pending)[0]
         vector = None if values is None else {name: to_values(values, name)}
         if vector is not None and vector[name].ndim == 1:
@@ -176,8 +177,9 @@ class Client:
         declared = name_set(categorical, "categorical")
         if X is None and ids is None:
             fields = to_names(names)
-            event = _one_event(header, fields, names=fields, categorical=sorted(declared))
-            return self._ask(call, [event], wait_pending)
+            whole = header | {"names": fields, "categorical": sorted(declared)}
+            parse.parse_candidate(msgspec.json.encode(whole), _HERE, 0)
+            return self._ask(call, partial(messages.field_events, whole), wait_pending)
         return self._ask(call, _backfills(header, X, names, ids, declared), wait_pending)
 
     def configure(
@@ -260,7 +262,7 @@ class Client:
             heard.extend(d for d in decisions if (d.cause, d.candidate_id) == ("control", event_id))
             return bool(heard)
 
-        self._connection.ask(call, self._topics.control, lambda: [[message]], hear)
+        self._connection.ask(call, self._topics.control, lambda _: [[message]], hear)
         if not heard:
             raise call.no_answer()
         if heard[0].refused:
@@ -268,18 +270,15 @@ class Client:
             raise Refused(f"{note}. It was not applied; to try again, do not reuse its id.")
         return heard[0]
 
-    def _ask(
-        self, call: ClientCall, events: Iterable[messages.CandidateEvent], wait_pending: bool
-    ) -> list[Answer]:
-        rest = iter(events)
-        if (first := next(rest, None)) is None:
+    def _ask(self, call: ClientCall, events: _Events | None, wait_pending: bool) -> list[Answer]:
+        if events is None:
             return []
-        parse.parse_candidate(first.messages[0], _HERE, 0)
         awaited = Awaited()
 
-        def expected() -> Iterator[list[bytes]]:
-            # It starts anew only while nothing is sent, and so before `rest` is touched.
-            for event in chain([first], rest):
+        def expected(room: messages.Room) -> Iterator[list[bytes]]:
+            for index, event in enumerate(events(room)):
+                if not index:
+                    parse.parse_candidate(event.messages[0], _HERE, 0)
                 awaited.expect(event.id, event.names)
                 yield event.messages
 
@@ -303,22 +302,21 @@ def _header(model: str, event_id: str | None, source: str | None, leak: bool) ->
     return {"model": model, "id": chosen, "source": source, "allow_leak": leak}
 
 
-def _one_event(
-    header: dict[str, Any], awaited: list[str], **fields: Any
-) -> messages.CandidateEvent:
-    return messages.CandidateEvent(header["id"], awaited, [msgspec.json.encode(header | fields)])
+def _one_event(header: dict[str, Any], awaited: list[str], **fields: Any) -> _Events:
+    event = messages.CandidateEvent(header["id"], awaited, [msgspec.json.encode(header | fields)])
+    return lambda _: [event]
 
 
 def _backfills(
     header: dict[str, Any], X: Any, names: Any, ids: Any, declared: frozenset[str] = frozenset()
-) -> Iterable[messages.CandidateEvent]:
+) -> _Events | None:
     """Check all the candidates, before the first of their events is made."""
     if X is None or ids is None:
         raise InputError("a backfill needs both its values and the `ids` of their rows")
     candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
     check_categorical(declared, candidates.names)
     if not len(candidates):
-        return []
+        return None
     common_length([("ids", len(row_ids)), ("each candidate", candidates.rows)])
     limits.check_names(candidates.names, "the name")
     candidates.refuse_infinite(0, len(candidates))
@@ -326,7 +324,7 @@ def _backfills(
     for name, column in wide.items():
         check_text(column, name)
     parse.check_fields(candidates.names, widths_of(list(wide), list(wide.values())), declared)
-    return messages.backfill_events(header, candidates, row_ids)
+    return partial(messages.backfill_events, header, candidates, row_ids)
 
 
 def _backfill_ids(ids: Any) -> list[str]:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 from stream_app.adapters.kafka_connection import ClientPool
@@ -11,7 +12,8 @@ from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.kafka_tail import KafkaTail
 from stream_app.client.call import ClientCall
 from stream_app.client.errors import ClientError
-from stream_app.client.following import Events, poll_events
+from stream_app.client.following import Events, Listener
+from stream_app.client.messages import Room
 from stream_app.runtime.ports import Outage, Outgoing, Place
 from stream_app.settings import Settings
 from stream_app.wire.events_out import Data, Decision
@@ -38,14 +40,14 @@ class Connection:
         self._listeners.close()
         self._log.close()
 
-    def send(self, call: ClientCall, topic: str, values: Sequence[bytes]) -> None:
-        call.run(lambda: self._send(call, topic, [values]))
+    def send(self, call: ClientCall, topic: str, values: Callable[[Room], Sequence[bytes]]) -> None:
+        call.run(lambda: self._send(call, topic, [values(Room(self._log, topic))]))
 
     def ask(
         self,
         call: ClientCall,
         topic: str,
-        events: Callable[[], Iterable[Sequence[bytes]]],
+        events: Callable[[Room], Iterable[Sequence[bytes]]],
         hear: Callable[[list[Decision]], bool],
     ) -> None:
         """Send events, and pass on the model's decisions until `hear` has enough or time is up.
@@ -54,11 +56,14 @@ class Connection:
         """
 
         def work() -> None:
+            # Making the first event checks it, which should not wait for a connection.
+            rest = iter(events(Room(self._log, topic)))
+            first = next(rest)
             with self._listeners.borrow() as tail:
                 tail.seek(to_start=False)
-                self._send(call, topic, events())
+                self._send(call, topic, chain([first], rest))
                 while left := call.left:
-                    found = poll_events(tail, Decision, call.model, left)
+                    found = tail.poll(Decision, call.model, left)
                     if found and hear([event.data for event in found]):
                         return
 
@@ -97,9 +102,9 @@ class Connection:
             self._log.append(messages, call.may_send)
         call.confirmed = True
 
-    def _tail(self, topic: str) -> KafkaTail:
+    def _tail(self, topic: str) -> Listener:
         places = [Place(topic, number) for number in range(self._partition_count(topic))]
-        return KafkaTail(self._settings, places)
+        return Listener(KafkaTail(self._settings, places))
 
     def _partition_count(self, topic: str) -> int:
         if topic not in self._partitions:

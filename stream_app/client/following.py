@@ -13,9 +13,33 @@ from stream_app.adapters.kafka_tail import KafkaTail
 from stream_app.client.errors import ClientError
 from stream_app.runtime.ports import Outage
 from stream_app.wire.events_out import Answer, CloudEvent, Data, Decision, read_event
+from stream_app.wire.parts import Joiner
 
 _POLL_SECONDS = 0.5
 _IDS_KEPT = 100_000
+
+
+class Listener:
+    """Gives whole events of one topic."""
+
+    def __init__(self, tail: KafkaTail) -> None:
+        self._tail, self._joiner = tail, Joiner()
+
+    def seek(self, *, to_start: bool) -> None:
+        self._tail.seek(to_start=to_start)
+        self._joiner = Joiner()
+
+    def poll(self, kind: type[Data], model: str | None, seconds: float) -> list[CloudEvent[Data]]:
+        events = []
+        for message in self._tail.poll(min(seconds, _POLL_SECONDS)):
+            wanted = model is None or message.key == model.encode()
+            if wanted and (whole := self._joiner.add(message.offset, message.value or b"")):
+                with suppress(msgspec.DecodeError):  # Somebody else's message.
+                    events.append(read_event(whole[1], kind))
+        return events
+
+    def close(self) -> None:
+        self._tail.close()
 
 
 class Events(Iterator[Data]):
@@ -25,7 +49,7 @@ class Events(Iterator[Data]):
     """
 
     def __init__(
-        self, tail: KafkaTail, kind: type[Data], model: str | None, timeout: float | None
+        self, tail: Listener, kind: type[Data], model: str | None, timeout: float | None
     ) -> None:
         self._tail, self._model = tail, model
         self._kind: type[Data] = kind
@@ -66,7 +90,7 @@ class Events(Iterator[Data]):
         if self.closed:
             return False
         try:
-            events = poll_events(self._tail, self._kind, self._model, seconds)
+            events = self._tail.poll(self._kind, self._model, seconds)
         except Outage as error:
             raise ClientError(f"{error}. Nothing was sent, so it is safe to read again.") from error
         for event in events:
@@ -76,17 +100,6 @@ class Events(Iterator[Data]):
                 if len(self._seen) > _IDS_KEPT:
                     self._seen.popitem(last=False)
         return bool(events)
-
-
-def poll_events(
-    tail: KafkaTail, kind: type[Data], model: str | None, seconds: float
-) -> list[CloudEvent[Data]]:
-    events = []
-    for message in tail.poll(min(seconds, _POLL_SECONDS)):
-        if model is None or message.key == model.encode():
-            with suppress(msgspec.DecodeError):  # Somebody else's message.
-                events.append(read_event(message.value or b"", kind))
-    return events
 
 
 class Awaited:

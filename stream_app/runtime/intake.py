@@ -14,7 +14,7 @@ keeps its source offset, by which its model drops the repeats.
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
 
@@ -29,10 +29,20 @@ from stream_app.runtime import ports
 from stream_app.runtime.dead_letters import Unreadable, gap_letter, refusal
 from stream_app.settings import Settings
 from stream_app.wire import arrow, limits, parse, sources, stored
-from stream_app.wire.journal import Entry, Observed, Order, Origin, Proposed, Record, partition_of
+from stream_app.wire.journal import (
+    Entry,
+    InPieces,
+    Observed,
+    Order,
+    Origin,
+    Proposed,
+    Record,
+    partition_of,
+)
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.observations import Row, to_block
 from stream_app.wire.packing import pack_integers, pack_rows
+from stream_app.wire.pieces import piece_records
 
 log = logging.getLogger(__name__)
 
@@ -108,20 +118,20 @@ class Intake:
                     cost += _REFUSAL_BYTES
 
         records = [list(self._records(model, origin, p)) for model, p in packers.items()]
-        letters = [self._letter(origin, refusal(origin, m, e.code, str(e))) for m, e in refused]
+        letters = [refusal(origin, message, e.code, str(e)) for message, e in refused]
         # A model's next record is sent only once its last is confirmed, so none can overtake.
         written: list[ports.Written] = []
-        for wave in zip_longest(*records):
-            written += self._log.write([record for record in wave if record is not None], meanwhile)
+        for wave in zip_longest(*records, fillvalue=()):
+            written += self._log.write([each for some in wave for each in some], meanwhile)
         if letters:
-            self._log.append(letters)
+            self._report(origin, letters)
         for _, cause in refused:
             self._meter.dead_letter(cause.code)
         return Taken(taken, written)
 
     def report_gap(self, origin: Origin, start: int, end: int) -> None:
         log.error("%s lost offsets %d to %d before they were read", origin.key, start, end - 1)
-        self._log.append([self._letter(origin, gap_letter(origin, start, end))])
+        self._report(origin, [gap_letter(origin, start, end)])
         self._meter.dead_letter("expired")
 
     def _parse(
@@ -155,18 +165,27 @@ class Intake:
     def _packer(self, model: str) -> "_Packer":
         return _Packer(bool(FAMILIES[self._settings_of(model).selector.family].most_classes))
 
-    def _records(self, model: str, origin: Origin, packer: "_Packer") -> Iterator[ports.Outgoing]:
-        count = self._settings.partitions
+    def _records(
+        self, model: str, origin: Origin, packer: "_Packer"
+    ) -> Iterator[Sequence[ports.Outgoing]]:
+        """Give each record alone, but the pieces of a large one together, before it."""
+        count, key = self._settings.partitions, model.encode()
         place = ports.Place(self._topics.journal, partition_of(model, count))
-        settings = self._settings_of(model)
+        record = partial(Record, model, NEWEST_ALGORITHM, count)
         for entries in packer.finish():
             seed = self._new_seed()
-            record = Record(model, NEWEST_ALGORITHM, count, origin, settings, entries, seed=seed)
-            yield ports.Outgoing(place, model.encode(), stored.dump(record))
+            value = stored.dump(record(origin, self._settings_of(model), entries, seed=seed))
+            if len(value) > (room := ports.room_for(self._log, place.topic, len(value))):
+                entry = InPieces(self._new_seed(), self._log.bounds(place)[1], len(value))
+                pieces = piece_records(model, count, entry.id, value, room)
+                yield [ports.Outgoing(place, key, piece) for piece in pieces]
+                value = stored.dump(record(entries=[entry]))
+            yield [ports.Outgoing(place, key, value)]
 
-    def _letter(self, origin: Origin, value: bytes) -> ports.Outgoing:
+    def _report(self, origin: Origin, letters: list[bytes]) -> None:
         place = ports.Place(self._topics.dead_letters, origin.partition % self._settings.partitions)
-        return ports.Outgoing(place, origin.topic.encode(), value)
+        parts = partial(ports.event_messages, self._log, place, origin.topic.encode())
+        self._log.append([message for letter in letters for message in parts(letter)])
 
 
 def read_mapped(value: bytes | None, avro: ports.AvroReader | None) -> sources.Fields | None:

@@ -9,7 +9,13 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from stream_app.wire import limits, parts
+
 _T = TypeVar("_T")
+
+# What a message takes besides its value: a model's name as its key, a header, and Kafka's frames.
+_FRAME_BYTES = 2048
+_SURE_BYTES = limits.LEAST_MESSAGE_BYTES - _FRAME_BYTES
 
 
 class Outage(ConnectionError):
@@ -90,6 +96,23 @@ class Log(Protocol):
         """Describe those of the topics that exist."""
 
     def bookmark(self, place: Place) -> Bookmark | None: ...
+
+    def largest(self, topic: str) -> int | None:
+        """Give the topic's limit on a message's size, unless Kafka does not tell."""
+
+
+def room_for(log: Log, topic: str, size: int) -> int:
+    """Give the bytes that a value may have. Kafka is asked only if `size` may be too many."""
+    if size <= _SURE_BYTES:
+        return _SURE_BYTES
+    largest = min(log.largest(topic) or limits.ASSUMED_MESSAGE_BYTES, limits.RECORD_BYTES)
+    return max(largest - _FRAME_BYTES, _SURE_BYTES)
+
+
+def event_messages(log: Log, place: Place, key: bytes, event: bytes) -> list[Outgoing]:
+    """Give an event that is to be published as one message, or else as its parts."""
+    fits = len(event) <= room_for(log, place.topic, len(event))
+    return [Outgoing(place, key, each) for each in ([event] if fits else parts.split_event(event))]
 
 
 def topic_id(log: Log, topic: str) -> str:

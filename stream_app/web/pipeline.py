@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from stream_app.runtime.ports import Log, Message, Place
 from stream_app.settings import Settings
+from stream_app.wire.parts import Heading
 
 _FRESH_SECONDS = 3.0
 _LETTERS_SHOWN = 20
@@ -40,8 +41,7 @@ class PipelineView(Struct, frozen=True):
     recent_dead_letters: list[Letter]
 
 
-class _LetterEvent(Struct):
-    id: str
+class _LetterEvent(Heading, kw_only=True):
     data: Letter
 
 
@@ -104,6 +104,6 @@ class Pipeline:
         with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             event = msgspec.json.decode(message.value or b"", type=_LetterEvent)
             letter = msgspec.structs.replace(event.data, time=(message.timestamp or 0) / 1000)
-            self._letters.setdefault(event.id, letter)
+            self._letters.setdefault(event.whole_id, letter)
         ordered = sorted(self._letters.items(), key=lambda item: (item[1].time, item[1].offset))
         self._letters = dict(ordered[-_LETTERS_SHOWN:])

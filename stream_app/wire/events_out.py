@@ -126,7 +126,12 @@ EVENT_TYPES: dict[type, str] = {
 
 
 class CloudEvent(Struct, Generic[Data], frozen=True, kw_only=True, omit_defaults=True):
-    """A CloudEvents 1.0 envelope, in structured JSON."""
+    """A CloudEvents 1.0 envelope, in structured JSON.
+
+    An event that is too large for its topic comes as `parts` events, whose ids are its own with
+    `#0`, `#1` and so on. Wait for them all, and take them in the order of `part`. Concatenate each
+    list in `data`, and a dead letter's `original`, and merge each object. All else is repeated.
+    """
 
     specversion: Literal["1.0"]
     id: str
@@ -136,6 +141,8 @@ class CloudEvent(Struct, Generic[Data], frozen=True, kw_only=True, omit_defaults
     datacontenttype: Literal["application/json"]
     subject: str | None = None
     data: Data
+    part: int = 0
+    parts: int = 1
 
 
 def envelope(data: Data, event_id: str, time: float, subject: str | None) -> CloudEvent[Data]:

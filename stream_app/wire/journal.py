@@ -69,8 +69,8 @@ class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):
     plot: bool = False
 
 
-class ExportPiece(Struct, frozen=True, tag="piece"):
-    """Part of an export that is being imported. It does nothing until `Imported` names it."""
+class JournalPiece(Struct, frozen=True, tag="piece"):
+    """Part of an export or of a large record. It does nothing until a later entry names it."""
 
     id: str
     content: bytes
@@ -84,7 +84,15 @@ class Imported(Struct, frozen=True, tag="imported"):
     replace: bool
 
 
-Entry: TypeAlias = Observed | Proposed | Order | ExportPiece | Imported
+class InPieces(Struct, frozen=True, tag="in_pieces"):
+    """Its record stands for another, whose stored bytes lie in pieces from `first_offset` on."""
+
+    id: str
+    first_offset: int
+    size: int
+
+
+Entry: TypeAlias = Observed | Proposed | Order | JournalPiece | Imported | InPieces
 
 
 class Record(Struct, frozen=True, omit_defaults=True):

@@ -16,6 +16,8 @@ INPUT_MESSAGE_BYTES = 16 * MIB
 RECORD_BYTES = 40 * MIB
 # The service works with any topic whose `max.message.bytes` is this or more.
 LEAST_MESSAGE_BYTES = 256 * 1024
+# Where Kafka does not tell a topic's limit. No hosted service is known to allow less.
+ASSUMED_MESSAGE_BYTES = 1_000_000
 SNAPSHOT_MESSAGE_BYTES = MIB
 DEAD_LETTER_ORIGINAL_BYTES = INPUT_MESSAGE_BYTES
 # What one fetch hands over, once decompressed. Its last message may go beyond.

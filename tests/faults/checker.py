@@ -17,7 +17,15 @@ from stream_app.runtime.ports import Place
 from stream_app.runtime.snapshots.topic import SnapshotTopic
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
-from stream_app.wire.journal import Order, Origin, Record, source_offsets
+from stream_app.wire.journal import (
+    Imported,
+    InPieces,
+    JournalPiece,
+    Order,
+    Origin,
+    Record,
+    source_offsets,
+)
 from stream_app.wire.packing import pack_rows
 from stream_app.wire.state import Listing
 
@@ -40,6 +48,8 @@ def check(log, store, settings, *, earlier=None):
     check_replay(log, store, settings, events)
     return Counter(
         inputs=len(inputs),
+        pieces=len(read_topic(log, settings.own_topics.journal)) - len([*records(log, settings)]),
+        parts=sum(b'"parts":' in m.value for m in read_topic(log, settings.own_topics.decisions)),
         evaluations=sum(bool(each["data"].get("evaluation")) for each in events.values()),
         drifts=sum(each["data"].get("cause") == "drift" for each in events.values()),
         decisions=sum(each["type"].endswith("decision") for each in events.values()),
@@ -131,7 +141,33 @@ def needed(log, settings):
 
 def cut_journal(log, settings):
     for place, first in needed(log, settings).items():
-        log.truncate(place, first)
+        log.truncate(place, with_pieces(log, place, first))
+
+
+def with_pieces(log, place, offset):
+    """Go back from an offset to the first piece that a record from there on may name."""
+    unnamed = {}
+    for message in log.read(place, log.bounds(place)[0], offset):
+        for entry in stored.load(message.value, Record, "a record").entries:
+            if isinstance(entry, JournalPiece):
+                unnamed.setdefault(entry.id, message.offset)
+            elif isinstance(entry, InPieces | Imported):
+                unnamed.pop(entry.id, None)
+    return min(unnamed.values(), default=offset)
+
+
+def records(log, settings):
+    """Give the journal's records, with those in pieces joined."""
+    pieces = defaultdict(bytes)
+    for message in read_topic(log, settings.own_topics.journal):
+        record = stored.load(message.value, Record, "a record")
+        match record.entries:
+            case [JournalPiece() as piece]:
+                pieces[piece.id] += piece.content
+            case [InPieces() as entry]:
+                yield stored.load(pieces.pop(entry.id), Record, "a record in pieces")
+            case _:
+                yield record
 
 
 def check_outputs(log, settings):
@@ -170,8 +206,7 @@ def check_intake(log, settings, inputs, ever_sent):
             else:
                 expired.update((found[1], n) for n in range(int(found[2]), int(found[3])))
     applied, journalled, newest = defaultdict(list), set(), {}
-    for message in read_topic(log, settings.own_topics.journal):
-        record = stored.load(message.value, Record, "a record")
+    for record in records(log, settings):
         for entry in record.entries if record.origin else ():
             for offset in dict.fromkeys(source_offsets(entry).tolist()):
                 position, stream = (record.origin.key, offset), (record.origin.key, record.model)
@@ -250,13 +285,35 @@ def content(store, number, name):
 
 
 def _distinct(log, topic):
-    contents = {}
+    """Give each event once. Parts are joined as the schemas tell any reader to."""
+    contents, parts = {}, defaultdict(dict)
     for message in read_topic(log, topic):
         event = json.loads(message.value)
         if event["id"] not in contents:
             contents[event["id"]] = message.value
-            yield event
+            if "parts" not in event:
+                yield event
+            else:
+                held = parts[event["id"].rpartition("#")[0]]
+                held[event["part"]] = event
+                if len(held) == event["parts"]:
+                    yield _joined([held[part] for part in range(len(held))])
         require(contents[event["id"]] == message.value, f"{event['id']} has two contents")
+
+
+def _joined(parts):
+    whole, *rest = parts
+    data = whole["data"]
+    for each in rest:
+        for name, value in each["data"].items():
+            if isinstance(value, dict):
+                data[name] |= value
+            elif isinstance(value, list) or name == "original":
+                data[name] += value
+            else:
+                require(data[name] == value, f"the parts of {whole['id']} differ in {name}")
+    del whole["part"], whole["parts"]
+    return whole | {"id": whole["id"].rpartition("#")[0]}
 
 
 def _life(event):

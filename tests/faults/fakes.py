@@ -1,12 +1,14 @@
 """Kafka and Redis in memory. test_contract.py holds them to what the real adapters do."""
 
 import copy
+import math
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import count
 
 from stream_app.runtime.ports import Fetched, Outage, OutOfRange, Place, TopicFacts, Written
 from stream_app.runtime.storage.memory_store import MemoryStore
+from stream_app.wire.limits import RECORD_BYTES
 from tests.runtime.rig import Stored
 
 
@@ -22,7 +24,7 @@ class FakeLog:
 
     def __init__(self, clock):
         self._clock, self._ids = clock, count(1)
-        self._topics, self.bookmarks = {}, {}
+        self._topics, self.bookmarks, self.limits = {}, {}, {}
 
     def append(self, messages):
         return [each.offset for each in self.write(messages)]
@@ -30,6 +32,8 @@ class FakeLog:
     def write(self, messages, meanwhile=lambda: None):
         written = []
         for place, key, value in messages:
+            if len(value or b"") > self.limits.get(place.topic, math.inf):
+                raise Outage("kafka", f"{len(value)} bytes are too many for {place.topic}")
             entries, time = self._partition(place).entries, int(self._clock() * 1000)
             written.append(Written(place, key, value, len(entries), time))
             entries.append(Stored(len(entries), time, key, value))
@@ -49,6 +53,9 @@ class FakeLog:
     def describe(self, topics):
         known = ((name, *self._topics[name]) for name in topics if name in self._topics)
         return {name: TopicFacts(id_, len(partitions)) for name, id_, partitions in known}
+
+    def largest(self, topic):
+        return self.limits.get(topic, RECORD_BYTES)
 
     def bookmark(self, place):
         return self.bookmarks.get(place)

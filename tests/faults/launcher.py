@@ -1,6 +1,7 @@
 """A worker that sends itself a signal at one step: launcher.py SIGNAL before|after STEP
 
-The steps are journal, commit and publish. With the signal "none", a commit's reply is lost.
+The steps are journal, commit and publish; or piece and part, which stop a write half way.
+With the signal "none", a commit's reply is lost.
 """
 
 import os
@@ -22,7 +23,13 @@ _STEPS = {
         lambda _, writes: any(write.table == tables.OUTBOX and write.puts for write in writes),
     ),
     "publish": (KafkaLog, "append", lambda sent: sent[0].place.topic.endswith(".decisions")),
+    "piece": (KafkaLog, "write", lambda sent, _: _are_several(sent, b"piece")),
+    "part": (KafkaLog, "append", lambda sent: _are_several(sent, b'"parts":')),
 }
+
+
+def _are_several(sent, mark):
+    return sum(mark in (each.value or b"") and len(each.value) > 10**5 for each in sent) > 1
 
 
 def main(signal_name, when, step):
@@ -41,6 +48,8 @@ def main(signal_name, when, step):
         if when == "before":
             print("Interrupted", file=sys.stderr, flush=True)
             interrupt()
+        if step in ("piece", "part"):
+            arguments = arguments[0][: len(arguments[0]) // 2], *arguments[1:]
         result = original(self, *arguments)
         if when == "after":
             print("Interrupted", file=sys.stderr, flush=True)

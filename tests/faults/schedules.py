@@ -150,7 +150,8 @@ class ExpiringJournal(World):
                     if stored.load(value, Listing, "a listing", name).restoring:
                         manifest = checker.manifests(self.log, self.settings)[number]
                         needed.append(manifest.position(name))
-                self.log.truncate(Place(self.topics.journal, number), min(needed))
+                journal = Place(self.topics.journal, number)
+                self.log.truncate(journal, checker.with_pieces(self.log, journal, min(needed)))
 
 
 class ShortJournal(World):

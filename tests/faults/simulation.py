@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MODELS = ("m0", "m1", "m4")
 _WORKERS = 3
 _SETTLING_STEPS = 1500
+_CRAMPED_BYTES = 700
 _APPENDS = ("append", "write")
 # How likely a fault is at each write. Rare steps get more, and reads, which are many, far fewer.
 _WEIGHTS = {
@@ -156,6 +157,8 @@ class World:
         self.log, self.store = FakeLog(lambda: self.now), FakeStore()
         for topic in astuple(own):
             self.log.create(topic, self.settings.partitions)
+        # A third of the schedules have records in pieces, and events in parts.
+        self.cramped = seed % 3 == 0
         self.group = FakeGroup(self.log, [*self.sources, own.journal], self.random)
         self.workload = Workload(own, MODELS, self.random)
         self.workers, self.in_flight, self.backups = [], [], []
@@ -179,7 +182,10 @@ class World:
 
     def scaled_down(self):
         """Give limits so small that these few rows meet them."""
-        draw = self.random.choice
+        draw, own = self.random.choice, self.topics
+        if self.cramped:
+            written = own.journal, own.decisions, own.retrain, own.dead_letters
+            self.log.limits = dict.fromkeys(written, 2048 + _CRAMPED_BYTES)
         return {
             "snapshots.topic._PIECE_BYTES": draw((2000, 10**6)),
             "snapshots.topic._PIECES_A_WRITE": 4,
@@ -190,6 +196,9 @@ class World:
             "capacity._SMALL_BYTES": draw((1000, 10**6)),
             # Workers die so often here that three would meet at one harmless record by chance.
             "journal.attempts._MOST_NOTES": 7,
+            "ports._SURE_BYTES": _CRAMPED_BYTES if self.cramped else 10**6,
+            "ports.parts._PART_BYTES": 100,
+            "journal.gathering._RECENT_BYTES": 2000,
         }
 
     def play(self):

@@ -41,7 +41,7 @@ def test_a_hundred_schedules():
         "recreated journal",
     }
     expected |= {"accepted", "rejected", "pending", "skipped", "confirmed", "evaluations"}
-    assert expected <= tally.keys()
+    assert expected | {"pieces", "parts"} <= tally.keys()
 
 
 def test_the_journal_expires_up_to_the_snapshot_of_a_model_that_is_being_restored():
@@ -123,7 +123,7 @@ def break_count_of_deaths(patch):
         (break_check_of_ids, range(0, 500, 10), "paid more than once"),
         (break_outbox, range(0, 500, 10), "came in place of|got no|replay gives"),
         (break_wait_for_the_journal, range(0, 500, 10), "neither journalled nor|was overtaken"),
-        (break_check_for_gaps, range(0, 500, 10), "counted|got no|replay|'s table"),
+        (break_check_for_gaps, range(0, 500, 10), "counted|got no|replay|'s table|contents"),
         (break_check_of_history, range(9, 500, 10), "without its history|never settled"),
         (break_checksums, range(8, 500, 10), "halted|, not |replay|never settled|counted"),
         (break_positions_in_snapshots, range(2, 900, 10), "halted|, not |replay|counted|got no"),

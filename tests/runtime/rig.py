@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 
+from stream_app.client.messages import Room
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Bookmark, Fetched, Outgoing, Place, TopicFacts, Written
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.settings import Settings
+from stream_app.wire.limits import RECORD_BYTES
 
 
 class Stored(NamedTuple):
@@ -25,6 +27,7 @@ class Rig:
     """It is its own node's log and meter."""
 
     jobs = None
+    limit = RECORD_BYTES
 
     def __init__(self, topics=(), **defaults):
         self.settings = Settings(partitions=1, defaults=defaults, topics=list(topics))
@@ -101,6 +104,7 @@ class Rig:
     def append(self, messages):
         offsets = []
         for place, key, value in messages:
+            assert len(value or b"") < self.limit, f"too large for {place.topic}"
             offsets.append(len(self.messages[place]))
             self.messages[place].append(Stored(offsets[-1], int(self.now * 1000), key, value))
         return offsets
@@ -122,6 +126,9 @@ class Rig:
         ids[self.topics.journal] = "journal"
         return {topic: TopicFacts(ids.get(topic, "output"), 1) for topic in topics}
 
+    def largest(self, topic):
+        return self.limit
+
     def bookmark(self, place):
         return self._marks.get(place)
 
@@ -136,3 +143,6 @@ class Rig:
 
     def committed(self, journalled_at):
         """Latency is judged with a real clock."""
+
+
+ROOM = Room(Rig(), "any topic")

@@ -15,7 +15,7 @@ from stream_app.runtime.journal.transfer import append_import, export_model
 from stream_app.runtime.ports import Place
 from stream_app.wire import limits
 from stream_app.wire.sources import TopicMapping, map_record
-from tests.runtime.rig import Rig
+from tests.runtime.rig import ROOM, Rig
 
 X, NOISE = np.random.default_rng(2).normal(size=(2, 1000))
 LABELS = np.where(X + NOISE > 0, "fraud", "fine").tolist()
@@ -43,7 +43,7 @@ def test_text_labels_come_in_every_form_and_survive_a_restart_and_an_export(form
     sent = {
         "rows": [{"model": "m", "id": i, "y": y, "features": {"x": x}} for i, y, x in rows],
         "json": [block | {"y": LABELS}],
-        "arrow": messages.observation_messages("m", to_rows(LABELS, {"x": X}, ids=IDS)),
+        "arrow": messages.observation_messages("m", to_rows(LABELS, {"x": X}, ids=IDS), ROOM),
         "mapped": [{"id": i, "kind": y, "x": x} for i, y, x in rows],
         "late": [block, {"model": "m", "ids": IDS, "y": LABELS}],
     }

@@ -11,7 +11,7 @@ from stream_app.engine.data.candidates import to_candidates
 from stream_app.engine.data.rows import to_rows
 from stream_app.runtime.directory import Directory
 from stream_app.wire import limits
-from tests.runtime.rig import Rig
+from tests.runtime.rig import ROOM, Rig
 
 RNG = np.random.default_rng(3)
 E, A = RNG.normal(size=(1000, 4)), RNG.normal(size=1000)
@@ -69,7 +69,7 @@ def test_json_arrow_and_parts_give_the_same_verdicts(monkeypatch, cells):
     monkeypatch.setattr(messages, "_JSON_CELLS", cells[0])
     monkeypatch.setattr(messages, "_MESSAGE_CELLS", cells[1])
     rig, candidates = with_rows(), to_candidates(table, None, frozenset())
-    for event in messages.backfill_events({"model": "m", "id": "i"}, candidates, IDS):
+    for event in messages.backfill_events({"model": "m", "id": "i"}, candidates, IDS, ROOM):
         for message in event.messages:
             rig.send(rig.topics.candidates, message)
             rig.restart()
@@ -97,7 +97,7 @@ def test_a_carried_vector_waits_for_its_rows(form):
     sent = {
         "rows": [{"model": "m", "y": y, "features": {"emb": e}} for y, e in pairs],
         "json": [{"model": "m", "y": Y, "features": {"emb": E.tolist()}}],
-        "arrow": messages.observation_messages("m", to_rows(Y, {"emb": E})),
+        "arrow": messages.observation_messages("m", to_rows(Y, {"emb": E}), ROOM),
         "lists": [arrow(pa.table({"y": Y, "features": struct}))],
     }
     rig.send(rig.topics.observations, *sent[form])

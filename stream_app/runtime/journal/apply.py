@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,13 +17,14 @@ from msgspec.structs import replace
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.errors import InputError
 from stream_app.runtime.capacity import Loaded
+from stream_app.runtime.journal.gathering import RecordReader
 from stream_app.runtime.journal.published import Birth, Contradiction, Published
 from stream_app.runtime.journal.transfer import read_export
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.refusals import refuses_all
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store, TableWrite
-from stream_app.wire import journal, stored
+from stream_app.wire import journal
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Halt, Listing, ModelState, Output
 from stream_app.wire.stored import Damaged, FormatError
@@ -56,9 +57,12 @@ class Journal:
     store: Store
     published: Published
 
+    @cached_property
+    def _reader(self) -> RecordReader:
+        return RecordReader(self.log, self.place)
+
     def read(self, message: Message) -> journal.Record:
-        what = f"journal record {message.offset}"
-        record = stored.load(message.value or b"", journal.Record, what)
+        what, record = f"journal record {message.offset}", self._reader.read(message)
         if record.algorithm > NEWEST_ALGORITHM:
             raise FormatError(
                 f"{what} needs version {record.algorithm} of the algorithm, and this release has "

@@ -14,6 +14,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from msgspec.structs import replace
 
@@ -36,6 +37,7 @@ from stream_app.runtime.ports import (
     Place,
     Store,
     TableWrite,
+    event_messages,
     topic_id,
 )
 from stream_app.runtime.snapshots.topic import SnapshotTopic
@@ -228,9 +230,11 @@ class Partition:
     def _publish(self, outputs: Sequence[Output]) -> None:
         if not outputs:
             return
-        messages = [Outgoing(self._outputs[o.kind], o.model.encode(), o.value) for o in outputs]
-        for output, offset in zip(outputs, self._log.append(messages), strict=True):
+        log, places = self._log, self._outputs
+        events = [event_messages(log, places[o.kind], o.model.encode(), o.value) for o in outputs]
+        offsets = log.append([message for parts in events for message in parts])
+        for output, end in zip(outputs, accumulate(map(len, events)), strict=True):
             if output.kind == "dead_letters":
                 self._meter.dead_letter(reason_of(output.value))
             else:
-                self._published.sent(output, offset)
+                self._published.sent(output, offsets[end - 1])

@@ -12,7 +12,7 @@ import math
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
@@ -21,9 +21,10 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from msgspec.structs import astuple
 
-from stream_app.runtime.ports import Log, Place
+from stream_app.runtime.ports import Log, Message, Place
 from stream_app.settings import Settings
 from stream_app.wire.events_out import PROSE, Decision, Retrain, read_event
+from stream_app.wire.parts import Joiner, heading_of
 from stream_app.wire.state import Output, OutputKind
 
 _EVENT_ID = re.compile(r"(?:decisions|retrain)/(.+)-\d+-(\d+)(?:\.\d+)?/(\d+)")
@@ -72,13 +73,6 @@ class Brief:
 _Lives: TypeAlias = dict[tuple[OutputKind, str], dict[Birth, range]]
 
 
-class _Identified(msgspec.Struct):
-    id: str
-
-
-_identify = msgspec.json.Decoder(_Identified).decode
-
-
 def numbered_places(settings: Settings, partition: int) -> dict[OutputKind, Place]:
     """Give the places of a journal partition's numbered output."""
     topics = settings.own_topics
@@ -99,14 +93,22 @@ def to_event(output: Output, offset: int = -1) -> Brief | None:
 
 
 def read_events(log: Log, kind: OutputKind, place: Place, start: int, end: int) -> Iterator[Brief]:
-    for message in log.read(place, start, end):
-        value, model = message.value or b"", (message.key or b"").decode(errors="replace")
-        try:
-            event = to_event(Output(kind, model, _identify(value).id, value), message.offset)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            continue  # Somebody else's message.
-        if event is not None:
+    """An event of which some parts are missing has not been published."""
+    for offset, key, value in _wholes(log.read(place, start, end)):
+        if event := _brief(kind, key, value, offset):
             yield event
+
+
+def _wholes(messages: Iterable[Message]) -> Iterator[tuple[int, bytes | None, bytes]]:
+    joiner = Joiner()
+    for message in messages:
+        if whole := joiner.add(message.offset, message.value or b""):
+            yield whole[0], message.key, whole[1]
+
+
+def _brief(kind: OutputKind, key: bytes | None, value: bytes, offset: int) -> Brief | None:
+    heading, model = heading_of(value), (key or b"").decode(errors="replace")
+    return to_event(Output(kind, model, heading.whole_id, value), offset) if heading else None
 
 
 class Published:
@@ -197,9 +199,12 @@ class Published:
             if sum(map(len, self._values.values())) > 3 * _READ_AHEAD_BYTES:
                 self._values.clear()
             size = 0
-            for each in self._log.read(self._places[kind], offset, self.ends[kind]):
-                value = self._values[kind, each.offset] = each.value or b""
-                if (size := size + len(value)) > _READ_AHEAD_BYTES:
+            for at, _, value in _wholes(
+                self._log.read(self._places[kind], offset, self.ends[kind])
+            ):
+                self._values[kind, at] = value
+                size += len(value)
+                if size > _READ_AHEAD_BYTES and (kind, offset) in self._values:
                     break
         return self._values.get((kind, offset), b"")
 
@@ -210,8 +215,10 @@ class Published:
                 known = self._lives_end.get(kind)
                 if known is None or known < self.ends.get(kind, 0):
                     first, end = self._log.bounds(place)
-                    for event in read_events(self._log, kind, place, max(first, known or 0), end):
-                        _note(self._lives, event)
+                    # Even one part of an event has used up its number.
+                    for each in self._log.read(place, max(first, known or 0), end):
+                        if event := _brief(kind, each.key, each.value or b"", each.offset):
+                            _note(self._lives, event)
                     self._lives_end[kind] = end
         return self._lives
 

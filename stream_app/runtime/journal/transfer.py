@@ -7,15 +7,17 @@ import msgspec
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
 from stream_app.engine.errors import InputError, quoted
+from stream_app.runtime.journal.gathering import gather
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
-from stream_app.runtime.ports import Log, Outgoing, Place, Store
+from stream_app.runtime.ports import Log, Outgoing, Place, Store, room_for
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.settings import Settings
 from stream_app.wire import limits, stored
-from stream_app.wire.journal import ExportPiece, Imported, Record, partition_of
+from stream_app.wire.journal import Imported, Record, partition_of
 from stream_app.wire.model_settings import ModelSettings
+from stream_app.wire.pieces import piece_records
 from stream_app.wire.state import Aged, Export, Head, Listing, Remembered
 from stream_app.wire.stored import FormatError
 
@@ -68,16 +70,13 @@ def append_import(
 ) -> None:
     """Put an export into the journal, so that a replay imports it at the same point."""
     place = Place(settings.own_topics.journal, partition_of(model, settings.partitions))
-
-    def append(record: Record) -> int:
-        return log.append([Outgoing(place, model.encode(), stored.dump(record))])[0]
-
-    common = (model, NEWEST_ALGORITHM, settings.partitions)
-    size = limits.EVENT_BYTES
-    pieces = (ExportPiece(import_id, content[i : i + size]) for i in range(0, len(content), size))
-    offsets = [append(Record(*common, entries=[piece])) for piece in pieces]
-    order = Imported(import_id, offsets[0], replace)
-    append(Record(*common, settings=settings.for_new_model(model), entries=[order]))
+    key, count, first = model.encode(), settings.partitions, log.bounds(place)[1]
+    room = min(room_for(log, place.topic, len(content)), limits.EVENT_BYTES)
+    for piece in piece_records(model, count, import_id, content, room):
+        log.append([Outgoing(place, key, piece)])
+    order, new = Imported(import_id, first, replace), settings.for_new_model(model)
+    record = Record(model, NEWEST_ALGORITHM, count, settings=new, entries=[order])
+    log.append([Outgoing(place, key, stored.dump(record))])
 
 
 def append_reopen(log: Log, settings: Settings, partition: int) -> None:
@@ -87,14 +86,7 @@ def append_reopen(log: Log, settings: Settings, partition: int) -> None:
 
 def read_export(log: Log, place: Place, offset: int, model: str, order: Imported) -> Export:
     """Gather the pieces that lie before the order, which is at `offset`."""
-    pieces = []
-    for message in log.read(place, max(order.first_offset, log.bounds(place)[0]), offset):
-        if message.key == model.encode():
-            record = stored.load(message.value or b"", Record, f"journal record {message.offset}")
-            pieces += [
-                e.content for e in record.entries if isinstance(e, ExportPiece) and e.id == order.id
-            ]
-    export = open_export(b"".join(pieces))
+    export = open_export(gather(log, place, offset, model, order))
     remembered = export.tables.get(tables.REMEMBERED, {})
     remembered.update({key: _without_answers(key, value) for key, value in remembered.items()})
     return export

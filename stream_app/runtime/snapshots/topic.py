@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stream_app.runtime.ports import Log, Message, Outgoing, Place
+from stream_app.runtime.ports import Log, Message, Outgoing, Place, room_for
 from stream_app.wire import limits, stored
 from stream_app.wire.snapshot import Manifest, Piece, Seal, Span
 from stream_app.wire.stored import Damaged
 
 log = logging.getLogger(__name__)
 
-# This leaves room for the key, the frames and Kafka's own headers.
+# Larger pieces would only make each step back through the topic slower.
 _PIECE_BYTES = limits.SNAPSHOT_MESSAGE_BYTES - 50_000
+_FRAME_BYTES = 16
 _PIECES_A_WRITE = 8
 # A step back may pass the seal, and fetch this many whole pieces for nothing.
 _MOST_READ_BACK = 32
@@ -69,7 +70,7 @@ class SnapshotTopic:
     def write(self, name: str, values: Iterable[bytes]) -> Span:
         """Write values in pieces. `name` must be new."""
         messages = (
-            self._message(f"{name}/{index}", piece) for index, piece in enumerate(_cut(values))
+            self._message(f"{name}/{index}", piece) for index, piece in enumerate(self._cut(values))
         )
         offsets: list[int] = []
         while some := list(islice(messages, _PIECES_A_WRITE)):
@@ -134,14 +135,15 @@ class SnapshotTopic:
             log.error("Partition %d has no snapshot to use: %s", self._place.partition, error)
             return None
 
+    def _cut(self, values: Iterable[bytes]) -> Iterator[Piece]:
+        for value in values:
+            room = room_for(self._log, self._place.topic, len(value) + _FRAME_BYTES)
+            size = min(room - _FRAME_BYTES, _PIECE_BYTES)
+            for start in range(0, len(value), size):
+                yield Piece(value[start : start + size], start + size >= len(value))
+
     def _message(self, key: str, value: Piece | Seal) -> Outgoing:
         return Outgoing(self._place, key.encode(), stored.dump(value, key))
-
-
-def _cut(values: Iterable[bytes]) -> Iterator[Piece]:
-    for value in values:
-        for start in range(0, len(value), _PIECE_BYTES):
-            yield Piece(value[start : start + _PIECE_BYTES], start + _PIECE_BYTES >= len(value))
 
 
 def _sealed(message: Message) -> Span | None:

@@ -1,0 +1,104 @@
+"""Topics that somebody else made, with Kafka's default limit of 1 MiB."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+from cloudevents.core.bindings.kafka import KafkaMessage, from_kafka_event
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
+from msgspec.structs import astuple
+
+from stream_app.adapters.kafka_connection import client_options
+from tests.faults import checker
+from tests.service.harness import Service, eventually
+
+ROWS = 10_000
+IDS = [f"flight-{n}" for n in range(ROWS)]
+X = np.random.default_rng(0).normal(size=(ROWS, 340))
+Y = X[:, 3] + X[:, 290] + np.random.default_rng(1).normal(size=ROWS)
+FIELDS = {f"x{j}": X[:, j] for j in range(40)}
+MANY = [f"c{n}" for n in range(9000)]
+
+
+def small_service(servers, folder):
+    variables = {"STREAM_APP_CREATE_TOPICS": "false", "STREAM_APP_PARTITIONS": "1"}
+    service = Service(servers, folder, variables | {"STREAM_APP_SNAPSHOT_SECONDS": "2"})
+    own = service.topics
+    configs = {topic: {"max.message.bytes": str(2**20)} for topic in astuple(own)}
+    configs[own.journal]["message.timestamp.type"] = "LogAppendTime"
+    configs[own.snapshots]["cleanup.policy"] = "compact"
+    with closing(KafkaAdminClient(**client_options(service.settings))) as admin:
+        topics = {t: {"num_partitions": 1, "configs": each} for t, each in configs.items()}
+        admin.create_topics(topics, wait_for_metadata=True)
+    return service
+
+
+@pytest.fixture(scope="module")
+def small(servers, tmp_path_factory):
+    with small_service(servers, tmp_path_factory.mktemp("small")) as service:
+        service.start_worker()
+        yield service
+
+
+def command(service, *arguments):
+    words = [sys.executable, "-m", "stream_app", *map(str, arguments)]
+    done = subprocess.run(words, env=os.environ | service.environment, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode()
+
+
+def test_large_blocks_backfills_decisions_and_exports_fit(small):
+    client, followed = small.client, small.client.decisions("m", timeout=60)
+    client.observe("m", Y, FIELDS, ids=IDS)
+    small.await_view("m", rows=ROWS)
+    answers = client.propose_many("m", X[:, 40:], [f"b{j}" for j in range(40, 340)], ids=IDS)
+    assert [each.name for each in answers if each.status == "accepted"] == ["b290"]
+    assert [each.rows for each in answers] == [ROWS] * 300
+
+    client.configure("m", min_rows=50)
+    values = np.random.default_rng(2).normal(size=(50, 9000))
+    answers = client.propose_many("m", values, MANY, ids=IDS[:50], id="many")
+    assert [(each.name, each.rows) for each in answers] == [(name, 50) for name in MANY]
+    assert next(each for each in followed if each.candidate_id == "many").candidates == answers
+    assert any("parts" in event for event in small.events(small.topics.decisions))
+
+    file = small.folder / "m.export"
+    command(small, "export", "m", file)
+    assert file.stat().st_size > 2 * 2**20
+    assert "10,000 rows" in command(small, "import", file, "--model", "copy")
+    assert client.propose("copy", "x3").status == "accepted"
+    eventually(
+        lambda: "copy" in getattr(checker.manifests(small.log, small.settings).get(0), "models", ())
+    )
+    command(small, "audit")
+    assert small.read(small.topics.dead_letters) == []
+
+
+def test_the_official_sdk_reads_our_events_and_their_parts(small):
+    small.client.configure("sdk", retrain_on="accepted", retrain_seconds=0)
+    small.client.observe("sdk", Y[:600], {"x": X[:600, 3]})
+    small.client.propose("sdk", "x")
+    small.send(small.topics.observations, b"?" * 10**6)
+    eventually(lambda: small.read(small.topics.retrain) and small.read(small.topics.dead_letters))
+
+    own = small.topics
+    for topic, kind in {
+        own.decisions: "decision",
+        own.retrain: "retrain",
+        own.dead_letters: "dead_letter",
+    }.items():
+        with closing(KafkaConsumer(**client_options(small.settings))) as consumer:
+            consumer.assign([TopicPartition(topic, 0)])
+            consumer.seek_to_beginning()
+            message = next(consumer)
+        assert message.headers == [("content-type", b"application/cloudevents+json")]
+        event = from_kafka_event(KafkaMessage(dict(message.headers), message.key, message.value))
+        assert event.get_type() == f"stream_app.{kind}"
+        assert event.get_data() == json.loads(message.value)["data"]
+    assert event.get_extension("parts") > 1
+    letter = next(small.client.dead_letters(from_start=True, timeout=30))
+    assert (letter.original, letter.truncated) == (b"?" * 10**6, False)
