@@ -12,6 +12,8 @@ from stream_app.runtime.ports import Place
 from stream_app.settings import Settings
 from stream_app.wire.sources import Fields
 
+_REGISTRY_SECONDS = 30
+
 
 class Sampled(NamedTuple):
     """One message: its flat fields, or why it could not be read. A deletion has neither."""
@@ -30,7 +32,7 @@ def sample_topic(settings: Settings, topic: str, limit: int = 10_000) -> Iterato
     that a message would give, pass its fields to `wire.sources.map_record`.
     """
     is_avro = any(each.topic == topic and each.format == "avro" for each in settings.topics)
-    avro = avro_reader(settings) if is_avro else None
+    avro = avro_reader(settings, _REGISTRY_SECONDS) if is_avro else None
     with closing(KafkaLog(settings)) as log:
         facts = log.describe([topic]).get(topic)
         if facts is None:

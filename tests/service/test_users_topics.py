@@ -152,7 +152,7 @@ def test_another_clients_topics_give_the_rows_and_the_fit_of_clean_data(
         messages += [(f"{prefix}.{name}", encode(r), r["tailnum"]) for r in records(table, name)]
     messages += [(f"{prefix}.flights", b"\0\0\0\0\x63 damaged", None)]
 
-    registry.down = format == "avro"
+    registry.fault = "500" if format == "avro" else None
     shuffled = np.random.default_rng(0).permutation(len(messages))
     for codec, share in zip(CODECS, np.array_split(shuffled, len(CODECS)), strict=True):
         options = {"bootstrap.servers": mapped.settings.brokers, "compression.type": codec}
@@ -160,9 +160,9 @@ def test_another_clients_topics_give_the_rows_and_the_fit_of_clean_data(
         for index in share:
             producer.produce(*messages[index])
         assert producer.flush(30) == 0
-    if registry.down:
+    if registry.fault:
         eventually(lambda: registry.refused and mapped.worker.get("/readyz")[0] == 503)
-        registry.down = False
+        registry.fault = None
 
     expected = {"observations": len(messages) - 1, "waiting": ROWS - len(flown), "featureless": 0}
     theirs = fitted(mapped, format, **expected)
