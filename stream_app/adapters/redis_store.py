@@ -1,19 +1,25 @@
-"""The store on Redis. Each table is a hash, with a sorted set beside it if its keys have ranks."""
+"""The store on Redis. Each table is a hash, with a sorted set beside it if its keys have ranks.
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+A failover may lose the last writes, and for a while two servers may both answer as the primary.
+Two rules keep a commit from building on anything but the state that its lease describes:
+
+- A token and a revision stand for one state. A token is claimed on one server only, and its owner
+  gives it up after any commit in doubt. So "one revision ahead" can only be this same commit.
+- Every read also fetches the lease, from the same server. If that is not the one this store was
+  given, the lease is void from then on, even where a commit would still succeed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-import redis
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
+from stream_app.adapters.redis_connection import Primaries
+from stream_app.adapters.redis_url import read_url
 from stream_app.engine.errors import InputError
 from stream_app.runtime.ports import Fenced, Lease, Outage, TableWrite
 from stream_app.settings import Settings
 
-_TIMEOUT_SECONDS = 10
 # Lua can unpack only so many values at once. It is even, so that pairs stay together.
 _ARGUMENTS = 1000
 
@@ -38,6 +44,13 @@ for i = 2, #KEYS do
     return redis.error_reply('WRONGTYPE ' .. KEYS[i] .. ' holds a ' .. kind)
   end
 end
+for _, call in ipairs({{'UNLINK'}, {'HDEL', ''}, {'ZREM', ''}, {'HSET', '', ''},
+                       {'ZADD', '0', ''}, {'HINCRBY', '', '0'}}) do
+  local known, allowed = pcall(redis.acl_check_cmd, call[1], KEYS[1], unpack(call, 2))
+  if known and not allowed then
+    return redis.error_reply('NOPERM the user may not run ' .. call[1])
+  end
+end
 local i = 3
 while i <= #ARGV do
   local last = i + 2 + tonumber(ARGV[i + 2])
@@ -48,75 +61,67 @@ redis.call('HINCRBY', KEYS[1], 'revision', 1)
 return 1
 """
 
-# KEYS: a hash and its sorted set. ARGV: the most bytes, or -1, and then the keys.
+# KEYS: the lease, a hash and its sorted set. ARGV: the most bytes, or -1, and then the keys.
 _GET = """#!lua flags=no-writes
 local found, most, size = {}, tonumber(ARGV[1]), 0
-local ranked = redis.call('EXISTS', KEYS[2]) == 1
+local ranked = redis.call('EXISTS', KEYS[3]) == 1
 for i = 2, #ARGV do
-  local value = redis.call('HGET', KEYS[1], ARGV[i])
+  local value = redis.call('HGET', KEYS[2], ARGV[i])
   if value then size = size + #value
-  elseif ranked and redis.call('ZSCORE', KEYS[2], ARGV[i]) then value = '' end
+  elseif ranked and redis.call('ZSCORE', KEYS[3], ARGV[i]) then value = '' end
   found[i - 1] = value
   if most >= 0 and size > most then break end
 end
-return found
+return {redis.call('HMGET', KEYS[1], 'token', 'revision'), found}
 """
+
+
+@dataclass
+class _Grant:
+    """The newest lease that this store was given on a partition."""
+
+    token: str
+    revision: int
+    void: bool = False
+
+
+def lease_key(prefix: str, partition: int) -> str:
+    """All of a partition's keys begin so. The braces give them one hash slot."""
+    return f"{{{prefix}:{partition}}}"
 
 
 class RedisStore:
     def __init__(self, settings: Settings) -> None:
-        self._prefix = settings.topic_prefix
-        try:
-            self._redis: Any = redis.Redis.from_url(
-                settings.redis_url,
-                socket_timeout=_TIMEOUT_SECONDS,
-                socket_connect_timeout=2,
-                # Once, for a connection that Redis closed. Longer waits are the runtime's.
-                retry=Retry(NoBackoff(), 1),
-            )
-        except ValueError:
-            raise InputError(
-                "`redis_url` must look like redis://[:password@]host:port/0, or rediss:// for TLS, "
-                "with any special characters of the password percent-encoded"
-            ) from None
-        self._claim = self._redis.register_script(_CLAIM)
-        self._commit = self._redis.register_script(_COMMIT)
-        self._get = self._redis.register_script(_GET)
+        self._settings = settings
+        self._primaries = Primaries(read_url(settings.redis_url))
+        self._grants: dict[int, _Grant] = {}
 
     def check(self) -> None:
         """Raise Outage if Redis does not answer, and InputError if it cannot be used as it is."""
-        with _reaching():
-            try:
-                self._redis.ping()
-            except (redis.AuthenticationError, redis.exceptions.NoPermissionError):
-                raise InputError("Redis refused the user name or password in `redis_url`") from None
-            except redis.ConnectionError as error:
-                if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                    raise InputError(f"Redis's certificate is not trusted: {error}") from None
-                raise
-            try:
-                info = self._redis.info()
-            except redis.ResponseError:
-                return  # Some hosts do not let clients read it.
-        if info.get("maxmemory_policy", "noeviction").startswith("allkeys"):
-            raise InputError(
-                f"Redis has maxmemory-policy {info['maxmemory_policy']}, which would silently "
-                "remove state; set it to noeviction"
-            )
-        if int(str(info.get("redis_version", "7")).split(".")[0]) < 7:
-            raise InputError(f"Redis 7 or later is needed, and this is {info['redis_version']}")
+        from stream_app.adapters.redis_checks import examine_redis
+
+        for result in examine_redis(self._settings):
+            if result.level == "error":
+                raise InputError(result.message)
+            if result.level == "unreachable":
+                raise Outage("redis", result.message)
 
     def close(self) -> None:
-        self._redis.close()
+        self._primaries.close()
 
     def claim(self, partition: int, token: str) -> Lease:
-        with _reaching():
-            return Lease(partition, token, int(self._claim([self._lease(partition)], [token])))
+        key = self._lease(partition)
+        revision = int(self._primaries.run(key, _script(_CLAIM, [key], [token]), repeatable=False))
+        self._grants[partition] = _Grant(token, revision)
+        return Lease(partition, token, revision)
 
     def holds(self, lease: Lease) -> bool:
-        with _reaching():
-            token, revision = self._redis.hmget(self._lease(lease.partition), "token", "revision")
-        return token == lease.token.encode() and int(revision or 0) == lease.revision
+        key = self._lease(lease.partition)
+        token, revision = self._primaries.run(key, lambda r: r.hmget(key, "token", "revision"))
+        same = token == lease.token.encode() and int(revision or 0) == lease.revision
+        if not same:
+            self._primaries.close()  # The lease may be on another server than this connection.
+        return same and not self._grant_of(lease).void
 
     def commit(self, lease: Lease, writes: Sequence[TableWrite]) -> Lease:
         keys = [self._lease(lease.partition)]
@@ -137,50 +142,83 @@ class RedisStore:
             add("ZREM", ranks, list(write.deletes))
             add("HSET", values, [each for pair in write.puts.items() for each in pair])
             add("ZADD", ranks, [each for key, rank in write.ranks.items() for each in (rank, key)])
-        with _reaching():
-            if not self._commit(keys, arguments):
-                raise Fenced
+        grant = self._grant_of(lease)
+        if grant.void or not self._primaries.run(keys[0], _script(_COMMIT, keys, arguments)):
+            self._primaries.close()
+            raise Fenced
+        grant.revision = lease.revision + 1
         return lease._replace(revision=lease.revision + 1)
 
     def note(self, partition: int, table: str, key: str, value: bytes | None) -> None:
-        with _reaching():
-            if value is None:
-                self._redis.hdel(self._values(partition, table), key)
-            else:
-                self._redis.hset(self._values(partition, table), key, value)
+        name = self._values(partition, table)
+        command = ("HDEL", name, key) if value is None else ("HSET", name, key, value)
+        self._primaries.run(name, lambda client: client.execute_command(*command))
 
     def get(
         self, partition: int, table: str, keys: Sequence[str], most_bytes: int | None = None
     ) -> list[bytes | None]:
-        both = [self._values(partition, table), self._ranks(partition, table)]
+        if not keys:
+            return []
+        names = [self._values(partition, table), self._ranks(partition, table)]
         most = -1 if most_bytes is None else most_bytes
-        with _reaching():
-            return list(self._get(both, [most, *keys])) if keys else []
+        script = _script(_GET, [self._lease(partition), *names], [most, *keys])
+        return list(self._witnessed(partition, script)[0])
 
     def keys(self, partition: int, table: str) -> list[str]:
-        with _reaching():
-            return list(map(_text, self._redis.hkeys(self._values(partition, table))))
+        (found,) = self._fetch(partition, [("HKEYS", self._values(partition, table))])
+        return list(map(_text, found))
 
     def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
-        with _reaching():
-            together = self._redis.pipeline(transaction=len(tables) > 1)
-            for table in tables:
-                together.hgetall(self._values(partition, table))
-            return [{_text(k): v for k, v in each.items()} for each in together.execute()]
+        found = self._fetch(partition, [("HGETALL", self._values(partition, t)) for t in tables])
+        return [{_text(key): value for key, value in each.items()} for each in found]
 
     def size(self, partition: int, table: str) -> int:
-        with _reaching():
-            return int(self._redis.hlen(self._values(partition, table)))
+        return int(self._fetch(partition, [("HLEN", self._values(partition, table))])[0])
 
     def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
-        with _reaching():
-            key = self._ranks(partition, table)
-            found = self._redis.zrangebyscore(key, lowest, "+inf", 0, count, withscores=True)
+        lease, key = self._lease(partition), self._ranks(partition, table)
+
+        def fetch(client: Any) -> Any:
+            both = client.pipeline(transaction=False).hmget(lease, "token", "revision")
+            return both.zrangebyscore(key, lowest, "+inf", 0, count, withscores=True).execute()
+
+        (found,) = self._witnessed(partition, fetch)
         return [(_text(member), int(rank)) for member, rank in found]
 
+    def _fetch(self, partition: int, commands: Sequence[tuple[str, str]]) -> list[Any]:
+        """Run the commands as of one moment."""
+
+        def fetch(client: Any) -> Any:
+            # A Redis that is full refuses transactions, and one command needs none.
+            together = client.pipeline(transaction=len(commands) > 1)
+            together.hmget(self._lease(partition), "token", "revision")
+            for command in commands:
+                together.execute_command(*command)
+            return together.execute()
+
+        return self._witnessed(partition, fetch)
+
+    def _witnessed(self, partition: int, read: Callable[[Any], Any]) -> list[Any]:
+        """Do a read whose first result is the stored lease, and give the other results."""
+        grant = self._grants.get(partition)
+        least = grant.revision if grant else 0  # Another thread may commit during the read.
+        (token, revision), *results = self._primaries.run(self._lease(partition), read)
+        if grant is None or grant.void:
+            return list(results)
+        if token != grant.token.encode() or int(revision or 0) < least:
+            grant.void = True
+            self._primaries.close()
+        return list(results)
+
+    def _grant_of(self, lease: Lease) -> _Grant:
+        grant = self._grants.get(lease.partition)
+        # A later claim may have gone to another server, where it did not fence this lease.
+        if grant is not None and grant.token != lease.token:
+            return _Grant(lease.token, lease.revision, void=True)
+        return grant or _Grant(lease.token, lease.revision)
+
     def _lease(self, partition: int) -> str:
-        # The braces give all of a partition's keys one hash slot.
-        return f"{{{self._prefix}:{partition}}}"
+        return lease_key(self._settings.topic_prefix, partition)
 
     def _values(self, partition: int, table: str) -> str:
         return f"{self._lease(partition)}:{quote(table, safe=':')}"
@@ -195,9 +233,6 @@ def _text(key: bytes) -> str:
     return key.decode(errors="replace")
 
 
-@contextmanager
-def _reaching() -> Iterator[None]:
-    try:
-        yield
-    except (redis.RedisError, OSError) as error:
-        raise Outage("redis", str(error) or type(error).__name__) from error
+def _script(source: str, keys: Sequence[str], arguments: Sequence[Any]) -> Callable[[Any], Any]:
+    """redis-py loads the script if the server lacks it, as a new primary does."""
+    return lambda client: client.register_script(source)(keys, arguments)

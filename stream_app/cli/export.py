@@ -28,7 +28,6 @@ def run(args: argparse.Namespace) -> None:
     if not args.file.parent.is_dir() or (args.file.exists() and not args.file.is_file()):
         raise InputError(f"{args.file} must be a plain file in a folder that exists")
     with closing(RedisStore(settings)) as store:
-        store.check()
         content = export_model(store, settings, args.model)
         view = Directory(store, settings.partitions).model(args.model)
     _replace_file(args.file, content)
