@@ -6,8 +6,9 @@ else, and a call that fails can close its client without harm to the others.
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, TypeAlias
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
@@ -15,10 +16,12 @@ from kafka.protocol.consumer import FetchRequest
 
 from stream_app.adapters.kafka_batches import Batches
 from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, ClientPool, connect, reaching
+from stream_app.adapters.kafka_patience import FAILOVER_SECONDS, outlast_failover
 from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
 from stream_app.wire import limits
 
+_T = TypeVar("_T")
 _Patience: TypeAlias = Callable[[float], bool]
 """Tells whether to go on, after waiting for so many seconds."""
 
@@ -57,26 +60,24 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
         """That is for the topic to say."""
 
 
-def _in_time(waited: float) -> bool:
-    return waited < TIMEOUT_SECONDS
-
-
 class KafkaLog:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, patient: bool = False) -> None:
+        """A `patient` log waits out a broker's loss. A worker has other partitions to attend to."""
+        self._settings, self._patient = settings, patient
         self._producers = ClientPool(lambda: self._connect(_Producer, _PRODUCER))
         self._admins = ClientPool(lambda: self._connect(KafkaAdminClient, {}))
         own = settings.own_topics
         self._headers = dict.fromkeys((own.decisions, own.retrain, own.dead_letters), _CLOUD_EVENT)
         self._limits: dict[str, tuple[float, int | None]] = {}
 
-    def append(self, messages: Sequence[Outgoing], going_on: _Patience = _in_time) -> list[int]:
+    def append(self, messages: Sequence[Outgoing], going_on: _Patience | None = None) -> list[int]:
         """`going_on` is asked once before anything is sent, and then while a message waits."""
-        return [answer.offset for answer in self._deliver(messages, lambda: None, going_on)]
+        answers = self._deliver(messages, lambda: None, going_on or self._in_time)
+        return [answer.offset for answer in answers]
 
     def write(self, messages: Sequence[Outgoing], meanwhile: Callable[[], None]) -> list[Written]:
         start = time.monotonic()
-        answers = zip(messages, self._deliver(messages, meanwhile, _in_time), strict=True)
+        answers = zip(messages, self._deliver(messages, meanwhile, self._in_time), strict=True)
         written = [
             Written(m.place, m.key, m.value or b"", a.offset, a.timestamp) for m, a in answers
         ]
@@ -87,7 +88,7 @@ class KafkaLog:
         """Between its fetches the iterator has no client, so it needs no closing."""
         size = _FIRST_FETCH_BYTES
         while start < end:
-            batches = self._fetch(place, start, size)
+            batches = self._ask(partial(_fetch, place=place, offset=start, size=size))
             for message in batches:
                 if start <= message.offset < end:
                     yield message
@@ -96,46 +97,27 @@ class KafkaLog:
             start, size = batches.end, min(4 * size, _LAST_FETCH_BYTES)
 
     def bounds(self, place: Place) -> tuple[int, int]:
-        partition = TopicPartition(*place)
-        with self._admins.borrow() as admin, reaching(self._settings):
-            first, end = (
-                admin.list_partition_offsets({partition: spec})[partition].offset
-                for spec in (OffsetSpec.EARLIEST, OffsetSpec.LATEST)
-            )
-        return first, end
+        return self._offset(place, OffsetSpec.EARLIEST), self._offset(place, OffsetSpec.LATEST)
 
     def stable_end(self, place: Place) -> int:
         """Give the offset before which all transactions have ended. `read` can go no further."""
-        latest = {TopicPartition(*place): OffsetSpec.LATEST}
-        with self._admins.borrow() as admin, reaching(self._settings):
-            (found,) = admin.list_partition_offsets(latest, _READ_COMMITTED).values()
-        return int(found.offset)
+        return self._offset(place, OffsetSpec.LATEST, _READ_COMMITTED)
 
     def largest(self, topic: str) -> int | None:
         until, limit = self._limits.get(topic, (0.0, None))
         if time.monotonic() >= until:
-            with self._admins.borrow() as admin, reaching(self._settings):
-                known = _topic_limit(admin, topic), self._settings.max_message_bytes
-            limit = min(filter(None, known), default=None)
+            told = self._ask(partial(_topic_limit, topic=topic))
+            limit = min(filter(None, (told, self._settings.max_message_bytes)), default=None)
             self._limits[topic] = time.monotonic() + _LIMIT_SECONDS, limit
         return limit
 
     def describe(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
-        with self._admins.borrow() as admin, reaching(self._settings):
-            described = admin.describe_topics(list(topics))
-            for topic in described:
-                if topic["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
-                    raise errors.for_code(topic["error_code"])(topic["name"])
-        return {
-            topic["name"]: TopicFacts(str(topic.get("topic_id")), len(topic["partitions"]))
-            for topic in described
-            if not topic["error_code"]
-        }
+        return self._ask(partial(_describe, topics=topics))
 
     def bookmark(self, place: Place) -> Bookmark | None:
         group, partition = self._settings.topic_prefix, TopicPartition(*place)
-        with self._admins.borrow() as admin, reaching(self._settings):
-            found = admin.list_group_offsets({group: [partition]})[group].get(partition)
+        offsets = self._ask(lambda admin: admin.list_group_offsets({group: [partition]}))
+        found = offsets[group].get(partition)
         if found is None or found.offset < 0:
             return None
         return Bookmark(found.offset, found.metadata or "")
@@ -148,14 +130,31 @@ class KafkaLog:
         with reaching(self._settings):
             return connect(kind, self._settings, options)
 
+    def _in_time(self, waited: float) -> bool:
+        return waited < (FAILOVER_SECONDS if self._patient else TIMEOUT_SECONDS)
+
+    def _persist(self, attempt: Callable[[], _T]) -> _T:
+        return outlast_failover(self._settings, attempt) if self._patient else attempt()
+
+    def _ask(self, question: Callable[[Any], _T]) -> _T:
+        def attempt() -> _T:
+            with self._admins.borrow() as admin, reaching(self._settings):
+                return question(admin)
+
+        return self._persist(attempt)
+
+    def _offset(self, place: Place, spec: Any, isolation: int = 0) -> int:
+        wanted = {TopicPartition(*place): spec}
+        (found,) = self._ask(lambda admin: admin.list_partition_offsets(wanted, isolation)).values()
+        return int(found.offset)
+
     def _deliver(
         self, messages: Sequence[Outgoing], meanwhile: Callable[[], None], going_on: _Patience
     ) -> list[Any]:
-        with self._producers.borrow() as producer:
+        """Only connecting is repeated here. The producer repeats a send, with no double."""
+        with ExitStack() as lent:
+            producer = self._persist(partial(self._borrow_producer, messages, lent))
             with reaching(self._settings):
-                for topic, partition in {message.place for message in messages}:
-                    if partition not in producer.partitions_for(topic):
-                        raise Outage("kafka", f"the topic {topic} has no partition {partition}")
                 if not going_on(0):
                     raise errors.KafkaTimeoutError("no time was left to send")
                 sent = [
@@ -171,28 +170,50 @@ class KafkaLog:
                     self._limits = {}  # One has been lowered.
                     raise
 
-    def _fetch(self, place: Place, offset: int, size: int) -> Batches:
-        """Give batches that end after `offset`. Wait out a new leader or an open transaction."""
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        with self._admins.borrow() as admin, reaching(self._settings):
-            while True:
-                try:
-                    batches, stable = _request(admin, place, offset, size)
-                    if batches.end > offset:
-                        return batches
-                    # Compaction may have left nothing from here on. A broker with slow storage
-                    # also sends nothing, so see whether the last offset is gone too.
-                    if stable > offset and _request(admin, place, stable - 1, 1)[0].end <= offset:
-                        batches.end = stable
-                        return batches
-                except errors.OffsetOutOfRangeError:
-                    raise Outage("kafka", f"{place.topic} does not have offset {offset}") from None
-                except errors.RetriableError:
-                    if time.monotonic() > deadline:
-                        raise
-                if time.monotonic() > deadline:
-                    raise Outage("kafka", f"{place.topic} gave nothing at offset {offset}")
-                time.sleep(_RETRY_MS / 1000)
+    def _borrow_producer(self, messages: Sequence[Outgoing], lent: ExitStack) -> Any:
+        with ExitStack() as attempt:
+            producer = attempt.enter_context(self._producers.borrow())
+            with reaching(self._settings):
+                for topic, partition in {message.place for message in messages}:
+                    if partition not in producer.partitions_for(topic):
+                        raise Outage("kafka", f"the topic {topic} has no partition {partition}")
+            lent.push(attempt.pop_all())
+        return producer
+
+
+def _fetch(admin: Any, place: Place, offset: int, size: int) -> Batches:
+    """Give batches that end after `offset`. Wait out a new leader or an open transaction."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while True:
+        try:
+            batches, stable = _request(admin, place, offset, size)
+            if batches.end > offset:
+                return batches
+            # Compaction may have left nothing from here on. A broker with slow storage also sends
+            # nothing, so see whether the last offset is gone too.
+            if stable > offset and _request(admin, place, stable - 1, 1)[0].end <= offset:
+                batches.end = stable
+                return batches
+        except errors.OffsetOutOfRangeError:
+            raise Outage("kafka", f"{place.topic} does not have offset {offset}") from None
+        except errors.RetriableError:
+            if time.monotonic() > deadline:
+                raise
+        if time.monotonic() > deadline:
+            raise Outage("kafka", f"{place.topic} gave nothing at offset {offset}")
+        time.sleep(_RETRY_MS / 1000)
+
+
+def _describe(admin: Any, topics: Sequence[str]) -> dict[str, TopicFacts]:
+    described = admin.describe_topics(list(topics))
+    for topic in described:
+        if topic["error_code"] not in (0, errors.UnknownTopicOrPartitionError.errno):
+            raise errors.for_code(topic["error_code"])(topic["name"])
+    return {
+        topic["name"]: TopicFacts(str(topic.get("topic_id")), len(topic["partitions"]))
+        for topic in described
+        if not topic["error_code"]
+    }
 
 
 def _topic_limit(admin: Any, topic: str) -> int | None:

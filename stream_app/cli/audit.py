@@ -42,7 +42,11 @@ def run(args: argparse.Namespace) -> int:
     count = settings.partitions
     findings: list[Finding] = []
     # One thread, as in the worker, so that sums are taken in the same order.
-    with closing(KafkaLog(settings)) as log, threadpool_limits(1), progress() as report:
+    with (
+        closing(KafkaLog(settings, patient=True)) as log,
+        threadpool_limits(1),
+        progress() as report,
+    ):
         check_journal(settings, log)
         for number in range(count) if model is None else [partition_of(model, count)]:
             report(f"Replaying journal partition {number}")

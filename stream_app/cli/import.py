@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     exported = check_export(content, str(args.file)).model
     model = exported if args.model is None else args.model
     limits.check_names([model], "the model's name")
-    with closing(KafkaLog(settings)) as log, Client(settings=settings) as client:
+    with closing(KafkaLog(settings, patient=True)) as log, Client(settings=settings) as client:
         check_journal(settings, log)
         decisions = client.decisions(model, timeout=args.timeout)
         append_import(log, settings, model, content, import_id=import_id, replace=args.replace)

@@ -11,7 +11,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 
-from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, is_away
+from stream_app.adapters.kafka_connection import is_away
+from stream_app.adapters.kafka_patience import FAILOVER_SECONDS
 from stream_app.client.errors import ClientError, NoAnswer, SendFailed
 from stream_app.engine.errors import quoted
 from stream_app.runtime.ports import Outage
@@ -80,7 +81,7 @@ class ClientCall:
     def may_send(self, waited: float) -> bool:
         """Tell whether to send, or to go on with a message that is unconfirmed after `waited`."""
         with self._lock:
-            going = self.left > 0 and (self._timeout is None or waited < TIMEOUT_SECONDS)
+            going = self.left > 0 and (self._timeout is None or waited < FAILOVER_SECONDS)
             self._sent |= going
         return going
 

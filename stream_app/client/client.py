@@ -71,7 +71,7 @@ class Client:
         """Send rows. With `ids`, features and labels may go in separate calls, in either order.
 
         Labels may be the names of classes. A matrix `emb` becomes the fields `emb.0`, `emb.1`, ...
-        By default it takes as long as the rows need, and fails if Kafka is silent for 10 s.
+        By default it takes as long as the rows need, and fails if Kafka is silent for 45 s.
         """
         call = ClientCall(model, timeout)
         limits.check_names([model], "the model's name")

@@ -26,7 +26,7 @@ _LEAST_CONNECT_SECONDS = 2
 class Connection:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._log = KafkaLog(settings)
+        self._log = KafkaLog(settings, patient=True)
         self._partitions: dict[str, int] = {}
         self._listeners = ClientPool(lambda: self._tail(settings.own_topics.decisions))
         self._lock = threading.Lock()
