@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Installing compiles the kernel, so a change to it installs again.
 BUILT_FROM := pyproject.toml setup.py constraints.txt $(wildcard stream_app/engine/_kernel*.?pp)
 
-.PHONY: help demo test test-tools test-hosted test-releases test-faults lint constraints
+.PHONY: help demo test test-tools test-hosted test-releases test-faults lint wheel constraints
 
 help:
 	@echo "make demo           stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
@@ -18,6 +18,7 @@ help:
 	@echo "make test-releases  run release 1's own code, from the git history, against today's"
 	@echo "make test-faults    run the long suites of faults and awkward events (over an hour)"
 	@echo "make lint           check style, types and the direction of imports"
+	@echo "make wheel          build a wheel with the compiled kernel into dist/, and try it"
 	@echo "make constraints    pin the newest versions that pyproject.toml allows"
 
 demo: $(VENV)/.installed
@@ -45,6 +46,22 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For this machine's platform. On Linux, auditwheel marks it for all systems that can load it.
+wheel: | $(BIN)/pip
+	$(INSTALL) build
+	rm -rf dist build/wheel
+	$(BIN)/python -m build --outdir build/wheel .
+ifeq ($(shell uname),Linux)
+	$(INSTALL) auditwheel patchelf
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
+else
+	mkdir dist && cp build/wheel/*.whl dist
+endif
+	$(PYTHON) -m venv build/wheel/trial
+	build/wheel/trial/bin/pip install --quiet --disable-pip-version-check --only-binary :all: \
+		--constraint constraints.txt dist/*.whl
+	build/wheel/trial/bin/python -I -c 'import stream_app.engine._kernel'
 
 constraints: | $(BIN)/pip
 	$(INSTALL) uv
