@@ -1,11 +1,13 @@
 """The service's settings, from a TOML file and from STREAM_APP_* variables, which win."""
 
 import os
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -18,9 +20,23 @@ from stream_app.wire.sources import TopicMapping
 _PREFIX = "STREAM_APP_"
 _FILE_ONLY = ("defaults", "models", "topics")
 _OTHER_VARIABLES = ("STREAM_APP_CONFIG", "STREAM_APP_CACHE_DIR")
-# Kubernetes sets these in every pod of a namespace that has a Service named stream-app.
-_KUBERNETES_VARIABLES = ("STREAM_APP_PORT", "STREAM_APP_SERVICE_")
-_SECRET = ("redis_url", "sasl_password", "http_token", "schema_registry_url")
+# For each Service of its namespace, Kubernetes gives a pod variables that begin with its name.
+_KUBERNETES_NAME = re.compile(
+    r"STREAM_APP_(PORT.*|SERVICE_.*"
+    r"|.+_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?))"
+)
+_KUBERNETES_ADDRESS = ("tcp://", "udp://", "sctp://")
+_SECRET = (
+    "redis_url",
+    "sasl_password",
+    "oauth_token_url",
+    "oauth_client_secret",
+    "http_token",
+    "schema_registry_url",
+)
+_OAUTH_NEEDS = ("oauth_token_url", "oauth_client_id", "oauth_client_secret")
+# RFC 7628 allows these, but for the commas that part them here.
+_EXTENSION = re.compile(r"(?!auth=)[A-Za-z]+=[\x20-\x7e]+")
 
 _Positive = Annotated[int, Meta(ge=1)]
 
@@ -56,9 +72,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     memory_mib: _Positive = 512
     session_seconds: Annotated[float, Meta(ge=1, le=300)] = 6.0
     security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    sasl_mechanism: Literal[
+        "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"
+    ] = "PLAIN"
     sasl_username: str | None = None
     sasl_password: str | None = None
+    oauth_token_url: str | None = None
+    oauth_client_id: str | None = None
+    oauth_client_secret: str | None = None
+    oauth_scope: str | None = None
+    oauth_audience: str | None = None
+    oauth_extensions: str | None = None
+    oauth_ca_file: str | None = None
+    aws_region: str | None = None
     ssl_ca_file: str | None = None
     ssl_cert_file: str | None = None
     ssl_key_file: str | None = None
@@ -83,6 +109,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def broker_list(self) -> list[str]:
         return [each.strip().removeprefix("kafka://") for each in self.brokers.split(",")]
+
+    @property
+    def uses_tokens(self) -> bool:
+        return self.sasl_mechanism in ("OAUTHBEARER", "AWS_MSK_IAM")
+
+    @property
+    def sasl_extensions(self) -> dict[str, str]:
+        pairs = (each.strip().partition("=") for each in (self.oauth_extensions or "").split(","))
+        return {name: value for name, _, value in pairs if name}
 
     def for_new_model(self, model: str | None) -> ModelSettings:
         return ModelSettings().updated(self.defaults | self.models.get(model or "", {}))
@@ -123,13 +158,15 @@ def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
         for field in msgspec.structs.fields(Settings)
         if field.name not in _FILE_ONLY
     }
-    given = [
-        n for n in environ if n.startswith(_PREFIX) and not n.startswith(_KUBERNETES_VARIABLES)
-    ]
+    given = {
+        name: text
+        for name, text in environ.items()
+        if name.startswith(_PREFIX) and not _is_from_kubernetes(name, text)
+    }
     refuse_unknown(given, [*fields, *_OTHER_VARIABLES], "setting")
     values = {}
     for name, field in fields.items():
-        if text := environ.get(name):
+        if text := given.get(name):
             try:
                 # Lax conversion reads numbers, but would also read a password "null" as none.
                 exact = field.type == str | None
@@ -139,18 +176,19 @@ def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
     return values
 
 
+def _is_from_kubernetes(name: str, text: str) -> bool:
+    """A Service named stream-app-http even yields STREAM_APP_HTTP_PORT, but with an address."""
+    is_address = name.endswith("_PORT") and text.startswith(_KUBERNETES_ADDRESS)
+    return is_address or _KUBERNETES_NAME.fullmatch(name) is not None
+
+
 def _check(settings: Settings) -> None:
     for model in (None, *settings.models):
         try:
             settings.for_new_model(model)
         except InputError as error:
             raise InputError(f"[{f'models.{quoted(model)}' if model else 'defaults'}]: {error}")  # noqa: B904
-    uses_sasl = settings.security_protocol.startswith("SASL")
-    if uses_sasl != bool(settings.sasl_username) or uses_sasl != bool(settings.sasl_password):
-        raise InputError(
-            "`sasl_username` and `sasl_password` go with a `security_protocol` of SASL_SSL or "
-            "SASL_PLAINTEXT, which needs both"
-        )
+    _check_sign_in(settings)
     own = msgspec.structs.astuple(settings.own_topics)
     uses = Counter((mapping.topic, mapping.model) for mapping in settings.topics)
     formats = {mapping.topic: mapping.format for mapping in settings.topics}
@@ -164,3 +202,43 @@ def _check(settings: Settings) -> None:
             raise InputError(f"{topic} is given two formats")
         if mapping.format == "avro" and not settings.schema_registry_url:
             raise InputError(f"{topic} is Avro, which needs `schema_registry_url`")
+
+
+def _check_sign_in(settings: Settings) -> None:
+    mechanism, uses_sasl = settings.sasl_mechanism, settings.security_protocol.startswith("SASL")
+    user = (settings.sasl_username, settings.sasl_password)
+    if not settings.uses_tokens:
+        if any(uses_sasl != bool(each) for each in user):
+            raise InputError(
+                "`sasl_username` and `sasl_password` go with a `security_protocol` of SASL_SSL or "
+                "SASL_PLAINTEXT, which needs both"
+            )
+    elif not uses_sasl:
+        raise InputError(f"{mechanism} needs a `security_protocol` of SASL_SSL or SASL_PLAINTEXT")
+    elif any(user):
+        raise InputError(f"{mechanism} takes neither `sasl_username` nor `sasl_password`")
+    if (mechanism == "AWS_MSK_IAM") != bool(settings.aws_region):
+        raise InputError("`aws_region` goes with a `sasl_mechanism` of AWS_MSK_IAM, which needs it")
+    given = [
+        n for n in Settings.__struct_fields__ if n.startswith("oauth_") and getattr(settings, n)
+    ]
+    if mechanism == "OAUTHBEARER":
+        _check_oauth(settings, given)
+    elif given:
+        raise InputError(f"`{given[0]}` goes with a `sasl_mechanism` of OAUTHBEARER")
+
+
+def _check_oauth(settings: Settings, given: list[str]) -> None:
+    if missing := [f"`{name}`" for name in _OAUTH_NEEDS if name not in given]:
+        raise InputError(f"OAUTHBEARER needs {' and '.join(missing)}")
+    try:
+        url = urlsplit(settings.oauth_token_url or "")
+        sound = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        sound = False
+    if not sound or "@" in url.netloc:
+        raise InputError(
+            "`oauth_token_url` must be an https:// or http:// address with no password"
+        )
+    if not all(_EXTENSION.fullmatch(f"{k}={v}") for k, v in settings.sasl_extensions.items()):
+        raise InputError("write `oauth_extensions` as name=value,name=value, with letters in names")

@@ -7,6 +7,13 @@ from stream_app import InputError
 from stream_app.settings import load_settings
 
 TOPIC = "[[topics]]\ntopic = 't'\nmodel = 'm'\n"
+OAUTH = {
+    "SECURITY_PROTOCOL": "SASL_SSL",
+    "SASL_MECHANISM": "OAUTHBEARER",
+    "OAUTH_TOKEN_URL": "https://x/token?key=hunter2",
+    "OAUTH_CLIENT_ID": "app",
+    "OAUTH_CLIENT_SECRET": "hunter2",
+}
 
 
 def load(tmp_path, text="", **variables):
@@ -37,20 +44,44 @@ def test_variables_win_over_the_file_and_a_models_table_over_the_defaults(tmp_pa
         ((TOPIC + "id = 'a'\n") * 2, {}, "mapped twice"),
         (TOPIC + "id = 'a'\nformat = 'avro'", {}, "needs `schema_registry_url`"),
         ("sasl_username = 'u'", {}, "go with a `security_protocol`"),
+        ("", {"REDIS_PORT": "6379"}, "no setting 'STREAM_APP_REDIS_PORT'"),
+        ("", {"REDIS_HOST": "tcp://x:1"}, "no setting 'STREAM_APP_REDIS_HOST'"),
+        ("", OAUTH | {"SECURITY_PROTOCOL": "SSL"}, "OAUTHBEARER needs a `security_protocol`"),
+        ("", OAUTH | {"SASL_MECHANISM": "PLAIN"}, "which needs both"),
+        ("", OAUTH | {"OAUTH_CLIENT_SECRET": ""}, "OAUTHBEARER needs `oauth_client_secret`"),
+        ("", OAUTH | {"OAUTH_TOKEN_URL": "file:///etc/hosts"}, "must be an https://"),
+        ("", OAUTH | {"OAUTH_TOKEN_URL": "https://a:hunter2@x/"}, "with no password"),
+        ("", OAUTH | {"OAUTH_TOKEN_URL": "https://x:port/"}, "must be an https://"),
+        ("", OAUTH | {"OAUTH_EXTENSIONS": "a=1,auth=2"}, "name=value"),
+        ("", OAUTH | {"SASL_MECHANISM": "AWS_MSK_IAM"}, "`aws_region` goes with"),
+        ("oauth_scope = 's'", {}, "`oauth_scope` goes with"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, variables, cause):
     with pytest.raises(InputError) as raised:
         load(tmp_path, text, **variables)
     assert cause in str(raised.value)
+    assert "hunter2" not in str(raised.value)
 
 
-def test_what_kubernetes_adds_to_the_environment_is_no_mistake(tmp_path):
-    assert load(tmp_path, PORT="tcp://x:1", SERVICE_HOST="x").http_port == 6066
+@pytest.mark.parametrize("service", ["", "REDIS_", "HTTP_", "KAFKA_0_EXTERNAL_"])
+def test_what_kubernetes_adds_to_the_environment_is_no_mistake(tmp_path, service):
+    added = {
+        "SERVICE_HOST": "10.0.0.1",
+        "SERVICE_PORT": "6379",
+        "SERVICE_PORT_TCP_REDIS": "6379",
+        "PORT": "tcp://10.0.0.1:6379",
+        "PORT_6379_TCP": "tcp://10.0.0.1:6379",
+        "PORT_6379_TCP_PROTO": "tcp",
+        "PORT_6379_TCP_PORT": "6379",
+        "PORT_53_UDP_ADDR": "10.0.0.1",
+    }
+    variables = {service + name: value for name, value in added.items()}
+    assert load(tmp_path, "http_port = 7", **variables) == load(tmp_path, "http_port = 7")
 
 
 def test_secrets_stay_out_of_the_repr(tmp_path):
-    settings = load(tmp_path, REDIS_URL="redis://:hunter2@localhost", HTTP_TOKEN="hunter2")
+    settings = load(tmp_path, REDIS_URL="redis://:hunter2@localhost", HTTP_TOKEN="hunter2", **OAUTH)
     assert "hunter2" not in repr(settings)
 
 

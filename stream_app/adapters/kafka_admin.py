@@ -1,107 +1,69 @@
-"""Creating the service's topics, and refusing ones that would break its promises."""
+"""Creating the service's topics, with as many of its preferences as the cluster allows."""
 
+import re
+from collections.abc import Collection, Iterator
 from contextlib import closing
+from itertools import product
 from typing import Any
 
 from kafka import KafkaAdminClient, errors
-from kafka.admin import ConfigResource, ConfigResourceType
 
 from stream_app.adapters.kafka_connection import connect, reaching
+from stream_app.adapters.kafka_needs import CREATE, Acl, OwnTopic, own_topics
 from stream_app.engine.errors import InputError
 from stream_app.settings import Settings
 from stream_app.wire import limits
 
-_DAY_MS = 86_400_000
+# The most that MSK Serverless takes. Confluent Cloud and Redpanda Cloud take it too.
+_HOSTED_MESSAGE_BYTES = 8 * limits.MIB
+# The ways in which services refuse a topic's setting.
+_BAD_SETTING = (
+    errors.PolicyViolationError,
+    errors.InvalidConfigurationError,
+    errors.InvalidRequestError,
+)
 
 
-def create_topics(settings: Settings) -> None:
-    """Create the topics that are missing, and check those that are there."""
-    wanted = _topic_configs(settings)
+def create_topics(settings: Settings, only: Collection[str] | None = None) -> None:
+    """Create the topics that are missing, and wait until all their partitions have leaders."""
+    wanted = [topic for topic in own_topics(settings) if only is None or topic.name in only]
+    names = [topic.name for topic in wanted]
     with reaching(settings), closing(connect(KafkaAdminClient, settings)) as admin:
-        existing = set(admin.list_topics())
-        for topic, configs in wanted.items():
-            if topic in existing:
-                continue
-            if not settings.create_topics:
-                raise InputError(f"the topic {topic} does not exist, and `create_topics` is off")
-            _create(admin, topic, configs, settings)
-        admin.wait_for_topics(list(wanted))
-        _check_partitions(admin, settings)
-        _check_configs(admin, {t: wanted[t] for t in _written_topics(settings) if t in existing})
+        existing = {each["name"] for each in admin.describe_topics(names) if each["partitions"]}
+        for topic in wanted:
+            if topic.name not in existing and (refusal := try_creating(admin, topic, settings)):
+                raise InputError(f"cannot create the topic {topic.name}: {refusal}")
+        admin.wait_for_topics(names)
 
 
-def _written_topics(settings: Settings) -> list[str]:
-    own = settings.own_topics
-    return [own.journal, own.decisions, own.retrain, own.dead_letters, own.snapshots]
-
-
-def _topic_configs(settings: Settings) -> dict[str, dict[str, str]]:
-    own = settings.own_topics
-    incoming = {"max.message.bytes": str(limits.INPUT_MESSAGE_BYTES), "cleanup.policy": "delete"}
-    outgoing = incoming | {
-        "max.message.bytes": str(limits.RECORD_BYTES),
-        # A rebuild checks itself against the output, so that is kept as long as the journal.
-        "retention.ms": str(settings.journal_days * _DAY_MS),
-        "retention.bytes": "-1",
-    }
-    return {
-        **dict.fromkeys((own.observations, own.candidates, own.control), incoming),
-        **dict.fromkeys((own.decisions, own.retrain, own.dead_letters), outgoing),
-        own.journal: outgoing | {"message.timestamp.type": "LogAppendTime"},
-        # Kafka compacts no segment that is still being written.
-        own.snapshots: {
-            "cleanup.policy": "compact",
-            "max.message.bytes": str(limits.SNAPSHOT_MESSAGE_BYTES),
-            "segment.bytes": str(256 * limits.MIB),
-            "segment.ms": str(_DAY_MS // 24),
-        },
-    }
-
-
-def _create(admin: Any, topic: str, configs: dict[str, str], settings: Settings) -> None:
+def try_creating(admin: Any, topic: OwnTopic, settings: Settings, *, dry: bool = False) -> str:
+    """Give the cluster's objection, or nothing if it has none. If `dry`, only ask."""
     layout = {
         "num_partitions": settings.partitions,
         "replication_factor": settings.replication_factor or -1,
-        "configs": configs,
     }
-    try:
-        admin.create_topics({topic: layout})
-    except errors.TopicAlreadyExistsError:
-        pass  # Another worker was quicker.
-    except (errors.AuthorizationError, errors.PolicyViolationError) as error:
-        raise InputError(
-            f"Kafka does not let this user create {topic} ({type(error).__name__}); have it "
-            f"created with {settings.partitions} partitions and {configs}"
-        ) from None
+    for configs in _offers(topic):
+        wanted = {topic.name: layout | {"configs": configs}}
+        (answer,) = admin.create_topics(wanted, validate_only=dry, raise_errors=False)["topics"]
+        error = errors.for_code(answer["error_code"])
+        if not issubclass(error, _BAD_SETTING):
+            break
+    # If it exists, another worker was quicker.
+    if error in (errors.NoError, errors.TopicAlreadyExistsError):
+        return ""
+    if issubclass(error, errors.AuthorizationError):
+        return f"this user lacks {Acl(CREATE, 'topic', topic.name)}"
+    said = re.sub(r"\s+", " ", answer.get("error_message") or error.description).rstrip(". ")
+    # Too few brokers for the replicas may only mean that some are still starting.
+    if error.retriable or error is errors.InvalidReplicationFactorError:
+        raise error(f"cannot create the topic {topic.name}: {said}")
+    return f"Kafka answers: {said}"
 
 
-def _check_partitions(admin: Any, settings: Settings) -> None:
-    for topic in admin.describe_topics(_written_topics(settings)):
-        if len(topic["partitions"]) < settings.partitions:
-            raise InputError(
-                f"`partitions` is {settings.partitions}, but the topic {topic['name']} has only "
-                f"{len(topic['partitions'])}"
-            )
-
-
-def _check_configs(admin: Any, written: dict[str, dict[str, str]]) -> None:
-    if not written:
-        return
-    resources = [ConfigResource(ConfigResourceType.TOPIC, topic) for topic in written]
-    try:
-        described = admin.describe_configs(resources, config_filter="all")["topic"]
-    except errors.AuthorizationError:
-        return
-    for topic, configs in described.items():
-        found = {key: config["value"] for key, config in configs.items()}
-        wrong: list[str] = [
-            key
-            for key in ("cleanup.policy", "message.timestamp.type")
-            if key in written[topic] and found.get(key, written[topic][key]) != written[topic][key]
-        ]
-        least = limits.LEAST_MESSAGE_BYTES
-        if int(found.get("max.message.bytes", least)) < least:
-            raise InputError(f"the topic {topic} needs max.message.bytes={least} or more")
-        if wrong:
-            needs = ", ".join(f"{key}={written[topic][key]}" for key in wrong)
-            raise InputError(f"the topic {topic} needs {needs}")
+def _offers(topic: OwnTopic) -> Iterator[dict[str, str]]:
+    """Give the settings to ask for, best first. Retention is given up last, being about safety."""
+    sizes = dict.fromkeys((topic.roomy_bytes, min(topic.roomy_bytes, _HOSTED_MESSAGE_BYTES)))
+    choices = [[{key: value}, {}] for key, value in topic.advised.items()]
+    choices.append([*({"max.message.bytes": str(size)} for size in sizes), {}])
+    for chosen in product(*choices):
+        yield {key: value for part in (topic.required, *chosen) for key, value in part.items()}

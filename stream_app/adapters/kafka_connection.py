@@ -1,16 +1,18 @@
 """What every kafka-python client here shares: its options, and the meaning of its errors."""
 
-import asyncio
 import ssl
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
-from kafka import errors
+from kafka import KafkaAdminClient, errors
 from kafka.net.compat import KafkaNetClient
 
+from stream_app.adapters.denied import Denied as Denied
+from stream_app.adapters.kafka_refusals import refused_request
+from stream_app.adapters.kafka_secrecy import HiddenText, keep_secrets_out_of_logs
+from stream_app.adapters.tokens import TokenProvider, token_keeper
 from stream_app.engine.errors import InputError
 from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
@@ -26,31 +28,22 @@ READER = {
     "metrics_enabled": False,
 }
 
-_UNREACHABLE = "no broker answers; set STREAM_APP_BROKERS, or start one with `stream-app local`"
-
-
-class Denied(Outage):
-    """Kafka is there, and refuses these settings. A running worker waits; a starting one stops."""
-
 
 def client_options(settings: Settings) -> dict[str, Any]:
-    return _access_options(settings) | {
+    keep_secrets_out_of_logs()
+    keeper, password = token_keeper(settings), settings.sasl_password
+    return {
         "bootstrap_servers": settings.broker_list,
         "client_id": "stream-app",
         "bootstrap_timeout_ms": 5000,
         "reconnect_backoff_max_ms": 1000,
-    }
-
-
-def _access_options(settings: Settings) -> dict[str, Any]:
-    """Give the options of one connection, which kafka-python and aiokafka name alike."""
-    return {
         "request_timeout_ms": TIMEOUT_SECONDS * 1000,
         "security_protocol": settings.security_protocol,
         "ssl_context": ssl_context(settings),
-        "sasl_mechanism": settings.sasl_mechanism,
+        "sasl_mechanism": "OAUTHBEARER" if keeper else settings.sasl_mechanism,
         "sasl_plain_username": settings.sasl_username,
-        "sasl_plain_password": settings.sasl_password,
+        "sasl_plain_password": password and HiddenText(password),
+        "sasl_oauth_token_provider": keeper and TokenProvider(keeper, settings.sasl_extensions),
     }
 
 
@@ -76,11 +69,15 @@ def reaching(settings: Settings) -> Iterator[None]:
     except Outage:
         raise
     except (errors.KafkaError, OSError) as error:
-        denial = _denial(error, settings)
-        if denial is not None:
+        if denial := refused_request(error, settings, lambda names: _describe(settings, names)):
             raise Denied("kafka", denial) from error
-        cause = _UNREACHABLE if _is_unreachable(error) else error
-        raise Outage("kafka", f"at {settings.brokers}: {cause}") from error
+        keeper = token_keeper(settings)
+        if keeper and isinstance(error, errors.RetriableError) and (trouble := keeper.trouble()):
+            raise trouble from trouble.__cause__
+        # kafka-python reports any failure of a first connection as this timeout.
+        if "Unable to bootstrap" in str(error):
+            raise explain_failure(settings, settings.broker_list) from error
+        raise Outage("kafka", f"at {settings.brokers}: {error}") from error
 
 
 def is_away(outage: Outage) -> bool:
@@ -92,6 +89,8 @@ def is_away(outage: Outage) -> bool:
 
 def connect(kind: Any, settings: Settings, options: dict[str, Any] | None = None) -> Any:
     """Make a producer, consumer or admin client. One that fails would leave its thread running."""
+    if keeper := token_keeper(settings):
+        keeper.get()  # Here, and not on the client's event loop.
     networks = []
 
     def network(**configs: Any) -> Any:
@@ -156,33 +155,17 @@ class ClientPool:
             client.close()
 
 
-def _is_unreachable(error: Exception) -> bool:
-    return "Unable to bootstrap" in str(error)
+def explain_failure(settings: Settings, addresses: list[str]) -> Outage:
+    """Tell why these brokers took no connection."""
+    # aiokafka is slow to import, and a client needs it for nothing else.
+    from stream_app.adapters.kafka_greeting import why_no_connection
+
+    return why_no_connection(settings, addresses, ssl_context(settings))
 
 
-def _denial(error: Exception, settings: Settings) -> str | None:
-    """kafka-python reports a refused login as a broker that is away, so ask again with aiokafka."""
-    if settings.security_protocol == "PLAINTEXT" or not _is_unreachable(error):
-        return None
-    # The caller's thread may have an event loop running.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, _try_login(settings)).result()
-
-
-async def _try_login(settings: Settings) -> str | None:
-    from aiokafka import errors as refusals
-    from aiokafka.conn import create_conn, get_ip_port_afi
-
-    host, port, _ = get_ip_port_afi(settings.broker_list[0])
+def _describe(settings: Settings, topics: list[str]) -> list[dict[str, Any]]:
     try:
-        connection = await create_conn(host, port, **_access_options(settings))
-        connection.close()
-    except ssl.SSLCertVerificationError as refusal:
-        return f"Kafka's certificate is not trusted ({refusal.verify_message}); see `ssl_ca_file`"
-    except refusals.SaslAuthenticationFailed:
-        return "Kafka refused the user name or password in `sasl_username` and `sasl_password`"
-    except refusals.UnsupportedSaslMechanismError:
-        return f"Kafka does not offer the `sasl_mechanism` {settings.sasl_mechanism}"
-    except (refusals.KafkaError, OSError):
-        pass
-    return None
+        with closing(connect(KafkaAdminClient, settings)) as admin:
+            return list(admin.describe_topics(topics))
+    except (errors.KafkaError, OSError):
+        return []

@@ -22,6 +22,8 @@ COMMANDS = {
     "demo": "run the whole service on real flights, on this machine",
     "local": "start Kafka and Redis on this machine",
     "worker": "run the service",
+    "topics": "print the topics and ACLs that the service needs",
+    "doctor": "check Kafka, Redis and the settings, and say what to change",
     "inspect": "show how a file or a topic would be read",
     "send": "send a file's rows to a model",
     "propose": "propose features to a model",

@@ -8,10 +8,13 @@ from typing import Any, NoReturn
 
 import faust
 from faust.app.base import BootStrategy
+from faust.auth import OAuthCredentials
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 
 from stream_app.adapters.kafka_connection import ssl_context
+from stream_app.adapters.kafka_greeting import AsyncTokenProvider
+from stream_app.adapters.tokens import token_keeper
 from stream_app.runtime.ports import Feed
 from stream_app.settings import Settings
 from stream_app.wire import limits
@@ -108,6 +111,9 @@ class App(faust.App):
 
 def _credentials(settings: Settings) -> Any:
     context = ssl_context(settings)
+    if keeper := token_keeper(settings):
+        tokens = AsyncTokenProvider(keeper, settings.sasl_extensions)
+        return OAuthCredentials(oauth_cb=tokens, ssl_context=context)
     if settings.sasl_username:
         # A context given to the application instead would leave the connection in plain text.
         return faust.SASLCredentials(

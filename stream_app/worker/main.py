@@ -14,8 +14,6 @@ from aiohttp import web
 from threadpoolctl import threadpool_limits
 
 from stream_app.adapters.avro import avro_reader
-from stream_app.adapters.kafka_admin import create_topics
-from stream_app.adapters.kafka_connection import Denied
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.metrics import Metrics
 from stream_app.adapters.redis_store import RedisStore
@@ -23,16 +21,18 @@ from stream_app.adapters.threads import ThreadJobs
 from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.node import Node, NodeReport, check_layout
-from stream_app.runtime.ports import Feed, Outage
+from stream_app.runtime.node import Node, NodeReport
+from stream_app.runtime.ports import Feed
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
 from stream_app.web.app import Site
 from stream_app.web.pipeline import Pipeline
 from stream_app.worker.app import App, die
 from stream_app.worker.health import ailments
+from stream_app.worker.internals import check_internals
 from stream_app.worker.logs import set_up_logging
 from stream_app.worker.memory import tune_memory
+from stream_app.worker.startup import Startup
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ _STOP_SECONDS = 4
 
 def run_worker(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
+    check_internals()
     set_up_logging(settings)
     tune_memory()
     # After each call to a server, the loop waits this long for a job's thread to let it run.
@@ -60,7 +61,7 @@ class _Worker:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._store, self._log = RedisStore(settings), KafkaLog(settings)
-        self._waiting_for = "starting"
+        self._startup = Startup(settings)
         self._pump: Pump | None = None
         self._metrics = Metrics(self._status)
         self._node = Node(
@@ -128,26 +129,18 @@ class _Worker:
         return runner
 
     async def _start(self, app: App) -> None:
-        while True:
-            try:
-                await asyncio.to_thread(self._check_servers)
-                break
-            except Denied:
-                raise
-            except Outage as error:
-                if str(error) != self._waiting_for:
-                    log.warning("Waiting for %s", error)
-                self._waiting_for = str(error)
-                await asyncio.sleep(1)
-        self._waiting_for, self._joining_since = "joining the consumer group", time.time()
-        await app.start()
-
-    def _check_servers(self) -> None:
-        self._store.check()
-        check_layout(self._settings, self._store, self._log)
-        create_topics(self._settings)
-        for topic in sorted(set(self._node.topics) - set(self._log.describe(self._node.topics))):
-            log.warning("The topic %r does not exist; it will be read once it does", topic)
+        await self._startup.prepare()
+        self._joining_since = time.time()
+        watching = asyncio.create_task(self._startup.watch_joining(lambda: self._pump is not None))
+        starting = asyncio.create_task(app.start())
+        try:
+            await asyncio.wait([watching, starting], return_when=asyncio.FIRST_EXCEPTION)
+            for task in (watching, starting):
+                if task.done():
+                    task.result()
+        finally:
+            watching.cancel()
+            starting.cancel()
 
     def _consume(self, feed: Feed) -> None:
         self._pump = pump = Pump(self._node, feed, self._metrics, time.time)
@@ -159,4 +152,6 @@ class _Worker:
         self._drained.set()
 
     def _status(self) -> NodeReport:
-        return NodeReport(problems=[self._waiting_for]) if self._pump is None else self._pump.status
+        if self._pump is None:
+            return NodeReport(problems=[self._startup.waiting_for])
+        return self._pump.status

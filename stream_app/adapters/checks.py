@@ -1,0 +1,78 @@
+"""All the checks of a deployment, as `stream-app doctor` and a starting worker make them."""
+
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from stream_app.adapters.avro import RegistryAvro
+from stream_app.adapters.denied import Denied
+from stream_app.adapters.findings import CheckResult
+from stream_app.adapters.kafka_checks import examine_kafka
+from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.adapters.kafka_needs import Role
+from stream_app.adapters.redis_checks import examine_redis
+from stream_app.adapters.redis_store import RedisStore
+from stream_app.engine.errors import InputError
+from stream_app.runtime.node import check_layout
+from stream_app.runtime.ports import Outage
+from stream_app.settings import Settings
+
+# Avro's framing, with an id that no schema has.
+_NO_SCHEMA = bytes(5)
+_REGISTRY_SECONDS = 5
+
+
+class Diagnosis(NamedTuple):
+    results: list[CheckResult]
+    creatable: list[str]
+    """The missing topics that a worker may create."""
+
+    def at(self, *levels: str) -> list[CheckResult]:
+        return [result for result in self.results if result.level in levels]
+
+    @property
+    def can_work(self) -> bool:
+        return not self.at("error", "unreachable")
+
+
+def diagnose(settings: Settings, role: Role) -> Diagnosis:
+    diagnosis = Diagnosis(*examine_kafka(settings, role))
+    if role == "worker":
+        kafka_answers = any(result.level == "ok" for result in diagnosis.results)
+        redis = Diagnosis(examine_redis(settings), [])
+        if redis.can_work and kafka_answers and not diagnosis.at("unreachable"):
+            redis.results.extend(_layout(settings))
+        diagnosis.results.extend(redis.results + _registry(settings))
+    return diagnosis
+
+
+def _layout(settings: Settings) -> list[CheckResult]:
+    subject = "Stored models"
+    try:
+        with closing(RedisStore(settings)) as store, closing(KafkaLog(settings)) as log:
+            check_layout(settings, store, log)
+    except InputError as error:
+        return [CheckResult("error", subject, str(error))]
+    except Denied as error:
+        return [CheckResult("error", subject, f"they cannot be checked: {error}")]
+    except Outage as error:
+        return [CheckResult("unreachable", subject, str(error))]
+    return [CheckResult("ok", subject, "none was stored with other `partitions`")]
+
+
+def _registry(settings: Settings) -> list[CheckResult]:
+    """Only Avro topics wait for a registry, so a worker starts without it."""
+    subject = "Schema registry"
+    if not settings.schema_registry_url:
+        return []
+    try:
+        read = RegistryAvro(settings.schema_registry_url, _REGISTRY_SECONDS)
+        with suppress(InputError):
+            read(_NO_SCHEMA)
+    except InputError as error:
+        needed = any(mapping.format == "avro" for mapping in settings.topics)
+        return [CheckResult("error" if needed else "warning", subject, str(error))]
+    except Outage as error:
+        cause = str(error).removeprefix("registry: schema 0: ")
+        advice = "Avro topics wait until the registry at `schema_registry_url` answers"
+        return [CheckResult("warning", subject, f"{cause}. {advice}")]
+    return [CheckResult("ok", subject, "it answers")]
