@@ -220,6 +220,7 @@ class Primaries:
                 self._nodes = list(map(_address, slots.nodes_cache.values()))
         except Outage as error:
             if "mode is not enabled" in str(error):  # So redis-py reports any refusal.
+                self._nodes = []  # The address may no longer lead to a cluster.
                 raise Unusable(
                     f"{place} refused `CLUSTER SLOTS`; allow the user `+cluster|slots`"
                 ) from None

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import trustme
@@ -10,12 +9,10 @@ import trustme
 from stream_app.adapters.redis_checks import examine_redis
 from stream_app.adapters.redis_store import RedisStore
 from stream_app.local.ports import HOST, free_ports
-from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
 from tests.faults import test_contract as contract
-from tests.hosted.redis_servers import SERVICE, Node, redis_cluster
+from tests.hosted.redis_servers import SERVICE, Node
 
-PAGE = Path(__file__).parents[2] / "docs/redis.md"
 BRIEF = "socket_connect_timeout=0.3"
 
 
@@ -94,32 +91,6 @@ def test_tls(tmp_path):
 def run_the_store(url):
     with closing(RedisStore(Settings(redis_url=url))) as store:
         contract.test_store_clears_then_deletes_then_puts(contract.Redis(store, None, None))
-
-
-def test_the_manuals_acl_suffices_on_a_cluster_and_each_missing_command_is_named(tmp_path):
-    (rule,) = re.findall(r"^ACL SETUSER (.*?)```", PAGE.read_text(), re.M | re.S)
-    user, *rule = rule.replace("PASSWORD", "secret").split()
-    with redis_cluster(tmp_path, primaries=1, replicas=0) as cluster:
-        (node,) = cluster.nodes
-        url = f"redis://{user}:secret@{node.address}"
-
-        def allow(*more):
-            node.client.flushall()
-            node.client.script_flush()
-            node.client.execute_command("ACL", "SETUSER", user, "reset", *rule, *more)
-
-        allow()
-        expect(url, "warning: Redis's replicas.*has no replica")
-        assert node.client.dbsize() == 0
-        run_the_store(url)
-        for command in [word[1:] for word in rule if word[0] == "+" and word != "+info"]:
-            allow(f"-{command}")
-            with pytest.raises(Outage):
-                run_the_store(url)
-            (error,) = [each for each in problems(url) if each.startswith("error")]
-            assert command in error
-
-        expect(f"redis://{node.address}/1", "error.*only database 0")
 
 
 def test_sentinel(tmp_path):

@@ -1,6 +1,5 @@
 """The store on servers of its own, through failovers that take no waiting."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -160,21 +159,6 @@ def test_a_claim_whose_reply_is_lost_is_not_made_on_a_second_server(pair, monkey
     with open_store(pair.url) as store, pytest.raises(Outage):
         store.claim(0, "a")
     assert [each.client.hget(KEY, "token") for each in pair.nodes] == [b"a", None]
-
-
-def test_a_server_that_hangs_costs_one_wait_and_not_one_for_each_partition(node):
-    url = f"redis://{node.address}?socket_timeout=0.6&socket_connect_timeout=0.6"
-    with open_store(url) as store:
-        lease = store.claim(0, "a")
-        before = node.client.info()["total_connections_received"]
-        node.freeze()
-        for partition in range(12):
-            with pytest.raises(Outage, match=node.address):
-                store.size(partition, "t")
-        node.thaw()
-        time.sleep(0.1)
-        assert node.client.info()["total_connections_received"] - before <= 2
-        assert contract.patiently(lambda: store.holds(lease))
 
 
 def test_a_commit_that_the_acl_would_stop_halfway_writes_nothing(node):

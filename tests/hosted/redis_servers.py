@@ -32,7 +32,10 @@ DOWN_MILLISECONDS = 3000
 
 
 class Node(Server):
-    """One process, with a `client` for the test. `login` is that client's further options."""
+    """One process, with a `client` for the test. `login` is that client's further options.
+
+    `lines` go into its configuration, with its own port in place of the word PORT.
+    """
 
     def __init__(self, folder, lines=(), *, sentinel=False, login=None):
         self.port, bus = free_ports(2)
@@ -101,7 +104,10 @@ class Servers:
         return node
 
     def cut_replication(self, key=""):
-        """From now on, what the key's primary acknowledges reaches no replica. Give those."""
+        """From now on, what the key's primary acknowledges reaches no replica. Give those.
+
+        They can be promoted, but will follow nobody again.
+        """
         replicas = self.replicas_of(key)
         for node in replicas:
             node.client.config_set("masterauth", "no longer right")
@@ -114,7 +120,7 @@ class Servers:
 
 class Cluster(Servers):
     def __init__(self, nodes):
-        self.nodes, self.url = nodes, f"redis://{nodes[0].address}"
+        self.nodes, self.url = nodes, f"redis://{nodes[-1].address}"
 
     def primary_of(self, key):
         slot, ranges = (
@@ -129,6 +135,11 @@ class Cluster(Servers):
         sizes = [len({n[1] for each in view for n in each[2:]}) for view in views]
         states = {node.client.cluster("INFO")["cluster_state"] for node in self.nodes}
         return set(sizes) == {len(self.nodes)} and states == {"ok"}
+
+    def knows(self, replica):
+        """Whether all live nodes take it for a working replica, and so would vote for it."""
+        views = [node.client.cluster("NODES")[replica.address] for node in self.live]
+        return all("slave" in each["flags"] and "fail" not in each["flags"] for each in views)
 
     def move_slot(self, key, target, meanwhile=lambda: None):
         """Reshard as `redis-cli` does, but key by key, and call `meanwhile` after each."""
@@ -148,7 +159,7 @@ def _id(node):
 
 @contextmanager
 def redis_cluster(folder, primaries=3, replicas=1, lines=(), login=None):
-    """`url` names the first node alone, as a hosted cluster's does."""
+    """`url` has one address, as a hosted cluster's does: the last replica's, which stays up."""
     lines = [
         *("cluster-enabled yes", f"cluster-node-timeout {DOWN_MILLISECONDS}"),
         *("cluster-replica-validity-factor 0", f"cluster-announce-ip {HOST}", *lines),
