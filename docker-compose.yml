@@ -56,6 +56,10 @@ services:
     environment:
       STREAM_APP_BROKERS: kafka:19092
       STREAM_APP_REDIS_URL: redis://redis:6379/0
+      STREAM_APP_CONFIG: /etc/stream-app/stream-app.toml
+    # The folder, since a mounted file would not follow an editor that saves by renaming.
+    volumes:
+      - ./deploy/compose:/etc/stream-app:ro
     depends_on:
       kafka:
         condition: service_healthy

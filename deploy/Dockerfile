@@ -4,8 +4,11 @@ FROM python:3.11 AS build
 WORKDIR /source
 COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
 COPY stream_app stream_app
+# For a smaller image, name fewer extras or none: --build-arg EXTRAS=
+ARG EXTRAS=avro,msk
 RUN python -m venv /opt/stream-app \
-    && /opt/stream-app/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/stream-app/bin/pip install --no-cache-dir --constraint constraints.txt \
+    ".${EXTRAS:+[$EXTRAS]}"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home stream-app

@@ -24,8 +24,12 @@ spec:
       containers:
         - name: worker
           image: stream-app
-          args: [worker, --config, /etc/stream-app/stream-app.toml]
-          # STREAM_APP_REDIS_URL, and any of STREAM_APP_SASL_PASSWORD and STREAM_APP_HTTP_TOKEN.
+          args: [worker]
+          # A variable, so that commands run by `kubectl exec` have the settings too.
+          env:
+            - name: STREAM_APP_CONFIG
+              value: /etc/stream-app/stream-app.toml
+          # STREAM_APP_REDIS_URL, and any other secret, such as STREAM_APP_SASL_PASSWORD.
           envFrom:
             - secretRef:
                 name: stream-app
@@ -57,10 +61,18 @@ spec:
             - name: settings
               mountPath: /etc/stream-app
               readOnly: true
+            - name: tls
+              mountPath: /etc/stream-app-tls
+              readOnly: true
       volumes:
         - name: settings
           configMap:
             name: stream-app
+        # A private certificate authority, and any client certificate. Pods start without it too.
+        - name: tls
+          secret:
+            secretName: stream-app-tls
+            optional: true
 ---
 apiVersion: v1
 kind: Service

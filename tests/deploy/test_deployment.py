@@ -1,8 +1,11 @@
 """The deployment's files agree with each other and with the code. None of this needs Docker."""
 
+import re
+import subprocess
 import tomllib
 from pathlib import Path
 
+import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,6 +15,10 @@ from stream_app.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
+(IMAGE_EXTRAS,) = re.findall(r"^ARG EXTRAS=(.*)", DOCKERFILE, re.M)
 
 
 def test_ports_are_published_on_loopback_only():
@@ -19,8 +26,11 @@ def test_ports_are_published_on_loopback_only():
     assert hosts == {"127.0.0.1"}
 
 
-def test_the_worker_reaches_the_kafka_version_that_the_tests_use():
-    settings = load_settings(environ=SERVICES["worker"]["environment"])
+def test_the_worker_has_its_mounted_settings_and_the_kafka_version_that_the_tests_use():
+    variables = SERVICES["worker"]["environment"]
+    outside, inside, _ = SERVICES["worker"]["volumes"][0].split(":")
+    file = ROOT / outside / Path(variables["STREAM_APP_CONFIG"]).relative_to(inside)
+    settings = load_settings(file, variables)
     kafka = SERVICES["kafka"]
     assert f"://{settings.brokers}" in kafka["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     assert kafka["image"] == f"apache/kafka:{KAFKA_VERSION}"
@@ -47,6 +57,13 @@ def test_prometheus_scrapes_the_port_that_the_image_serves_without_root():
 def test_every_dependency_is_pinned_to_a_version_that_it_allows():
     pins = [Requirement(line) for line in (ROOT / "constraints.txt").read_text().splitlines()]
     versions = {pin.name: str(pin.specifier).removeprefix("==") for pin in pins}
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    for needed in map(Requirement, project["dependencies"]):
+    extras = [line for name in IMAGE_EXTRAS.split(",") for line in EXTRAS[name]]
+    for needed in map(Requirement, [*PROJECT["dependencies"], *extras]):
         assert versions[canonicalize_name(needed.name)] in needed.specifier
+
+
+@pytest.mark.parametrize(("extras", "installed"), [(IMAGE_EXTRAS, ".[avro,msk]"), ("", ".")])
+def test_the_image_installs_the_extras_of_its_build_argument(extras, installed):
+    (word,) = re.findall(r'pip install .* \\\n +(".*")', DOCKERFILE)
+    shell = ["/bin/sh", "-c", f"printf %s {word}"]
+    assert subprocess.check_output(shell, env={"EXTRAS": extras}, text=True) == installed

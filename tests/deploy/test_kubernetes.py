@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import kubernetes_validate
@@ -13,6 +14,9 @@ RESOURCES = {
     for name in KUSTOMIZATION["resources"]
     for resource in yaml.safe_load_all((FOLDER / name).read_text())
 }
+POD = RESOURCES["Deployment"]["spec"]["template"]["spec"]
+(CONTAINER,) = POD["containers"]
+MOUNTS = {each["name"]: each["mountPath"] for each in CONTAINER["volumeMounts"]}
 VERSION = "1.33"
 
 
@@ -26,7 +30,16 @@ def test_the_manifests_fit_kubernetes_schemas_which_refuse_a_misspelling(kind):
 
 
 def test_the_worker_finds_valid_settings_and_is_probed_on_its_port():
-    (container,) = RESOURCES["Deployment"]["spec"]["template"]["spec"]["containers"]
     (file,) = KUSTOMIZATION["configMapGenerator"][0]["files"]
-    assert container["args"][-1] == f"{container['volumeMounts'][0]['mountPath']}/{file}"
-    assert container["ports"][0]["containerPort"] == load_settings(FOLDER / file, {}).http_port
+    variables = {each["name"]: each["value"] for each in CONTAINER["env"]}
+    assert variables["STREAM_APP_CONFIG"] == f"{MOUNTS['settings']}/{file}"
+    assert CONTAINER["ports"][0]["containerPort"] == load_settings(FOLDER / file, {}).http_port
+
+
+def test_the_example_of_a_private_authority_lies_in_an_optional_volume(tmp_path):
+    volumes = {each["name"]: each for each in POD["volumes"]}
+    assert volumes.keys() == MOUNTS.keys()
+    assert volumes["tls"]["secret"]["optional"]
+    example = re.sub(r"^# (\w+ = )", r"\1", (FOLDER / "stream-app.toml").read_text(), flags=re.M)
+    (tmp_path / "s.toml").write_text(example)
+    assert Path(load_settings(tmp_path / "s.toml", {}).ssl_ca_file).parent == Path(MOUNTS["tls"])
