@@ -16,8 +16,7 @@ from urllib.parse import quote
 
 from stream_app.adapters.redis_connection import Primaries
 from stream_app.adapters.redis_url import read_url
-from stream_app.engine.errors import InputError
-from stream_app.runtime.ports import Fenced, Lease, Outage, TableWrite
+from stream_app.runtime.ports import Fenced, Lease, TableWrite
 from stream_app.settings import Settings
 
 # Lua can unpack only so many values at once. It is even, so that pairs stay together.
@@ -92,19 +91,9 @@ def lease_key(prefix: str, partition: int) -> str:
 
 class RedisStore:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._prefix = settings.topic_prefix
         self._primaries = Primaries(read_url(settings.redis_url))
         self._grants: dict[int, _Grant] = {}
-
-    def check(self) -> None:
-        """Raise Outage if Redis does not answer, and InputError if it cannot be used as it is."""
-        from stream_app.adapters.redis_checks import examine_redis
-
-        for result in examine_redis(self._settings):
-            if result.level == "error":
-                raise InputError(result.message)
-            if result.level == "unreachable":
-                raise Outage("redis", result.message)
 
     def close(self) -> None:
         self._primaries.close()
@@ -218,7 +207,7 @@ class RedisStore:
         return grant or _Grant(lease.token, lease.revision)
 
     def _lease(self, partition: int) -> str:
-        return lease_key(self._settings.topic_prefix, partition)
+        return lease_key(self._prefix, partition)
 
     def _values(self, partition: int, table: str) -> str:
         return f"{self._lease(partition)}:{quote(table, safe=':')}"

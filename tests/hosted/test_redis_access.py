@@ -83,7 +83,7 @@ def test_the_manuals_acl_suffices_on_a_cluster_and_each_missing_command_is_named
             (error,) = [each for each in problems(url) if each.startswith("error")]
             assert command in error
 
-        expect(f"redis://{node.address}/1", "error.*only database 0")
+        expect(f"redis://{node.address}/1", "error.* /0 ")
 
 
 def test_every_primary_of_a_cluster_is_checked_and_one_that_hangs_spares_the_others(tmp_path):
