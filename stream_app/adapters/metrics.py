@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from stream_app.runtime.journal.arrears import Stuck
 from stream_app.runtime.node import NodeReport
 from stream_app.wire.events_out import STATUSES
 from stream_app.wire.views import ModelView
@@ -18,13 +19,12 @@ from stream_app.wire.views import ModelView
 _PREFIX = "stream_app_"
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 _DEAD_LETTER_REASONS = (
-    "not_json",
-    "wrong_type",
-    "length_mismatch",
-    "not_finite",
-    "out_of_range",
-    "too_large",
+    *("not_json", "not_arrow", "not_avro"),
+    *("wrong_type", "missing_field", "no_label", "length_mismatch", "not_finite", "invalid"),
+    *("too_large", "too_many_fields", "too_many_cells", "too_many_models"),
+    *("bad_expression", "out_of_range", "expired", "internal"),
 )
+_SERVERS = ("kafka", "redis", "registry")
 
 _Reading = tuple[str, Callable[[ModelView], float | None]]
 _MODEL_GAUGES: dict[str, _Reading] = {
@@ -102,7 +102,7 @@ class Metrics(Collector):
         # A series that starts at 0 lets `increase` see its first event.
         for reason in _DEAD_LETTER_REASONS:
             self._dead_letters.labels(reason)
-        for server in ("kafka", "redis"):
+        for server in _SERVERS:
             self._outages.labels(server)
 
     def dead_letter(self, reason: str) -> None:
@@ -130,8 +130,9 @@ class Metrics(Collector):
                         family.add_metric([view.model], float(value))
                 yield family
         yield from _labelled_families(status)
+        yield from _fault_families(status)
         ready = float(not status.problems)
-        yield GaugeMetricFamily(_PREFIX + "ready", "1 if all partitions are running.", ready)
+        yield GaugeMetricFamily(_PREFIX + "ready", "1 if /readyz finds no problem.", ready)
         age = 0 if status.taken is None else max(0, time.time() - status.taken)
         yield GaugeMetricFamily(_PREFIX + "loop_age_seconds", "Since the loop last turned.", age)
         job, idle = status.longest_job or 0, status.idle_bytes
@@ -164,3 +165,29 @@ def _labelled_families(status: NodeReport) -> Iterator[Metric]:
     for number, covered in status.covered.items():
         snapshots.add_metric([str(number)], max(0, time.time() - covered))
     yield from (candidates, accounts, lag, snapshots)
+
+
+def _fault_families(status: NodeReport) -> Iterator[Metric]:
+    unreadable = GaugeMetricFamily(
+        _PREFIX + "topic_unreadable", "1 while a topic cannot be read.", labels=["topic", "cause"]
+    )
+    causes = {each.topic: each.cause for each in status.obstacles}
+    for topic in status.topics:
+        unreadable.add_metric([topic, causes.get(topic, "")], topic in causes)
+    stuck = GaugeMetricFamily(
+        _PREFIX + "commit_stuck_seconds",
+        "How long a partition has had work that it could not commit or publish.",
+        labels=["topic", "partition"],
+    )
+    for place in status.lag:
+        stuck.add_metric([place.topic, str(place.partition)], _age(status.stuck.get(place)))
+    offsets = GaugeMetricFamily(
+        _PREFIX + "offsets_stuck_seconds",
+        "How long the consumer group has not taken this worker's offsets.",
+        _age(status.offsets_stuck),
+    )
+    yield from (unreadable, stuck, offsets)
+
+
+def _age(stuck: Stuck | None) -> float:
+    return 0 if stuck is None else max(0, time.time() - stuck.since)

@@ -1,6 +1,6 @@
 """A look at a topic that joins no group, commits nothing and spends nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
@@ -25,11 +25,17 @@ class Sampled(NamedTuple):
     error: InputError | None
 
 
-def sample_topic(settings: Settings, topic: str, limit: int = 10_000) -> Iterator[Sampled]:
+def sample_topic(
+    settings: Settings,
+    topic: str,
+    limit: int = 10_000,
+    note: Callable[[str], object] = lambda _: None,
+) -> Iterator[Sampled]:
     """Read about `limit` of a topic's newest messages, evenly from its partitions.
 
     The topic is read as Avro if the settings map it so, and otherwise as JSON. To see the row
-    that a message would give, pass its fields to `wire.sources.map_record`.
+    that a message would give, pass its fields to `wire.sources.map_record`. Like a worker, it
+    reads nothing behind a transaction that is still open, and tells `note` so.
     """
     is_avro = any(each.topic == topic and each.format == "avro" for each in settings.topics)
     avro = avro_reader(settings, _REGISTRY_SECONDS) if is_avro else None
@@ -38,7 +44,13 @@ def sample_topic(settings: Settings, topic: str, limit: int = 10_000) -> Iterato
         if facts is None:
             raise InputError(f"Kafka at {settings.brokers} has no topic {quoted(topic)}")
         places = [Place(topic, number) for number in range(facts.partitions)]
-        bounds = {place: log.bounds(place) for place in places}
+        bounds, held_back = {}, 0
+        for place in places:
+            first, end = log.bounds(place)
+            stable = max(first, min(end, log.stable_end(place)))
+            bounds[place], held_back = (first, stable), held_back + end - stable
+        if held_back:
+            note(f"an open transaction holds back the newest offsets ({held_back:,} of them)")
         total = max(1, sum(end - first for first, end in bounds.values()))
         for place, (first, end) in bounds.items():
             share = -(-limit * (end - first) // total)

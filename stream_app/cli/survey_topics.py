@@ -27,7 +27,8 @@ def survey_topics(args: argparse.Namespace, settings: Settings) -> tuple[list[So
     labelled: dict[str, set[Hashable]] = defaultdict(set)
     sources = []
     for topic in dict.fromkeys([args.topic, *(mapping.topic for mapping in mappings)]):
-        sample = list(sample_topic(settings, topic, args.limit))
+        notes: list[str] = []
+        sample = list(sample_topic(settings, topic, args.limit, notes.append))
         own = [mapping for mapping in mappings if mapping.topic == topic]
         failures: dict[str, Failure] = {}
         carried: set[str] = set()
@@ -46,7 +47,7 @@ def survey_topics(args: argparse.Namespace, settings: Settings) -> tuple[list[So
                     with_features[mapping.model].add(key)
                 if isinstance(row.y, str) or not math.isnan(row.y):
                     labelled[mapping.model].add(key)
-        source = Source(topic, len(sample), [], list(failures.values()), [])
+        source = Source(topic, len(sample), [], list(failures.values()), notes)
         _describe_fields(source, sample, own, carried)
         if len(sample) >= args.limit and len(mappings) > 1:
             source.notes.append("older messages were not read, so the true join rate may differ")

@@ -2,7 +2,8 @@
 
 The node is the only authority on where each partition is read from. Its driver asks `positions`,
 fetches from exactly there, and passes the result to `handle`. A partition that meets an outage is
-left out of `positions` for a while, which pauses it and nothing else.
+left out of `positions` for a while, which pauses it and nothing else. Nor is a partition touched
+while an obstacle hides it, since each call would wait for a timeout.
 
 Journal records that this node wrote are applied without being fetched, where they come next in a
 partition that it owns. While input is backed up, that is done during the next write. Either only
@@ -12,14 +13,14 @@ saves time: the records are confirmed, so any that are dropped from memory are f
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import islice, takewhile
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
-from stream_app.engine.errors import InputError
 from stream_app.runtime.capacity import Capacity, InlineJobs
-from stream_app.runtime.intake import Intake
-from stream_app.runtime.journal.opening import read_head
+from stream_app.runtime.intake import Intake, Taken
+from stream_app.runtime.journal.arrears import Arrears, Stuck
+from stream_app.runtime.journal.layout import check_journal, check_layout
 from stream_app.runtime.journal.partition import Owner, Partition
 from stream_app.runtime.ports import (
     AvroReader,
@@ -30,18 +31,20 @@ from stream_app.runtime.ports import (
     Log,
     Message,
     Meter,
+    Obstacle,
     Outage,
     Place,
     Store,
     Written,
     topic_id,
 )
-from stream_app.runtime.storage import tables
 from stream_app.settings import Settings
-from stream_app.wire import limits, stored
-from stream_app.wire.journal import Origin, Record
+from stream_app.wire import limits
+from stream_app.wire.journal import Origin
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
+
+__all__ = ["Node", "NodeReport", "check_journal", "check_layout", "place_name"]
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +67,9 @@ class _Slot:
     """Records that this node wrote, kept until `offset` has passed them."""
     lag: int = 0
     problem: str | None = "starting"
+    obstacle: Obstacle | None = None
+    """In place of a `problem`, if only this topic is at fault."""
+    arrears: Arrears = field(default_factory=Arrears)
     wait: float = 0.0
     not_before: float = 0.0
     tidied: float = 0.0
@@ -80,6 +86,10 @@ class _Slot:
         return [record for _, record in takewhile(lambda p: p[0] == p[1].offset, numbered)]
 
 
+class _SourceOutage(Outage):
+    """A request about a source's own topic failed, as opposed to the group or the journal."""
+
+
 class NodeReport(NamedTuple):
     """A picture of the node that other threads may read."""
 
@@ -92,36 +102,11 @@ class NodeReport(NamedTuple):
     """For each journal partition, the time up to which its snapshot has all."""
     idle_bytes: int = 0
     longest_job: float | None = None
-
-
-def check_layout(settings: Settings, store: Store, log: Log) -> None:
-    """Refuse a partition count that would send models to partitions that do not know them."""
-    for number in range(settings.partitions):
-        with suppress(FormatError):
-            if head := read_head(store.read(number, [tables.HEAD])[0]):
-                _check_count(settings, head.partitions)
-                return
-    check_journal(settings, log)
-
-
-def check_journal(settings: Settings, log: Log) -> None:
-    """Do what `check_layout` does without Redis, by the oldest record of a partition."""
-    journal = settings.own_topics.journal
-    facts = log.describe([journal]).get(journal)
-    for place in (Place(journal, number) for number in range(facts.partitions if facts else 0)):
-        for message in islice(log.read(place, *log.bounds(place)), 1):
-            with suppress(FormatError):
-                record = stored.load(message.value or b"", Record, "the oldest record")
-                _check_count(settings, record.partitions)
-                return
-
-
-def _check_count(settings: Settings, count: int) -> None:
-    if count != settings.partitions:
-        raise InputError(
-            f"`partitions` is {settings.partitions}, but the models are spread over {count}. "
-            "To change it, export them and import them under a new prefix."
-        )
+    topics: Sequence[str] = ()
+    obstacles: Sequence[Obstacle] = ()
+    stuck: Mapping[Place, Stuck] = {}
+    offsets_stuck: Stuck | None = None
+    """Set while the consumer group does not take the offsets."""
 
 
 class Node:
@@ -141,6 +126,10 @@ class Node:
         self._journal = settings.own_topics.journal
         self._intake = Intake(settings, log, meter, new_token, avro)
         self._slots: dict[Place, _Slot] = {}
+        self.obstacles: Sequence[Obstacle] = ()
+        """What the feed knows. The driver sets it."""
+        self.working: tuple[Place, float] | None = None
+        """The partition whose work is in hand, and since when. Other threads may read it."""
         # Somebody waits for the journal's decisions; and settings, rows, candidates is the order
         # in which a producer most likely meant what arrives together.
         own = settings.own_topics
@@ -178,14 +167,16 @@ class Node:
     def positions(self, now: float) -> dict[Place, int]:
         """Open what needs opening, do what is due, and say where to read."""
         for place, slot in self._slots.items():
-            if now >= slot.not_before:
-                with self._guarding(place, slot, now):
+            if now >= slot.not_before and (slot.journal or not self._is_hidden(place)):
+                end = slot.offset if slot.journal and slot.journal.busy else None
+                with self._guarding(place, slot, now, end):
                     self._attend(place, slot, now)
         self._capacity.collect()
         return {
             place: slot.offset
             for place, slot in self._slots.items()
             if now >= slot.not_before and (slot.journal or slot.origin) and not slot.own_in_turn()
+            if not self._is_hidden(place)
         }
 
     def handle(self, fetched: Mapping[Place, Fetched], now: float) -> None:
@@ -193,7 +184,7 @@ class Node:
         for place in sorted(fetched, key=lambda each: self._turns.get(each.topic, 0)):
             slot, batch = self._slots[place], fetched[place]
             if batch.end > slot.offset:
-                with self._guarding(place, slot, now):
+                with self._guarding(place, slot, now, batch.end):
                     if slot.journal is not None:
                         self._apply(slot, slot.journal, batch.messages, batch.end, now)
                     else:
@@ -217,8 +208,13 @@ class Node:
 
     def probe(self) -> None:
         """Raise Outage if Kafka is away, and let go of the topics that have been recreated."""
-        facts = self._log.describe(self.topics)
-        for place, mark in self.bookmarks().items():
+        facts = self._log.describe([self._journal])
+        marks = {p: mark for p, mark in self.bookmarks().items() if not self._is_hidden(p)}
+        if sources := sorted({place.topic for place in marks} - {self._journal}):
+            # One of them may be out of reach, which the feed is about to learn.
+            with suppress(Outage):
+                facts |= self._log.describe(sources)
+        for place, mark in marks.items():
             if place.topic in facts and facts[place.topic].id != mark.topic_id:
                 self.out_of_range(place)
         if self._journal not in facts:
@@ -236,9 +232,10 @@ class Node:
 
     def status(self) -> NodeReport:
         journals = self._journals()
-        problems = [f"{_name(p)}: {s.problem}" for p, s in self._slots.items() if s.problem]
+        troubled = ((p, s) for p, s in self._slots.items() if s.problem and not self._is_hidden(p))
+        problems = [f"{place_name(place)}: {slot.problem}" for place, slot in troubled]
         problems += [
-            f"{_name(each.place)}: its history is lost; see docs/reliability.md"
+            f"{place_name(each.place)}: its history is lost; see docs/reliability.md"
             for each in journals
             if each.head.history_lost
         ]
@@ -254,7 +251,23 @@ class Node:
             covered={each.place.partition: each.covered for each in journals},
             idle_bytes=self._capacity.idle_bytes,
             longest_job=self._capacity.longest_job(),
+            topics=self.topics,
+            obstacles=self._all_obstacles(),
+            stuck={p: s.arrears.stuck for p, s in self._slots.items() if s.arrears.stuck},
         )
+
+    def _all_obstacles(self) -> list[Obstacle]:
+        """Give one for each topic. The feed knows the cause better than a failed call does."""
+        met = (slot.obstacle for slot in self._slots.values() if slot.obstacle)
+        found = {each.topic: each for each in (*met, *self.obstacles)}
+        mappings = self._settings.topics
+        return [
+            replace(each, models=tuple(sorted({m.model for m in mappings if m.topic == topic})))
+            for topic, each in found.items()
+        ]
+
+    def _is_hidden(self, place: Place) -> bool:
+        return any(each.hides(place) for each in self.obstacles)
 
     def _journals(self) -> list[Partition]:
         return [slot.journal for slot in self._slots.values() if slot.journal]
@@ -276,29 +289,42 @@ class Node:
                 slot.journal.tick(now)
 
     def _open_source(self, place: Place, slot: _Slot) -> None:
-        origin = Origin(place.topic, topic_id(self._log, place.topic), place.partition)
-        first, end = self._log.bounds(place)
+        with _asking_source():
+            origin = Origin(place.topic, topic_id(self._log, place.topic), place.partition)
+            first, end = self._log.bounds(place)
         marks = [mark for mark in (self._log.bookmark(place), slot.reached) if mark is not None]
         # An offset with no topic id was set by an operator's tool, and is taken at its word.
         own = [mark.offset for mark in marks if mark.topic_id in ("", origin.topic_id)]
         if marks and not own:
-            log.warning("%s was recreated, and is read from its start", _name(place))
+            log.warning("%s was recreated, and is read from its start", place_name(place))
         offset = max((each for each in own if each <= end), default=first)
         if offset < first:
             self._intake.report_gap(origin, offset, first)
-        slot.origin, slot.offset, slot.problem = origin, max(offset, first), None
+        slot.origin, slot.offset = origin, max(offset, first)
+        slot.problem = slot.obstacle = None
 
     def _take(self, place: Place, slot: _Slot, batch: Fetched, now: float) -> list[Written]:
         if slot.origin is None:
             return []
         # Fetches go by the topic's name, so these may be from a new topic of the same name.
-        if topic_id(self._log, place.topic) != slot.origin.topic_id:
-            self.out_of_range(place)
-            return []
+        with _asking_source():
+            if topic_id(self._log, place.topic) != slot.origin.topic_id:
+                self.out_of_range(place)
+                return []
         messages = batch.messages
-        count, written = self._intake.take(slot.origin, messages, lambda: self._apply_own(now))
+        count, written = self._take_known(slot.origin, messages, now)
         slot.offset = messages[count].offset if count < len(messages) else batch.end
         return written
+
+    def _take_known(self, origin: Origin, messages: Sequence[Message], now: float) -> Taken:
+        """Take what comes before a schema that cannot be had, so that no retry parses it again."""
+        while True:
+            try:
+                return self._intake.take(origin, messages, lambda: self._apply_own(now))
+            except Outage as error:
+                if error.server != "registry" or len(messages) == 1:
+                    raise
+                messages = messages[: len(messages) // 2]
 
     def _apply(
         self, slot: _Slot, journal: Partition, messages: Sequence[Message], end: int, now: float
@@ -319,33 +345,82 @@ class Node:
     def _apply_own(self, now: float) -> None:
         for place, slot in self._slots.items():
             if slot.journal is not None and (records := slot.own_in_turn()):
-                with self._guarding(place, slot, now):
-                    self._apply(slot, slot.journal, records, records[-1].offset + 1, now)
+                end = records[-1].offset + 1
+                with self._guarding(place, slot, now, end):
+                    self._apply(slot, slot.journal, records, end, now)
                     self._recover(place, slot)
 
     def _recover(self, place: Place, slot: _Slot) -> None:
-        if slot.wait:
-            log.info("%s is no longer paused", _name(place))
-        slot.problem, slot.wait = None, 0.0
+        if slot.wait and not slot.obstacle:
+            log.info("%s is no longer paused", place_name(place))
+        slot.problem, slot.obstacle, slot.wait = None, None, 0.0
 
     @contextmanager
-    def _guarding(self, place: Place, slot: _Slot, now: float) -> Iterator[None]:
-        """Pause the partition if its servers fail it. Its memory may be ahead, and is dropped."""
+    def _guarding(self, place: Place, slot: _Slot, now: float, end: int | None) -> Iterator[None]:
+        """Pause the partition if its servers fail it. `end` is where the work in hand ends."""
+        outer = self.working
+        self.working = outer if end is None else (place, now)
         try:
             yield
         except (Outage, Fenced, FormatError) as error:
-            if isinstance(error, Outage):
-                self._meter.outage(error.server)
-            problem = str(error) or "another worker claimed it, or Redis went back in time"
+            self._pause(place, slot, now, end, error)
+        else:
+            if journal := slot.journal:
+                slot.arrears.reached(now, slot.offset - journal.backlog, in_a_job=journal.busy)
+            elif slot.origin:
+                slot.arrears.reached(now, slot.offset)
+        finally:
+            self.working = outer
+
+    def _pause(
+        self, place: Place, slot: _Slot, now: float, end: int | None, error: Exception
+    ) -> None:
+        slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
+        slot.not_before = now + slot.wait
+        slot.drop_journal()  # Its memory may be ahead of Redis.
+        server = error.server if isinstance(error, Outage) else None
+        problem = str(error) or "another worker claimed it, or Redis went back in time"
+        if server and not isinstance(error, _SourceOutage):
+            self._meter.outage(server)
+        is_local = server == "registry" or isinstance(error, _SourceOutage)
+        if not is_local:
             if problem != slot.problem:
-                log.warning("%s is paused, and will be tried again: %s", _name(place), problem)
-            slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
-            slot.drop_journal()
-            slot.problem, slot.not_before = problem, now + slot.wait
-            if isinstance(error, Outage) and error.server == "kafka":
-                # If all of Kafka is away, the other partitions need not each wait for a timeout.
-                self.probe()
+                log.warning("%s is paused, and will be tried again: %s", place_name(place), problem)
+            slot.problem, slot.obstacle = problem, None
+            if end is not None or slot.arrears.stuck:
+                slot.arrears.failed(now, error, problem, end or 0)
+        if server == "kafka":
+            # If all of Kafka is away, the other partitions need not each wait for a timeout.
+            self.probe()
+        if is_local:
+            message = f"the topic {place.topic} cannot be read: {problem}"
+            cause: Literal["registry", "failing"] = (
+                "registry" if server == "registry" else "failing"
+            )
+            slot.problem, slot.obstacle = None, Obstacle(place.topic, cause, message)
+            slot.arrears.stuck = None
+        elif place.topic == self._journal and (last := self._measure_lag(place, slot)):
+            slot.arrears.failed(now, error, problem, last)
+
+    def _measure_lag(self, place: Place, slot: _Slot) -> int | None:
+        """Give the journal's end if records wait. Nothing is fetched for a closed partition."""
+        with suppress(Outage):
+            first, end = self._log.bounds(place)
+            if slot.arrears.position is None:
+                mark = self._log.bookmark(place)
+                slot.offset = max(first, mark.offset if mark else 0)
+            slot.lag = max(0, end - slot.offset)
+            return end if slot.lag else None
+        return None
 
 
-def _name(place: Place) -> str:
+@contextmanager
+def _asking_source() -> Iterator[None]:
+    try:
+        yield
+    except Outage as error:
+        raise _SourceOutage(error.server, str(error).removeprefix(f"{error.server}: ")) from error
+
+
+def place_name(place: Place) -> str:
     return f"{place.topic}[{place.partition}]"

@@ -7,7 +7,7 @@ partition paused, Fenced drops the partition's memory, and all else halts a mode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from stream_app.wire import limits, parts
 
@@ -184,6 +184,25 @@ class OutOfRange(Exception):
         self.places = places
 
 
+@dataclass(frozen=True)
+class Obstacle:
+    """What keeps one topic from being read, while Kafka answers."""
+
+    topic: str
+    cause: Literal["no_describe", "no_read", "missing", "no_leader", "registry", "failing"]
+    message: str
+    """Names the topic, and what would mend it."""
+    partitions: tuple[int, ...] = ()
+    """Those that it concerns, if not all."""
+    models: tuple[str, ...] = ()
+    """Those that a mapped topic feeds. The service's own topics concern all, and name none."""
+
+    def hides(self, place: Place) -> bool:
+        """Tell whether even the partition's bounds cannot be had."""
+        concerned = not self.partitions or place.partition in self.partitions
+        return place.topic == self.topic and concerned and self.cause != "no_read"
+
+
 class Feed(Protocol):
     """A member of the consumer group."""
 
@@ -193,13 +212,17 @@ class Feed(Protocol):
     def fetch(self, positions: Mapping[Place, int], hurry: bool = False) -> dict[Place, Fetched]:
         """Read from exactly these offsets, or raise OutOfRange.
 
-        It waits briefly for messages, unless in a `hurry`.
+        It waits briefly for messages, unless in a `hurry`. A topic that cannot be read gives none.
         """
+
+    def obstacles(self) -> Sequence[Obstacle]:
+        """Give what the last fetch knew, for each topic that cannot be read, assigned or not."""
 
     def rest(self) -> None:
         """Wait briefly, after an outage."""
 
-    def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool: ...
+    def commit(self, bookmarks: Mapping[Place, Bookmark]) -> bool:
+        """Give False if the group is rebalancing or silent, and raise Outage if it refuses."""
 
 
 class Jobs(Protocol):

@@ -5,6 +5,7 @@ import gzip
 import hmac
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -14,7 +15,7 @@ from prometheus_client.exposition import choose_encoder
 
 from stream_app.engine.errors import quoted
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.ports import Outage
+from stream_app.runtime.ports import Obstacle, Outage
 from stream_app.web import pages
 from stream_app.web.pipeline import Pipeline
 from stream_app.wire.stored import FormatError
@@ -25,15 +26,21 @@ _OPEN_ROUTES = frozenset(("/healthz", "/readyz", "/", *(f"/static/{n}" for n in 
 _NO_SNIFFING = {"X-Content-Type-Options": "nosniff"}
 
 
+class Ailments(NamedTuple):
+    grave: Sequence[str] = ()
+    """What only a restart can mend."""
+    obstacles: Sequence[Obstacle] = ()
+    """The topics that cannot be read."""
+
+
 @dataclass(frozen=True)
 class Site:
     directory: Directory
     pipeline: Pipeline
     registry: CollectorRegistry
-    ailments: Callable[[], Sequence[str]]
-    """What only a restart can mend."""
+    ailments: Callable[[], Ailments]
     problems: Callable[[], Sequence[str]]
-    """What keeps the worker from doing all of its work just now."""
+    """What keeps the worker from serving all of its models just now."""
     token: str | None = None
 
     def application(self) -> web.Application:
@@ -47,6 +54,7 @@ class Site:
         app.router.add_get(r"/api/models/{model:[\s\S]+}", self._model)
         app.router.add_get("/api/history", self._history)
         app.router.add_get("/api/pipeline", self._pipeline)
+        app.router.add_get("/api/unreadable", self._unreadable)
         return app
 
     @web.middleware
@@ -67,14 +75,19 @@ class Site:
         return not self.token or hmac.compare_digest(given, f"Bearer {self.token}".encode())
 
     async def _health(self, request: web.Request) -> web.Response:
-        return self._verdict(request, self.ailments())
+        return self._verdict(request, self.ailments().grave)
 
     async def _readiness(self, request: web.Request) -> web.Response:
-        return self._verdict(request, [*self.ailments(), *self.problems()])
+        grave, obstacles = self.ailments()
+        warnings = [each.message for each in obstacles if each.models]
+        return self._verdict(request, [*grave, *self.problems()], warnings=warnings)
 
-    def _verdict(self, request: web.Request, problems: Sequence[str]) -> web.Response:
-        shown = problems if self._is_trusted(request) else []
-        return _json({"ok": not problems, "problems": shown}, 503 if problems else 200)
+    def _verdict(
+        self, request: web.Request, problems: Sequence[str], **more: Sequence[str]
+    ) -> web.Response:
+        told, trusted = {"problems": problems, **more}, self._is_trusted(request)
+        shown = {name: lines if trusted else [] for name, lines in told.items()}
+        return _json({"ok": not problems, **shown}, 503 if problems else 200)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
@@ -94,7 +107,10 @@ class Site:
         return await _about(request.query["model"], self.directory.history)
 
     async def _pipeline(self, _: web.Request) -> web.Response:
-        return _json(await self.pipeline.view())
+        return _json(await self.pipeline.view(self.ailments().obstacles))
+
+    async def _unreadable(self, _: web.Request) -> web.Response:
+        return _json({"topics": self.ailments().obstacles})
 
 
 async def _about(model: str, read: Callable[[str], object]) -> web.Response:

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from stream_app.runtime.ports import Log, Message, Place
+from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.runtime.ports import Message, Obstacle, Outage, Place
 from stream_app.settings import Settings
 from stream_app.wire.parts import Heading
 
@@ -18,7 +20,9 @@ _LETTERS_SHOWN = 20
 class TopicLag(Struct, frozen=True):
     topic: str
     lag: list[int] | None
-    """Messages not yet confirmed, by partition. None if the topic does not exist."""
+    """Messages not yet confirmed, by partition. None if the topic is missing or out of reach."""
+    problem: str | None = None
+    """Why the topic cannot be read."""
 
 
 class Letter(Struct, frozen=True):
@@ -39,6 +43,7 @@ class PipelineView(Struct, frozen=True):
     dead_letters: int
     """How many messages that topic holds."""
     recent_dead_letters: list[Letter]
+    dead_letter_problem: str | None = None
 
 
 class _LetterEvent(Heading, kw_only=True):
@@ -48,7 +53,7 @@ class _LetterEvent(Heading, kw_only=True):
 class Pipeline:
     """`log` must be its own. Kafka is asked only on demand, and by one thread at a time."""
 
-    def __init__(self, settings: Settings, log: Log) -> None:
+    def __init__(self, settings: Settings, log: KafkaLog) -> None:
         own = settings.own_topics
         mapped = dict.fromkeys(mapping.topic for mapping in settings.topics)
         self._topics = [own.observations, own.candidates, own.control, *mapped, own.journal]
@@ -58,29 +63,47 @@ class Pipeline:
         self._read_to: dict[tuple[str, int], int] = {}
         self._letters: dict[str, Letter] = {}
 
-    async def view(self) -> PipelineView:
+    async def view(self, obstacles: Sequence[Obstacle] = ()) -> PipelineView:
         """Requests share one survey, and its answer or its Outage, while that is fresh."""
         stale = time.monotonic() - self._surveyed > _FRESH_SECONDS
         if self._survey is None or (self._survey.done() and stale):
-            self._survey = asyncio.create_task(asyncio.to_thread(self._take_survey))
+            self._survey = asyncio.create_task(asyncio.to_thread(self._take_survey, obstacles))
         return await asyncio.shield(self._survey)
 
-    def _take_survey(self) -> PipelineView:
+    def _take_survey(self, obstacles: Sequence[Obstacle]) -> PipelineView:
         try:
-            facts = self._log.describe([*self._topics, self._dead_letters])
-            topics = []
-            for topic in self._topics:
-                found = facts.get(topic)
-                lag = found and [
-                    self._lag(Place(topic, number), found.id) for number in range(found.partitions)
-                ]
-                topics.append(TopicLag(topic, lag))
-            count = 0
-            if found := facts.get(self._dead_letters):
-                count = sum(self._follow_letters(found.id, n) for n in range(found.partitions))
-            return PipelineView(topics, self._dead_letters, count, list(self._letters.values()))
+            self._check_kafka()
+            known = {each.topic: each for each in obstacles}
+            topics = [self._topic(topic, known.get(topic)) for topic in self._topics]
+            count, problem = 0, None
+            try:
+                if found := self._log.describe([self._dead_letters]).get(self._dead_letters):
+                    count = sum(self._follow_letters(found.id, n) for n in range(found.partitions))
+            except Outage as error:
+                self._check_kafka()
+                problem = str(error)
+            letters = list(self._letters.values())
+            return PipelineView(topics, self._dead_letters, count, letters, problem)
         finally:
             self._surveyed = time.monotonic()
+
+    def _check_kafka(self) -> None:
+        """Raise Outage if the trouble is not one topic's: without the journal, nothing runs."""
+        self._log.describe(self._topics[-1:])
+
+    def _topic(self, topic: str, obstacle: Obstacle | None) -> TopicLag:
+        """A request that is known to fail is not made, since it would cost the open connections."""
+        problem = obstacle.message if obstacle else None
+        if obstacle and obstacle.cause in ("no_describe", "no_leader"):
+            return TopicLag(topic, None, problem)
+        try:
+            if (found := self._log.describe([topic]).get(topic)) is None:
+                return TopicLag(topic, None, f"the topic {topic} does not exist")
+            places = (Place(topic, number) for number in range(found.partitions))
+            return TopicLag(topic, [self._lag(place, found.id) for place in places], problem)
+        except Outage as error:
+            self._check_kafka()
+            return TopicLag(topic, None, problem or str(error))
 
     def _lag(self, place: Place, topic_id: str) -> int:
         first, end = self._log.bounds(place)
@@ -92,12 +115,12 @@ class Pipeline:
     def _follow_letters(self, topic_id: str, partition: int) -> int:
         """Read a partition's newest letters, each once, and give how many it holds."""
         place = Place(self._dead_letters, partition)
-        first, end = self._log.bounds(place)
+        first, end = self._log.bounds(place)[0], self._log.stable_end(place)
         start = max(first, end - _LETTERS_SHOWN, self._read_to.get((topic_id, partition), 0))
         for message in self._log.read(place, start, end):
             self._keep(message)
         self._read_to[topic_id, partition] = end
-        return end - first
+        return max(0, end - first)
 
     def _keep(self, message: Message) -> None:
         # Anyone who may write to the topic can put other things in it.

@@ -11,19 +11,19 @@ They are unpacked in the caller's thread, `limits.FETCH_BYTES` a call. The rest 
 
 import asyncio
 import time
-from collections.abc import Coroutine, Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
-from aiokafka import TopicPartition
+from aiokafka import TopicPartition, errors
 from aiokafka.consumer import fetcher
-from aiokafka.errors import KafkaConnectionError, KafkaError, OffsetOutOfRangeError
 from faust.transport.drivers import aiokafka as driver
 
 from stream_app.adapters.kafka_batches import Batches, Received
 from stream_app.runtime.dead_letters import Unreadable
-from stream_app.runtime.ports import Bookmark, Fetched, Outage, OutOfRange, Place
+from stream_app.runtime.ports import Bookmark, Fetched, Obstacle, Outage, OutOfRange, Place
 from stream_app.wire import limits
+from stream_app.worker.isolation import Access, isolate_topics
 
 _T = TypeVar("_T")
 
@@ -96,8 +96,9 @@ class FeedThread(driver.AIOKafkaConsumerThread):
         """Wait for a broker that went away after the worker had checked it."""
         while True:
             try:
-                return await super().on_start()
-            except KafkaConnectionError:
+                await super().on_start()
+                return isolate_topics(self._ensure_consumer(), self.app.assignor)
+            except errors.KafkaConnectionError:
                 await self._ensure_consumer().stop()
                 await asyncio.sleep(1)
 
@@ -116,6 +117,7 @@ class FaustFeed:
     def __init__(self, thread: FeedThread) -> None:
         self._thread = thread
         self._consumer: Any = thread._ensure_consumer()
+        self._access = Access(self._consumer, thread.app.conf.id)
         self._assignment: Any = None
         self._backlogs: dict[Place, _Backlog] = {}
         self._served: dict[Place, int] = {}
@@ -135,6 +137,9 @@ class FaustFeed:
             else Fetched((), positions[place], mark)
             for place, mark in marks.items()
         }
+
+    def obstacles(self) -> Sequence[Obstacle]:
+        return self._access.obstacles
 
     def rest(self) -> None:
         time.sleep(_WAIT_SECONDS)
@@ -170,6 +175,7 @@ class FaustFeed:
     async def _fetch(self, positions: Mapping[Place, int], hurry: bool) -> dict[Place, int]:
         """Get bytes for the partitions that have none left. Give each one's high water mark."""
         assignment = self._current()
+        positions = self._access.review(assignment, positions)
         kept = self._backlogs if assignment is self._assignment else {}
         self._assignment = assignment
         self._backlogs = {p: b for p, b in kept.items() if b.move_to(positions.get(p, -1))}
@@ -185,12 +191,20 @@ class FaustFeed:
             # group that a spare worker is alive.
             async with asyncio.timeout(5 * wait):
                 found = await self._consumer.getmany(_NO_PARTITION, *empty, timeout_ms=wait * 1000)
-        except TimeoutError:
+        except (TimeoutError, errors.NoOffsetForPartitionError):
+            # The second comes of an assignment that arrived meanwhile, and has yet to be steered.
+            self._access.check_group()
             return {}
-        except OffsetOutOfRangeError as error:
+        except errors.OffsetOutOfRangeError as error:
             raise OutOfRange([Place(*tp) for tp in error.args[0] if tp in wanted]) from None
-        except KafkaError as error:
+        except errors.TopicAuthorizationFailedError as error:
+            self._access.refused(error.args)
+            return {}
+        except errors.KafkaError as error:
+            self._access.group_failed(error)
+            self._access.check_group()
             raise Outage("kafka", str(error)) from error
+        self._access.check_group()
         if assignment is not self._current():
             return {}
         self._backlogs |= {Place(*tp): backlog for tp, (backlog,) in found.items()}
@@ -220,6 +234,13 @@ class FaustFeed:
         try:
             async with asyncio.timeout(_COMMIT_TIMEOUT_SECONDS):
                 await self._consumer.commit(offsets)
-        except (KafkaError, TimeoutError):
+        except errors.TopicAuthorizationFailedError as error:
+            self._access.refused(error.args[0])  # The other topics' offsets were taken.
             return False
+        except (errors.CommitFailedError, TimeoutError):
+            return False
+        except errors.KafkaError as error:
+            if error.retriable:
+                return False
+            raise self._access.in_words(error) from error
         return True

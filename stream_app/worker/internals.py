@@ -8,6 +8,7 @@ that must still name it. That also finds an instance's attribute, with no instan
 from importlib.metadata import version
 from inspect import unwrap
 from pkgutil import resolve_name
+from types import CodeType
 from typing import Any, NamedTuple
 
 from stream_app.engine.errors import InputError
@@ -30,6 +31,9 @@ _CONSUMER = "faust.transport.drivers.aiokafka:Consumer"
 _THREAD = "faust.transport.drivers.aiokafka:AIOKafkaConsumerThread"
 _THREADED = "faust.transport.consumer:ThreadDelegateConsumer"
 _READER = "aiokafka:AIOKafkaConsumer"
+_CLIENT = "aiokafka.client:AIOKafkaClient"
+_CLUSTER = "aiokafka.cluster:ClusterMetadata"
+_COORDINATOR = "aiokafka.consumer.group_coordinator:GroupCoordinator"
 _FETCHING = "aiokafka.consumer.fetcher"
 _STATE = "aiokafka.consumer.subscription_state"
 
@@ -73,10 +77,34 @@ PARTS = (
     PrivatePart(
         f"{_STATE}:TopicPartitionState", "lso", f"{_FETCHING}:Fetcher._proc_fetch_request", True
     ),
-    # adapters/kafka_log.py
+    # worker/isolation.py
+    PrivatePart("faust.assignor:PartitionAssignor", "_get_client_metadata", "_perform_assignment"),
+    PrivatePart(_READER, "_client", of_instance=True),
+    PrivatePart(_READER, "_coordinator", "start", True),
+    PrivatePart(_CLIENT, "_metadata_update", "_md_synchronizer"),
+    PrivatePart("aiokafka.client", "MetadataRequest", f"{_CLIENT}._metadata_update"),
+    PrivatePart(_CLIENT, "force_metadata_update"),
+    PrivatePart(_CLIENT, "cluster", of_instance=True),
+    PrivatePart(_CLUSTER, "unauthorized_topics", "update_metadata", True),
+    PrivatePart(_CLUSTER, "partitions_for_topic"),
+    PrivatePart(_CLUSTER, "available_partitions_for_topic"),
+    PrivatePart(_COORDINATOR, "_do_fetch_commit_offsets", "_maybe_refresh_commit_offsets"),
+    PrivatePart(_COORDINATOR, "_heartbeat_task", "_start_heartbeat_task", True),
+    PrivatePart(_COORDINATOR, "request_rejoin"),
+    PrivatePart(
+        f"{_STATE}:TopicPartitionState",
+        "timestamp",
+        f"{_FETCHING}:Fetcher._proc_fetch_request",
+        True,
+    ),
+    # adapters/kafka_*.py
+    PrivatePart("kafka.net.compat:KafkaNetClient", "_manager", of_instance=True),
+    PrivatePart("kafka:KafkaProducer", "_ensure_valid_record_size", "send"),
     PrivatePart("kafka:KafkaAdminClient", "_manager", of_instance=True),
-    PrivatePart("kafka.net.manager:KafkaConnectionManager", "run"),
-    PrivatePart("kafka.net.manager:KafkaConnectionManager", "send"),
+    *(
+        PrivatePart("kafka.net.manager:KafkaConnectionManager", name)
+        for name in ("run", "send", "get_connection", "wait_for")
+    ),
     PrivatePart("kafka:KafkaProducer", "flush", "close"),
 )
 
@@ -102,7 +130,8 @@ def users_of(part: PrivatePart) -> list[str]:
 def _is_there(part: PrivatePart) -> bool:
     try:
         defined = part.of_instance or hasattr(resolve_name(part.owner), part.name)
-        return defined and all(part.name in _names_in(user) for user in users_of(part))
+        codes = (function_at(user).__code__ for user in users_of(part))
+        return defined and all(part.name in _names_in(code) for code in codes)
     except (ImportError, AttributeError):
         return False
 
@@ -113,5 +142,7 @@ def function_at(name: str) -> Any:
     return unwrap(getattr(found, "fget", None) or getattr(found, "fun", found))
 
 
-def _names_in(function: str) -> tuple[str, ...]:
-    return tuple(function_at(function).__code__.co_names)
+def _names_in(code: CodeType) -> set[str]:
+    """Before Python 3.12, a comprehension has code of its own."""
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return set(code.co_names).union(*inner)

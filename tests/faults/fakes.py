@@ -6,7 +6,15 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from itertools import count
 
-from stream_app.runtime.ports import Fetched, Outage, OutOfRange, Place, TopicFacts, Written
+from stream_app.runtime.ports import (
+    Fetched,
+    Obstacle,
+    Outage,
+    OutOfRange,
+    Place,
+    TopicFacts,
+    Written,
+)
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.wire.limits import RECORD_BYTES
 from tests.runtime.rig import Stored
@@ -25,6 +33,8 @@ class FakeLog:
     def __init__(self, clock):
         self._clock, self._ids = clock, count(1)
         self._topics, self.bookmarks, self.limits = {}, {}, {}
+        self.barred = {}
+        """Topics that the workers cannot use, with "no_describe" or "no_read"."""
 
     def append(self, messages):
         return [each.offset for each in self.write(messages)]
@@ -51,6 +61,8 @@ class FakeLog:
         return partition.first, len(partition.entries)
 
     def describe(self, topics):
+        if denied := [name for name in topics if self.barred.get(name) == "no_describe"]:
+            raise Outage("kafka", f"not authorized: {denied}")
         known = ((name, *self._topics[name]) for name in topics if name in self._topics)
         return {name: TopicFacts(id_, len(partitions)) for name, id_, partitions in known}
 
@@ -119,10 +131,20 @@ class FakeGroup:
     def expel(self, member):
         self.rebalance([each for each in self.shares if each is not member])
 
+    def visible(self):
+        return self.log.describe(
+            [t for t in self._topics if self.log.barred.get(t) != "no_describe"]
+        )
+
+    def obstacles(self):
+        missing = dict.fromkeys(set(self._topics) - self.visible().keys(), "missing")
+        causes = missing | self.log.barred
+        return [Obstacle(topic, cause, f"{topic}: {cause}") for topic, cause in causes.items()]
+
     def rebalance(self, members=None):
         self.generation += 1
         self.shares = {member: set() for member in (self.shares if members is None else members)}
-        for topic, facts in self.log.describe(self._topics).items():
+        for topic, facts in self.visible().items():
             for number in range(facts.partitions if self.shares else 0):
                 self.random.choice(list(self.shares.values())).add(Place(topic, number))
 
@@ -145,6 +167,8 @@ class FakeFeed:
     def fetch(self, positions, hurry=False):
         log, fetched = self._group.log, {}
         for place, offset in positions.items():
+            if place.topic in log.barred:
+                continue
             first, end = log.bounds(place)
             if not first <= offset <= end:
                 raise OutOfRange([place])
@@ -152,12 +176,17 @@ class FakeFeed:
             fetched[place] = Fetched(list(log.read(place, offset, stop)), stop, end)
         return fetched
 
+    def obstacles(self):
+        return self._group.obstacles()
+
     def rest(self):
         """Time passes between steps here."""
 
     def commit(self, bookmarks):
         group = self._group
         if self._generation != group.generation or not self._share.issuperset(bookmarks):
+            return False
+        if any(place.topic in group.log.barred for place in bookmarks):
             return False
         group.log.bookmarks.update(bookmarks)
         return True

@@ -118,7 +118,7 @@ def break_count_of_deaths(patch):
 @pytest.mark.parametrize(
     ("sabotage", "seeds", "symptom"),
     [
-        (break_fence, range(0, 500, 10), "counted|replay|two contents|halted|, not "),
+        (break_fence, range(0, 500, 10), "counted|replay|two contents|halted|, not |[1-9] unsent"),
         (break_check_of_offsets, range(0, 500, 10), "counted|paid more than once"),
         (break_check_of_ids, range(0, 500, 10), "paid more than once"),
         (break_outbox, range(0, 500, 10), "came in place of|got no|replay gives"),

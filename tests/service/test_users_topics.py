@@ -1,5 +1,6 @@
 """Flights written by another client, as it likes, against the same flights sent clean."""
 
+import asyncio
 import json
 from datetime import UTC, datetime
 from importlib.metadata import distribution
@@ -15,8 +16,10 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from stream_app.adapters.redis_store import RedisStore
+from stream_app.cli.main import main
 from stream_app.engine.columns import as_levels
 from stream_app.runtime.model.served import ServedModel
+from stream_app.web.pipeline import Pipeline
 from stream_app.wire.journal import partition_of
 from tests.service.harness import Service, eventually
 from tests.service.registry import Registry
@@ -161,7 +164,8 @@ def test_another_clients_topics_give_the_rows_and_the_fit_of_clean_data(
             producer.produce(*messages[index])
         assert producer.flush(30) == 0
     if registry.fault:
-        eventually(lambda: registry.refused and mapped.worker.get("/readyz")[0] == 503)
+        eventually(lambda: "HTTP 500" in mapped.worker.get("/readyz")[1])
+        assert mapped.worker.is_ready()
         registry.fault = None
 
     expected = {"observations": len(messages) - 1, "waiting": ROWS - len(flown), "featureless": 0}
@@ -179,3 +183,28 @@ def test_another_clients_topics_give_the_rows_and_the_fit_of_clean_data(
         ]
     )
     assert letters == [f"not_{format}"]
+
+
+def test_inspect_and_the_dashboard_read_up_to_an_open_transaction(own_service, capsys, monkeypatch):
+    service, topic = own_service, own_service.topics.dead_letters
+    service.create_topics()
+    service.send(topic, *[{"y": 1}] * 3)
+    producer = Producer({"bootstrap.servers": service.settings.brokers, "transactional.id": topic})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(topic, b'{"y": 2}', partition=0)
+    assert producer.flush(30) == 0
+    service.send(topic, {"y": 3})
+    for name, value in service.environment.items():
+        monkeypatch.setenv(name, value)
+
+    def inspect():
+        main(["inspect", "--topic", topic, "--json"])
+        (source,) = json.loads(capsys.readouterr().out)["sources"]
+        return source["rows"], source["notes"]
+
+    assert inspect() == (3, ["an open transaction holds back the newest offsets (2 of them)"])
+    view = asyncio.run(Pipeline(service.settings, service.log).view())
+    assert (view.dead_letters, view.dead_letter_problem) == (3, None)
+    producer.commit_transaction(60)
+    eventually(lambda: inspect() == (5, []))

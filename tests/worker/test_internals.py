@@ -8,6 +8,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 from pkgutil import resolve_name
+from types import CodeType
 
 import aiokafka
 import pytest
@@ -19,6 +20,12 @@ from stream_app.worker.internals import PARTS, check_internals, function_at, use
 
 def named(part):
     return rf"^(faust-streaming|aiokafka|kafka-python) \d+\.\d+.* \S+\.{part.name}, which"
+
+
+def without(code, name):
+    inner = (without(c, name) if isinstance(c, CodeType) else c for c in code.co_consts)
+    names = ("renamed" if each == name else each for each in code.co_names)
+    return code.replace(co_names=tuple(names), co_consts=tuple(inner))
 
 
 def test_the_installed_libraries_have_every_part():
@@ -38,8 +45,7 @@ def test_a_deleted_part_is_named(part, monkeypatch):
 @pytest.mark.parametrize(("part", "user"), [(p, user) for p in PARTS for user in users_of(p)])
 def test_a_part_that_the_library_no_longer_sets_or_uses_is_named(part, user, monkeypatch):
     function = function_at(user)
-    names = tuple(f"{n}_2" if n == part.name else n for n in function.__code__.co_names)
-    monkeypatch.setattr(function, "__code__", function.__code__.replace(co_names=names))
+    monkeypatch.setattr(function, "__code__", without(function.__code__, part.name))
     with pytest.raises(InputError, match=named(part)):
         check_internals()
 

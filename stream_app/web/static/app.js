@@ -44,7 +44,9 @@ async function refresh({ focus = false } = {}) {
   if (!missing && (status !== 200 || !body)) return reportTrouble(status, body);
   lastAnswer = Date.now() / 1000;
   const problems = health.body?.problems ?? [];
-  fill("trouble", problems.length > 0 && notice("warn", "This worker is not doing all of its work:", problems.slice(0, 3).join("; ")));
+  const troubles = [...problems, ...(health.body?.warnings ?? [])];
+  const headline = problems.length ? "This worker is not doing all of its work:" : "Some models get no input:";
+  fill("trouble", troubles.length > 0 && notice("warn", headline, troubles.slice(0, 3).join("; ")));
   setConnection(problems.length ? "warn" : "good", problems.length ? "Not ready" : "Live");
   if (missing) fill("missing-name", route.title);
   else route.show(body);

@@ -5,6 +5,8 @@ from urllib.parse import quote
 import numpy as np
 from playwright.sync_api import expect
 
+from tests.service.harness import Service
+
 MARKUP = "<img src=x onerror=alert(1)>"
 X, NOISE, ERROR = np.random.default_rng(0).normal(size=(3, 600))
 
@@ -121,3 +123,13 @@ def test_words_of_a_later_release_are_shown_plain(site, page):
         expect(page.locator(".badge", has_text=word)).to_have_class("badge")
     expect(page.locator("#verdicts")).to_contain_text("upgrade event")
     page.unroute_all(behavior="wait")
+
+
+def test_a_topic_that_is_not_read_is_named_and_the_page_stays_live(servers, tmp_path, page):
+    with Service(servers, tmp_path) as service:
+        service.configure('[[topics]]\ntopic = "absent"\nmodel = "m"\ntarget = "y"\n')
+        page.goto(f"{service.start_worker().url}/#/pipeline")
+        expect(page.locator("#trouble")).to_contain_text("the topic absent does not exist")
+        expect(page.locator("#lag tr", has_text="not read")).to_contain_text("absent does not")
+        expect(page.locator("#connection")).to_have_text("Live")
+        page.goto("about:blank")
