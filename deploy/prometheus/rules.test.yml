@@ -106,6 +106,8 @@ tests:
         values: 0+10x20
       - series: 'stream_app_outages_total{server="kafka"}'
         values: 0 0 3x18
+      - series: 'stream_app_outages_total{server="registry"}'
+        values: 0+10x20
     alert_rule_test:
       - {alertname: StreamAppCommitsFailing, eval_time: 3m, exp_alerts: []}
       - alertname: StreamAppCommitsFailing
@@ -183,3 +185,86 @@ tests:
             exp_annotations:
               summary: The worker bad found damaged state in Redis.
               runbook: docs/monitoring.md#streamappstatedamaged
+
+  # Both counters are born at 1, on a worker that started at 70m. An old worker's are no news.
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_dead_letters_total{instance="new", reason="expired"}'
+        values: _x70 1x80
+      - series: 'stream_app_damage_total{instance="new"}'
+        values: _x70 1x80
+      - series: 'process_start_time_seconds{instance="new"}'
+        values: _x70 4200x80
+      - series: 'stream_app_dead_letters_total{instance="old", reason="not_json"}'
+        values: _x70 5x80
+      - series: 'stream_app_damage_total{instance="old"}'
+        values: _x70 5x80
+      - series: 'process_start_time_seconds{instance="old"}'
+        values: _x70 0x80
+    alert_rule_test:
+      - alertname: StreamAppDeadLetters
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: expired}
+            exp_annotations:
+              summary: Input is being refused as expired.
+              runbook: docs/monitoring.md#streamappdeadletters
+      - {alertname: StreamAppDeadLetters, eval_time: 85m, exp_alerts: []}
+      - alertname: StreamAppStateDamaged
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: new}
+            exp_annotations:
+              summary: The worker new found damaged state in Redis.
+              runbook: docs/monitoring.md#streamappstatedamaged
+      - {alertname: StreamAppStateDamaged, eval_time: 140m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_commit_stuck_seconds{topic="journal", partition="1"}'
+        values: 0+60x10
+      - series: 'stream_app_commit_stuck_seconds{topic="journal", partition="0"}'
+        values: 0 30 0 30 0x6
+    alert_rule_test:
+      - {alertname: StreamAppCommitsStuck, eval_time: 1m, exp_alerts: []}
+      - alertname: StreamAppCommitsStuck
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: journal, partition: "1"}
+            exp_annotations:
+              summary: journal[1] has work that it cannot commit.
+              runbook: docs/monitoring.md#streamappcommitsstuck
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_offsets_stuck_seconds{instance="bad"}'
+        values: 0+60x10
+      - series: 'stream_app_offsets_stuck_seconds{instance="rebalancing"}'
+        values: 20x10
+    alert_rule_test:
+      - {alertname: StreamAppOffsetsStuck, eval_time: 4m, exp_alerts: []}
+      - alertname: StreamAppOffsetsStuck
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The worker bad cannot commit its offsets to the group.
+              runbook: docs/monitoring.md#streamappoffsetsstuck
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_topic_unreadable{topic="bad", cause="no_read"}'
+        values: 1x10
+      - series: 'stream_app_topic_unreadable{topic="fine"}'
+        values: 0x10
+      - series: 'stream_app_topic_unreadable{topic="electing", cause="no_leader"}'
+        values: _x4 1 stale
+    alert_rule_test:
+      - {alertname: StreamAppTopicUnreadable, eval_time: 1m, exp_alerts: []}
+      - alertname: StreamAppTopicUnreadable
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: bad, cause: no_read}
+            exp_annotations:
+              summary: The topic bad cannot be read (no_read).
+              runbook: docs/monitoring.md#streamapptopicunreadable

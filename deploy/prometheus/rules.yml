@@ -48,8 +48,15 @@ groups:
         annotations:
           summary: "New rows of {{ $labels.model }} lack a selected feature."
           runbook: docs/monitoring.md#streamappfeaturegoingmissing
+      # `increase` cannot see what a worker counted before its first scrape, such as the expired
+      # input that it finds as it starts. All that a young worker has counted is recent.
       - alert: StreamAppDeadLetters
-        expr: sum by (reason) (increase(stream_app_dead_letters_total[10m])) > 0
+        expr: |
+          sum by (reason) (increase(stream_app_dead_letters_total[10m])) > 0
+          or sum by (reason) (
+            stream_app_dead_letters_total
+              and on (job, instance) time() - process_start_time_seconds < 600
+          ) > 0
         labels: {severity: warning}
         annotations:
           summary: "Input is being refused as {{ $labels.reason }}."
@@ -64,12 +71,32 @@ groups:
           summary: "The workers fall behind on {{ $labels.topic }}."
           runbook: docs/monitoring.md#streamapplaggrowing
       - alert: StreamAppCommitsFailing
-        expr: sum by (server) (increase(stream_app_outages_total[2m])) > 0
+        expr: sum by (server) (increase(stream_app_outages_total{server!="registry"}[2m])) > 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "Work is paused, because {{ $labels.server }} keeps failing."
           runbook: docs/monitoring.md#streamappcommitsfailing
+      # /healthz restarts such a worker after five minutes, so this must fire before then.
+      - alert: StreamAppCommitsStuck
+        expr: max by (topic, partition) (stream_app_commit_stuck_seconds) > 120
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }}[{{ $labels.partition }}] has work that it cannot commit."
+          runbook: docs/monitoring.md#streamappcommitsstuck
+      - alert: StreamAppOffsetsStuck
+        expr: max by (instance) (stream_app_offsets_stuck_seconds) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "The worker {{ $labels.instance }} cannot commit its offsets to the group."
+          runbook: docs/monitoring.md#streamappoffsetsstuck
+      - alert: StreamAppTopicUnreadable
+        expr: max by (topic, cause) (stream_app_topic_unreadable) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The topic {{ $labels.topic }} cannot be read ({{ $labels.cause }})."
+          runbook: docs/monitoring.md#streamapptopicunreadable
       - alert: StreamAppWorkerStalled
         expr: |
           max by (instance) (stream_app_loop_age_seconds) > 120
@@ -94,7 +121,11 @@ groups:
           summary: "Journal partition {{ $labels.partition }} has had no snapshot for an hour."
           runbook: docs/monitoring.md#streamappsnapshotold
       - alert: StreamAppStateDamaged
-        expr: sum by (instance) (increase(stream_app_damage_total[1h])) > 0
+        expr: |
+          sum by (instance) (increase(stream_app_damage_total[1h])) > 0
+          or sum by (instance) (
+            stream_app_damage_total and on (job, instance) time() - process_start_time_seconds < 3600
+          ) > 0
         labels: {severity: warning}
         annotations:
           summary: "The worker {{ $labels.instance }} found damaged state in Redis."

@@ -94,7 +94,7 @@ def test_every_panel_has_data_a_unit_and_a_description(query):
 
 def test_every_rule_runs_and_names_metrics_that_exist(query):
     for rule in RULES:
-        names = re.findall(r"[\w:]*stream_app_[\w:]+", rule["expr"])
+        names = re.findall(r"[\w:]*stream_app_[\w:]+|process_\w+", rule["expr"])
         assert names
         for name in names:
             eventually(lambda name=name: query(name))
