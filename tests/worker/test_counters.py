@@ -6,6 +6,7 @@ from pathlib import Path
 
 import stream_app
 from stream_app.adapters.metrics import Metrics
+from stream_app.engine.errors import InputError
 from stream_app.runtime.node import NodeReport
 
 ROOT = Path(stream_app.__file__).parent
@@ -48,7 +49,7 @@ def words_in(node):
 
 
 def test_every_dead_letter_reason_starts_at_zero():
-    reasons = words_given_as("code", "reason") - ANSWERS
+    reasons = words_given_as("code", "reason") - ANSWERS | {InputError("no code").code}
     assert at_zero("stream_app_dead_letters_total", "reason") == reasons
 
 
