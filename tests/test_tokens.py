@@ -48,9 +48,8 @@ def test_clients_share_one_token(issuer):
 
 @pytest.mark.parametrize("says_lifetime", [True, False])
 def test_a_token_in_use_is_renewed_unasked_and_an_idle_one_is_not(issuer, says_lifetime):
-    issuer.seconds, issuer.says_lifetime = 1, says_lifetime
+    issuer.seconds, issuer.says_lifetime = 2, says_lifetime
     keeper, others = token_keeper(settings_for(issuer)), set(threading.enumerate())
-    keeper.get()
     keeper.get()
     (thread,) = [t for t in set(threading.enumerate()) - others if t.name == THREAD_NAME]
     thread.join(20)
@@ -58,11 +57,10 @@ def test_a_token_in_use_is_renewed_unasked_and_an_idle_one_is_not(issuer, says_l
 
 
 def test_an_outage_matters_only_once_the_token_has_expired(issuer):
-    issuer.seconds = 3
+    issuer.seconds = 4
     keeper = token_keeper(settings_for(issuer))
     first = keeper.get()
     issuer.down = True
-    keeper.get()
     eventually(lambda: len(issuer.forms) > 1)
     assert keeper.get() == first
     eventually(keeper.trouble)

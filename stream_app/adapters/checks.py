@@ -40,12 +40,12 @@ def diagnose(settings: Settings, role: Role) -> Diagnosis:
         kafka_answers = any(result.level == "ok" for result in diagnosis.results)
         redis = Diagnosis(examine_redis(settings), [])
         if redis.can_work and kafka_answers and not diagnosis.at("unreachable"):
-            redis.results.extend(_layout(settings))
+            redis.results.extend(_layout(settings, kafka_works=diagnosis.can_work))
         diagnosis.results.extend(redis.results + _registry(settings))
     return diagnosis
 
 
-def _layout(settings: Settings) -> list[CheckResult]:
+def _layout(settings: Settings, *, kafka_works: bool) -> list[CheckResult]:
     subject = "Stored models"
     try:
         with closing(RedisStore(settings)) as store, closing(KafkaLog(settings)) as log:
@@ -53,7 +53,8 @@ def _layout(settings: Settings) -> list[CheckResult]:
     except InputError as error:
         return [CheckResult("error", subject, str(error))]
     except Denied as error:
-        return [CheckResult("error", subject, f"they cannot be checked: {error}")]
+        # This is news only from a service that does not list its ACLs.
+        return [CheckResult("error", subject, str(error))] if kafka_works else []
     except Outage as error:
         return [CheckResult("unreachable", subject, str(error))]
     return [CheckResult("ok", subject, "none was stored with other `partitions`")]

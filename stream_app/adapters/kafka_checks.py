@@ -198,6 +198,8 @@ def _mapped(names: list[str], found: _Found) -> Iterator[CheckResult]:
 def _group(admin: Any, settings: Settings) -> CheckResult:
     subject, answer = "Kafka's consumer group", knock_at_group(admin, settings)
     session = f"a `session_seconds` of {settings.session_seconds:g}"
+    if answer is None:
+        return CheckResult("warning", subject, "it cannot be checked: its coordinator is silent")
     if answer is errors.GroupAuthorizationFailedError:
         return CheckResult("error", subject, f"grant this user {needs.group_acl(settings)}")
     if answer is errors.InvalidSessionTimeoutError:

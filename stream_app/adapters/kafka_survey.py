@@ -93,6 +93,7 @@ def knock_at_group(admin: Any, settings: Settings) -> Any:
 
     A broker first checks the ACL and the session's length, and only then finds the member unknown.
     So this tells both without any right to read the broker's settings, and starts no rebalance.
+    Give None if no answer comes, since another kind of server may not expect the question.
     """
     session_ms = int(settings.session_seconds * 1000)
     deadline = time.monotonic() + _COORDINATOR_SECONDS
@@ -110,7 +111,10 @@ def knock_at_group(admin: Any, settings: Settings) -> Any:
                 protocols=[("faust", b"")],
                 max_version=5,
             )
-            code = _ask(admin, join, found.node_id).error_code
+            try:
+                code = _ask(admin, join, found.node_id).error_code
+            except errors.KafkaError:
+                return None
         # A new cluster has no coordinator until a moment after it is first asked for one.
         if not errors.for_code(code).retriable or time.monotonic() > deadline:
             return errors.for_code(code)
@@ -122,7 +126,7 @@ def refuses_idempotence(admin: Any) -> bool:
     request = InitProducerIdRequest(transactional_id=None, transaction_timeout_ms=0, max_version=1)
     try:
         return bool(_ask(admin, request).error_code == errors.ClusterAuthorizationFailedError.errno)
-    except _UNSUPPORTED:
+    except errors.KafkaError:
         return False
 
 

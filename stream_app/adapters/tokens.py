@@ -52,6 +52,7 @@ class TokenKeeper:
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._due != due, seconds)
             if token := self._valid():
+                self._wanted = True
                 return token.value
             raise _anew(self._failure or Outage("kafka", f"no token came in {seconds:g} s"))
 

@@ -284,6 +284,7 @@ def test_commands_and_a_running_worker_name_the_missing_acl(company):
     eventually(lambda: company.view("m"))
 
     company.revoke(read := ("worker", "Read", "group", group))
+    eventually(lambda: named(read) in worker.get("/readyz")[1], 20)
     with pytest.raises(Outage, match=named(read)):
         company.log.bookmark(Place(journal, 0))
 

@@ -10,7 +10,7 @@ from stream_app.local.programs import find_java
 from stream_app.local.servers import kafka_server
 from stream_app.settings import Settings
 from tests.cli.harness import run
-from tests.service.harness import eventually
+from tests.service.harness import Service, eventually
 from tests.service.test_access import write_certificates
 
 
@@ -73,3 +73,16 @@ def test_a_wrong_advertised_address_and_a_missing_certificate_are_named(tmp_path
         tls["SSL_CA_FILE"] = tmp_path / "ca.pem"
         assert "`ssl_cert_file`" in doctor(monkeypatch, **tls)[1]["Kafka"]
         assert doctor(monkeypatch, **tls, SSL_CERT_FILE=tmp_path / "server.pem")[0] == 0
+
+
+def test_a_group_that_refuses_the_worker_after_its_checks_does_not_hang_it(servers, tmp_path):
+    unchecked = (
+        "import asyncio, sys; from stream_app.cli.main import main;"
+        "from stream_app.worker import startup; startup._JOIN_SECONDS = 1;"
+        "startup.Startup.prepare = lambda _: asyncio.sleep(0); sys.exit(main(['worker']))"
+    )
+    with Service(servers, tmp_path, {"STREAM_APP_SESSION_SECONDS": "1"}) as service:
+        service.create_topics()
+        worker = service.start_worker(wait=False, command=("-c", unchecked))
+        assert worker.process.wait(60) == 1
+        assert "refuse a `session_seconds` of 1" in worker.log_file.read_text()
