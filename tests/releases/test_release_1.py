@@ -11,6 +11,7 @@ import redis
 
 from tests.compatibility import streams
 from tests.service.harness import eventually
+from tests.service.test_small_topics import small_service
 
 A, B, ERROR = np.random.default_rng(0).normal(size=(3, 1_000))
 Y, IDS = A + B + ERROR, list(range(1_000))
@@ -129,3 +130,17 @@ def test_models_that_it_halted_during_a_rolling_upgrade_go_on(release_1, own_ser
         service.await_view(model, state="running", rows=1_000 + partition + 1)
         assert service.client.propose(model, "a").status == "accepted"
     command(service, "audit")
+
+
+def test_its_client_gets_every_answer_of_a_decision_in_parts(release_1, servers, tmp_path):
+    program = """if True:
+        from stream_app import Client
+        names = [f"c{n}" for n in range(9000)]
+        answers = Client().propose_many("m", None, names, wait_pending=False)
+        print([each.name for each in answers] == names)
+    """
+    with small_service(servers, tmp_path) as service:
+        service.start_worker()
+        theirs = {k: v for k, v in service.environment.items() if "BROKERS" in k or "PREFIX" in k}
+        assert release_1.run("-c", program, environment=theirs) == "True\n"
+        assert service.events(service.topics.decisions)[0]["parts"] > 1

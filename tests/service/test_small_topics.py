@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 from cloudevents.core.bindings.kafka import KafkaMessage, from_kafka_event
 from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
-from msgspec.structs import astuple
+from kafka.admin import ConfigResource, ConfigResourceType
+from msgspec.structs import astuple, replace
 
 from stream_app.adapters.kafka_connection import client_options
+from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.client import SendFailed
 from tests.faults import checker
 from tests.service.harness import Service, eventually
 
@@ -102,3 +105,25 @@ def test_the_official_sdk_reads_our_events_and_their_parts(small):
     assert event.get_extension("parts") > 1
     letter = next(small.client.dead_letters(from_start=True, timeout=30))
     assert (letter.original, letter.truncated) == (b"?" * 10**6, False)
+
+
+def test_a_writer_learns_of_a_limit_that_was_lowered(servers, tmp_path):
+    with small_service(servers, tmp_path) as service:
+        topic, client = service.topics.observations, service.client
+        client.observe("m", Y, FIELDS)
+        before = service.read(topic)
+        assert 2**19 < max(len(each.value) for each in before) < 2**20
+        lower = ConfigResource(ConfigResourceType.TOPIC, topic, {"max.message.bytes": "300000"})
+        with closing(KafkaAdminClient(**client_options(service.settings))) as admin:
+            admin.alter_configs([lower])
+        eventually(lambda: largest(service.settings, topic) == 300_000)
+        with pytest.raises(SendFailed, match="MessageSizeTooLarge"):
+            client.observe("m", Y, FIELDS)
+        client.observe("m", Y, FIELDS)
+        assert len(service.read(topic)) > 3 * len(before)
+        assert largest(replace(service.settings, max_message_bytes=270_000), topic) == 270_000
+
+
+def largest(settings, topic):
+    with closing(KafkaLog(settings)) as log:
+        return log.largest(topic)
