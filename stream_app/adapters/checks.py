@@ -12,7 +12,7 @@ from stream_app.adapters.kafka_needs import Role
 from stream_app.adapters.redis_checks import examine_redis
 from stream_app.adapters.redis_store import RedisStore
 from stream_app.engine.errors import InputError
-from stream_app.runtime.node import check_layout
+from stream_app.runtime.journal.layout import check_layout
 from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
 

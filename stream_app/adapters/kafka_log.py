@@ -141,6 +141,12 @@ class KafkaLog:
             with self._admins.borrow() as admin, reaching(self._settings):
                 return question(admin)
 
+        try:
+            return self._persist(attempt)
+        except Outage as error:
+            if not isinstance(error.__cause__, errors.UnknownBrokerIdError):
+                raise
+        # A broker has joined since the client last looked. The error has closed that client.
         return self._persist(attempt)
 
     def _offset(self, place: Place, spec: Any, isolation: int = 0) -> int:

@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from stream_app.runtime.journal.arrears import Stuck
-from stream_app.runtime.node import NodeReport
+from stream_app.runtime.report import NodeReport
 from stream_app.wire.events_out import STATUSES
 from stream_app.wire.views import ModelView
 

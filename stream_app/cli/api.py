@@ -25,6 +25,21 @@ class _Models(msgspec.Struct):
     models: list[ModelView]
 
 
+class UnreadTopic(msgspec.Struct):
+    message: str
+    models: list[str]
+
+
+class _UnreadTopics(msgspec.Struct):
+    topics: list[UnreadTopic]
+
+
+def fetch_obstacles(settings: Settings) -> list[UnreadTopic]:
+    """Give the topics that the worker cannot read. One of release 1 has no such route."""
+    unread = _get(settings, "/api/unreadable", _UnreadTopics)
+    return unread.topics if unread else []
+
+
 def fetch_models(settings: Settings) -> list[ModelView]:
     """Describe every model."""
     listed = _get(settings, "/api/models", _Models)

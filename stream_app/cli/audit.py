@@ -15,8 +15,8 @@ from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import progress, say, say_json, say_table
 from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime.journal.audit import Finding, audit_partition
+from stream_app.runtime.journal.layout import check_journal
 from stream_app.runtime.journal.transfer import check_export
-from stream_app.runtime.node import check_journal
 from stream_app.wire.journal import partition_of
 
 _INCOMPLETE, _REFUTED = 3, 4

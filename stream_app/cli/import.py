@@ -13,8 +13,8 @@ from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.cli.service import add_config, add_timeout, settings_of
 from stream_app.cli.terminal import say
 from stream_app.client import Client, NoAnswer, Refused
+from stream_app.runtime.journal.layout import check_journal
 from stream_app.runtime.journal.transfer import append_import, check_export
-from stream_app.runtime.node import check_journal
 from stream_app.wire import limits
 
 

@@ -15,9 +15,9 @@ from stream_app.cli.terminal import listing, say, warn
 from stream_app.client import NoAnswer
 from stream_app.engine.errors import InputError
 from stream_app.runtime.directory import Directory
+from stream_app.runtime.journal.layout import check_layout
 from stream_app.runtime.journal.opening import read_head
 from stream_app.runtime.journal.transfer import append_reopen
-from stream_app.runtime.node import check_layout
 from stream_app.runtime.ports import Store
 from stream_app.runtime.storage import tables
 from stream_app.wire.stored import FormatError

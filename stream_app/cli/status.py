@@ -3,24 +3,11 @@
 import argparse
 from datetime import UTC, datetime
 
-import msgspec
-
 from stream_app.cli import own_model
-from stream_app.cli.api import _get, fetch_model, fetch_models
+from stream_app.cli.api import fetch_model, fetch_models, fetch_obstacles
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table, span
 from stream_app.wire.views import FeatureView, ModelView
-
-
-class _UnreadTopic(msgspec.Struct):
-    topic: str
-    cause: str
-    message: str
-    models: list[str]
-
-
-class _UnreadTopics(msgspec.Struct):
-    topics: list[_UnreadTopic]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,9 +28,7 @@ def run(args: argparse.Namespace) -> None:
         _say_models(shown)
     else:
         say("There are no models yet. `stream-app send` creates one.")
-    # A worker of release 1 has no such route.
-    unread = _get(settings, "/api/unreadable", _UnreadTopics)
-    for each in unread.topics if unread else ():
+    for each in fetch_obstacles(settings):
         if args.model is None or not each.models or args.model in each.models:
             whose = listing(each.models) if each.models else "every model"
             say(f"Warning: input for {whose} waits: {each.message}")

@@ -111,7 +111,9 @@ class Connection:
             facts = self._log.describe([topic]).get(topic)
             if facts is None:
                 raise Outage(
-                    "kafka", f"there is no topic {topic}; a worker creates it as it starts"
+                    "kafka",
+                    f"there is no topic {topic}; start a worker, or have it created as "
+                    "`stream-app topics` shows",
                 )
             self._partitions[topic] = facts.partitions
         return self._partitions[topic]

@@ -15,12 +15,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from typing import Literal, NamedTuple
 
 from stream_app.runtime.capacity import Capacity, InlineJobs
 from stream_app.runtime.intake import Intake, Taken
-from stream_app.runtime.journal.arrears import Arrears, Stuck
-from stream_app.runtime.journal.layout import check_journal, check_layout
+from stream_app.runtime.journal.arrears import Arrears
 from stream_app.runtime.journal.partition import Owner, Partition
 from stream_app.runtime.ports import (
     AvroReader,
@@ -38,13 +36,11 @@ from stream_app.runtime.ports import (
     Written,
     topic_id,
 )
+from stream_app.runtime.report import NodeReport, place_name
 from stream_app.settings import Settings
 from stream_app.wire import limits
 from stream_app.wire.journal import Origin
 from stream_app.wire.stored import FormatError
-from stream_app.wire.views import ModelView
-
-__all__ = ["Node", "NodeReport", "check_journal", "check_layout", "place_name"]
 
 log = logging.getLogger(__name__)
 
@@ -88,25 +84,6 @@ class _Slot:
 
 class _SourceOutage(Outage):
     """A request about a source's own topic failed, as opposed to the group or the journal."""
-
-
-class NodeReport(NamedTuple):
-    """A picture of the node that other threads may read."""
-
-    views: Sequence[ModelView] = ()
-    lag: Mapping[Place, int] = {}
-    problems: Sequence[str] = ()
-    taken: float | None = None
-    """When the picture was taken, once the worker's loop runs."""
-    covered: Mapping[int, float] = {}
-    """For each journal partition, the time up to which its snapshot has all."""
-    idle_bytes: int = 0
-    longest_job: float | None = None
-    topics: Sequence[str] = ()
-    obstacles: Sequence[Obstacle] = ()
-    stuck: Mapping[Place, Stuck] = {}
-    offsets_stuck: Stuck | None = None
-    """Set while the consumer group does not take the offsets."""
 
 
 class Node:
@@ -394,11 +371,10 @@ class Node:
             self.probe()
         if is_local:
             message = f"the topic {place.topic} cannot be read: {problem}"
-            cause: Literal["registry", "failing"] = (
-                "registry" if server == "registry" else "failing"
+            slot.obstacle = Obstacle(
+                place.topic, "registry" if server == "registry" else "failing", message
             )
-            slot.problem, slot.obstacle = None, Obstacle(place.topic, cause, message)
-            slot.arrears.stuck = None
+            slot.problem = slot.arrears.stuck = None
         elif place.topic == self._journal and (last := self._measure_lag(place, slot)):
             slot.arrears.failed(now, error, problem, last)
 
@@ -420,7 +396,3 @@ def _asking_source() -> Iterator[None]:
         yield
     except Outage as error:
         raise _SourceOutage(error.server, str(error).removeprefix(f"{error.server}: ")) from error
-
-
-def place_name(place: Place) -> str:
-    return f"{place.topic}[{place.partition}]"

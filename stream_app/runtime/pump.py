@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable, Sequence
 
 from stream_app.runtime.journal.arrears import Stuck
-from stream_app.runtime.node import Node, NodeReport, place_name
+from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Bookmark, Feed, Meter, Obstacle, Outage, OutOfRange, Place
+from stream_app.runtime.report import NodeReport, place_name
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ down: the new worker waits for Redis, and is healthy while it does.
 import time
 
 from stream_app.adapters.denied import Denied
-from stream_app.runtime.node import NodeReport, place_name
 from stream_app.runtime.pump import Pump
+from stream_app.runtime.report import NodeReport, place_name
 from stream_app.web.app import Ailments
 from stream_app.wire.stored import FormatError
 

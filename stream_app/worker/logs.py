@@ -2,6 +2,7 @@
 
 import logging
 
+from aiokafka.errors import KafkaError
 from pythonjsonlogger.json import JsonFormatter
 
 from stream_app.settings import Settings
@@ -24,3 +25,9 @@ def set_up_logging(settings: Settings) -> None:
         logging.getLogger(name).setLevel(quiet)
     for name in ("faust", "mode", "stream_app.worker.app", "stream_app.worker.feed"):
         logging.getLogger(name).setLevel(min(quiet, logging.ERROR))
+    logging.getLogger("asyncio").addFilter(_is_no_late_commit)
+
+
+def _is_no_late_commit(record: logging.LogRecord) -> bool:
+    """aiokafka goes on with a commit that was given up, and asyncio would report how it ended."""
+    return not (record.exc_info and isinstance(record.exc_info[1], KafkaError))

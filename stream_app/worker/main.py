@@ -21,9 +21,10 @@ from stream_app.adapters.threads import ThreadJobs
 from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
 from stream_app.runtime.directory import Directory
-from stream_app.runtime.node import Node, NodeReport
+from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Feed
 from stream_app.runtime.pump import Pump
+from stream_app.runtime.report import NodeReport
 from stream_app.settings import Settings
 from stream_app.web.app import Site
 from stream_app.web.pipeline import Pipeline

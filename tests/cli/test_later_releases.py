@@ -5,7 +5,7 @@ import pytest
 from stream_app.adapters.metrics import Metrics
 from stream_app.client import Answer, Client, Decision
 from stream_app.client.following import Awaited
-from stream_app.runtime.node import NodeReport
+from stream_app.runtime.report import NodeReport
 from stream_app.wire.views import Counts, FeatureView, ModelView
 from tests.cli.harness import run
 

@@ -19,7 +19,7 @@ from stream_app.cli.main import COMMANDS, command_module
 from stream_app.engine.batch import Selection, select
 from stream_app.engine.verdicts import Verdict, Verdicts
 from stream_app.local import LocalStack
-from stream_app.runtime.node import NodeReport
+from stream_app.runtime.report import NodeReport
 from stream_app.settings import Settings
 from stream_app.sklearn import AlphaInvestingSelector
 from stream_app.web.app import Site

@@ -14,7 +14,8 @@ from random import Random
 from msgspec.structs import astuple, replace
 
 from stream_app.engine.errors import InputError
-from stream_app.runtime.node import Node, check_layout
+from stream_app.runtime.journal.layout import check_layout
+from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Outage, Outgoing
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings

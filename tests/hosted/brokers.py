@@ -29,7 +29,7 @@ class Brokers:
 
     def leader(self, topic, partition):
         """Give the server that leads a partition. The groups' is `__consumer_offsets`."""
-        (found,) = self._ask(lambda admin: admin.describe_topics([topic]))
+        (found,) = self.ask(lambda admin: admin.describe_topics([topic]))
         (own,) = (each for each in found["partitions"] if each["partition_index"] == partition)
         return self.nodes[own["leader_id"]]
 
@@ -43,9 +43,9 @@ class Brokers:
             whole = all(len(each["isr_nodes"]) == len(each["replica_nodes"]) for each in partitions)
             return whole and len(admin.describe_cluster()["brokers"]) == len(self.nodes)
 
-        eventually(lambda: self._ask(caught_up), 120)
+        eventually(lambda: self.ask(caught_up), 120)
 
-    def _ask(self, question):
+    def ask(self, question):
         def attempt():
             with closing(KafkaAdminClient(bootstrap_servers=self.brokers)) as admin:
                 return question(admin)

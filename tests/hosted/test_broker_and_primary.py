@@ -5,14 +5,17 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 
 import pytest
 
 from stream_app import Client
+from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.runtime.ports import Place
+from stream_app.settings import Settings
 from stream_app.wire.journal import partition_of
-from tests.faults.deployment import gauged_models
+from tests.faults.deployment import gauged_models, patiently
 from tests.hosted.redis_servers import redis_cluster, redis_sentinel
 from tests.hosted.test_redis_failover import PARTITIONS, RESUME_SECONDS, Loaded
 from tests.service.harness import eventually
@@ -116,3 +119,18 @@ def test_a_broker_hangs_and_no_call_fails(brokers, tmp_path):
             os.kill(broker.pid, signal.SIGCONT)
         brokers.heal()
         await_all(time.monotonic())
+
+
+def test_an_idle_client_finds_a_broker_that_has_come_back(brokers):
+    def listed():
+        return len(brokers.ask(lambda admin: admin.describe_cluster())["brokers"])
+
+    brokers.nodes[3].kill()
+    eventually(lambda: listed() == 2)
+    with closing(KafkaLog(Settings(brokers=brokers.brokers))) as log:
+        assert patiently(lambda: log.describe(["on-3"])) == {}
+        brokers.heal()
+        layout = {"on-3": {"assignments": {0: [3]}}}
+        brokers.ask(lambda admin: admin.create_topics(layout, wait_for_metadata=True))
+        eventually(lambda: log.describe(["on-3"]))
+        assert log.bounds(Place("on-3", 0)) == (0, 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 import stream_app
 from stream_app.adapters.metrics import Metrics
 from stream_app.engine.errors import InputError
-from stream_app.runtime.node import NodeReport
+from stream_app.runtime.report import NodeReport
 
 ROOT = Path(stream_app.__file__).parent
 # Codes of a candidate's answer, which are never a dead letter's reason.
