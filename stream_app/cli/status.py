@@ -52,7 +52,7 @@ def _say_model(view: ModelView) -> None:
     say(f"{view.model}: {view.state}, version {view.version}")
     if judged := own_model.described(view.settings):
         say(f"  judged by   {'; '.join(f'{name} {text}' for name, text in judged.items())}")
-    say(f"  rows        {view.rows:,} in the window, of {counts.observations:,} received")
+    say(f"  rows        {view.rows:,} in the window, of {view.received:,} received")
     say(
         f"  labels      {view.waiting:,} rows waiting, {counts.joined:,} joined, "
         f"{counts.unmatched:,} expired, {counts.unlabelled:,} left out with no label and no id"

@@ -26,6 +26,12 @@ class Switches(NamedTuple):
     """Where the guard filters by time, a share of the bid tests what the filter takes away."""
     explains: bool = False
     """An acceptance has an interval for its gain, and a rejection names what vetoed it."""
+    owns_names: bool = False
+    """A name belongs to its source and its definition, and only a replacement can take it."""
+    keeps_backfills: bool = False
+    """A backfill's values for rows that await their label wait with them."""
+    adds_sources: bool = False
+    """`configure` may add a source after the first test, and an empty account bids nothing."""
 
 
 ALGORITHMS = {1: Switches(), 2: Switches(*(True for _ in Switches._fields))}

@@ -28,6 +28,7 @@ MAX_TERMS = 1_000
 MAX_CLASSES = 20
 MAX_INPUTS = 500
 MAX_GROUPS = 4
+MAX_SOURCES = 64
 
 # Shares such as 0.1, 0.2 and 0.7 do not add up to exactly 1.
 _SHARE_ROUNDING = 1e-9
@@ -84,9 +85,9 @@ class SelectorSettings:
             self._set(name, _whole_number(name, getattr(self, name), least))
         self._set("algorithm", _whole_number("algorithm", self.algorithm, 1))
         for name in ("initial_wealth", "payout", "max_bid", "revisit_share"):
-            self._set(name, _fraction(name, getattr(self, name)))
+            self._set(name, fraction(name, getattr(self, name)))
         if self.leak_r2 is not None:
-            self._set("leak_r2", _fraction("leak_r2", self.leak_r2))
+            self._set("leak_r2", fraction("leak_r2", self.leak_r2))
         options = ("rule", RULES), ("test", TESTS), ("algorithm", ALGORITHMS)
         for name, choices in (*options, ("family", FAMILY_NAMES)):
             if getattr(self, name) not in choices:
@@ -196,7 +197,7 @@ def _whole_number(name: str, value: object, least: int) -> int:
     return int(value)
 
 
-def _fraction(name: str, value: object) -> float:
+def fraction(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or value <= 0 or not value <= 1:
         raise _bad(name, "a number above 0 and at most 1", value)
     return float(value)
@@ -208,7 +209,7 @@ def _shares(sources: object) -> dict[str, float]:
     for name in (SHARED_ACCOUNT, REVISIT_ACCOUNT):
         if name in sources:
             raise InputError(f"sources: {name!r} is the name of an account that every model has")
-    shares = {n: _fraction(f"the share of source {quoted(n)}", sources[n]) for n in sorted(sources)}
+    shares = {n: fraction(f"the share of source {quoted(n)}", sources[n]) for n in sorted(sources)}
     total = math.fsum(shares.values())
     if total > 1 + _SHARE_ROUNDING:
         raise InputError(f"the shares of sources must add up to at most 1, not {total:g}")

@@ -14,7 +14,7 @@ import ast
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from typing import Any, NoReturn, TypeAlias
 
@@ -49,12 +49,13 @@ class Expression:
 
     text: str
     fields: tuple[str, ...]
-    _root: _Node = field(repr=False, compare=False)
+    root: _Node = field(repr=False, compare=False)
+    """Equal for two texts that differ only in spaces and brackets."""
 
     @property
     def factors(self) -> frozenset[str]:
         """The names that it multiplies, if it is a product of two or a square. Else none."""
-        match self._root:
+        match self.root:
             case _Call(op, (_FieldName(), _FieldName())) if op is _OPERATORS[ast.Mult]:
                 return frozenset(self.fields)
         return frozenset()
@@ -63,9 +64,10 @@ class Expression:
         """Compute one value a row. A field that `columns` lacks is missing in every row."""
         rows = len(next(iter(columns.values()), ()))
         with np.errstate(all="ignore"):
-            return _in_range(as_numbers(_evaluate(self._root, columns, rows)))
+            return _in_range(as_numbers(_evaluate(self.root, columns, rows)))
 
 
+@lru_cache(maxsize=1024)
 def parse_expression(text: str) -> Expression:
     """Check an expression. A refusal is an `InputError` that names the cause and the position."""
     if len(text) > MAX_LENGTH:

@@ -1,44 +1,41 @@
 """The selector: rows and candidates in, verdicts out."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, Unpack
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, Mask, missing, to_values
-from stream_app.engine.config import (
-    PROBLEM_SETTINGS,
-    REVISIT_ACCOUNT,
-    SHARED_ACCOUNT,
-    SelectorSettings,
-    name_set,
-)
+from stream_app.engine.columns import Integers, missing, to_values
+from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings, name_set
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.checks import check_rows
-from stream_app.engine.data.features import Feature
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.investing.proposals import Proposals, Request
+from stream_app.engine.investing.accounts import Books
+from stream_app.engine.investing.names import Names
+from stream_app.engine.investing.proposals import Proposals
+from stream_app.engine.investing.request import Asking, Request
 from stream_app.engine.investing.revisiting import Revisiting
-from stream_app.engine.investing.wealth import (
-    AccountSummary,
-    open_accounts,
-    summarise,
-    total_wealth,
-)
+from stream_app.engine.lifecycle import Stage, require
+from stream_app.engine.record import PastVerdicts
 from stream_app.engine.state import SelectorState
-from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
+from stream_app.engine.summary import SelectorSummary
+from stream_app.engine.upkeep.keeper import Change, Keeper, UpkeepState
 from stream_app.engine.verdicts import LazySequence, Verdicts
 
 
-class Selector:
+class Selector(SelectorSummary):
     """Decides, one candidate after another, which features deserve a place in a model.
 
     It keeps the latest `window` rows, and tests each candidate against the features selected so
     far, at a bid paid from its alpha wealth. `SelectorSettings` describes every argument.
+
+    Every kind of proposal also takes `check`, `replace`, `by` and `ref`, as in `Request`.
 
     >>> import numpy as np
     >>> X = np.random.default_rng(0).normal(size=(500, 4))
@@ -61,7 +58,7 @@ class Selector:
         **more: Any,
     ) -> None:
         settings = SelectorSettings(window, rule, test, initial_wealth, payout, max_bid, **more)
-        accounts = tuple(open_accounts(settings).items())
+        accounts = tuple(Books.open(settings).accounts.items())
         state = SelectorState(settings, accounts, (), (), 0, 0, UpkeepState())
         self._start(state, Window(settings.window))
 
@@ -80,20 +77,27 @@ class Selector:
         return selector
 
     def snapshot(self) -> SelectorState:
+        names, books = self._proposals.names, self._proposals.books
         return SelectorState(
             self.settings,
-            tuple(self._proposals.accounts.items()),
+            tuple(books.accounts.items()),
             tuple(self._fitted.features.values()),
-            tuple(self._proposals.held.values()),
+            tuple(names.aside.values()),
             self._proposals.count,
             self.unlabelled,
             self.upkeep.snapshot(),
             self._proposals.revisiting.state,
-            tuple(sorted(self._proposals.backfilled)),
+            tuple(sorted(names.backfilled)),
+            tuple(names.owners.items()),
+            books.withheld,
+            books.transferred,
         )
 
     def reconfigure(self, settings: SelectorSettings) -> None:
-        """Change settings. The window's size is fixed, and so is wealth once any has been bid."""
+        """Change settings. The window's size is fixed, and so is wealth once any has been bid.
+
+        A source that is added after that takes its share from the shared account.
+        """
         if settings.window != self.settings.window:
             raise InputError(f"window is fixed at {self.settings.window:,} for this model")
         earlier = self.settings
@@ -107,21 +111,28 @@ class Selector:
     def keep_rows(self, count: int) -> None:
         """From now on keep only so many of the latest rows, whatever `window` says."""
         self._fitted.resize(count)
-        self.upkeep: Keeper = Keeper(self._fitted, self.upkeep.snapshot())
+        self.upkeep = Keeper(self._fitted, self.upkeep.snapshot(), self._record)
 
     def limit_coefficients(self, most: Callable[[], int]) -> None:
         """Let a candidate in only if the fit then has no more coefficients than `most` gives."""
         self._proposals.most_terms = most
 
+    def serve(self, beside: Callable[[], Iterable[Window]]) -> None:
+        """Work for a service, which keeps the record itself, and some rows in other windows."""
+        self._past.is_kept, self._proposals.names.beside = False, beside
+
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
         self.observe_rows(to_rows(y, features, ids=ids, times=times))
 
-    def observe_rows(self, rows: Rows) -> Integers:
-        """Add rows that are already converted, and give their numbers as `Window.write` does."""
+    def observe_rows(self, rows: Rows, backfilled: Iterable[str] = ()) -> Integers:
+        """Add rows that are already converted, and give their numbers as `Window.write` does.
+
+        `backfilled` names the fields that they have only from a backfill.
+        """
         check_rows(rows, self.settings)
         numbers = self.upkeep.write(rows)
-        self._proposals.note_carried(rows.features)
+        self._proposals.names.note_carried(rows.features, backfilled)
         self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
         return numbers
 
@@ -134,12 +145,13 @@ class Selector:
         categorical: Iterable[str] = (),
         positions: Any = None,
         allow_leak: bool = False,
+        **asking: Unpack[Asking],
     ) -> Verdicts:
         """Test the columns of a matrix, mapping or DataFrame now, in their order.
 
         X has one row for each row of the window, oldest first, or else for each of `positions`.
         Accepted and held values are stored under their name, and later rows should carry them.
-        Values that differ from those of an observed field of the same name are skipped.
+        Values that differ from those of a feature or an observed field of that name are skipped.
         """
         categorical = name_set(categorical, "categorical")
         candidates = to_candidates(X, names, self._categorical | categorical, self._proposals.count)
@@ -150,8 +162,8 @@ class Selector:
         if len(candidates):
             rows = ("the window", self.rows) if covered is None else ("positions", len(covered))
             common_length([rows, ("each candidate", candidates.rows)])
-        request = Request(source, allow_leak, backfill=True)
-        return self._proposals.decide(candidates, covered, request)
+        request = Request(source, allow_leak, backfill=True, **asking)
+        return self._answer(partial(self._proposals.decide, candidates, covered), request)
 
     def propose_vector(
         self,
@@ -161,6 +173,7 @@ class Selector:
         source: str | None = None,
         positions: Any = None,
         allow_leak: bool = False,
+        **asking: Unpack[Asking],
     ) -> Verdicts:
         """Test a matrix, such as an embedding, as one candidate with one verdict.
 
@@ -169,10 +182,10 @@ class Selector:
         are tested.
         """
         self.settings.require_own_model("A vector")
+        options: dict[str, Any] = {"source": source, "allow_leak": allow_leak, **asking}
         if values is None:
-            return self.propose_fields(name, source=source, allow_leak=allow_leak)
-        vector = {name: to_values(values, name)}
-        return self.propose(vector, name, source=source, positions=positions, allow_leak=allow_leak)
+            return self.propose_fields(name, **options)
+        return self.propose({name: to_values(values, name)}, name, positions=positions, **options)
 
     def propose_fields(
         self,
@@ -181,33 +194,108 @@ class Selector:
         source: str | None = None,
         categorical: Iterable[str] = (),
         allow_leak: bool = False,
+        **asking: Unpack[Asking],
     ) -> Verdicts:
         """Test fields that the rows carry, each on the rows since the first that carries it."""
         fields, categorical = to_names(names), name_set(categorical, "categorical")
         check_categorical(categorical, fields)
-        columns = LazySequence(len(fields), lambda index: self._fitted.values(fields[index]))
-        candidates = Candidates.of_columns(fields, columns, self._categorical | categorical)
-        return self._proposals.decide_carried(candidates, Request(source, allow_leak))
+
+        def read(fitted: FittedWindow) -> Candidates:
+            columns = LazySequence(len(fields), lambda index: fitted.values(fields[index]))
+            return Candidates.of_columns(fields, columns, self._categorical | categorical)
+
+        decide = partial(self._proposals.decide_fields, fields, read)
+        return self._answer(decide, Request(source, allow_leak, **asking))
 
     def propose_expression(
-        self, name: str, expression: str, *, source: str | None = None, allow_leak: bool = False
+        self,
+        name: str,
+        expression: str,
+        *,
+        source: str | None = None,
+        allow_leak: bool = False,
+        **asking: Unpack[Asking],
     ) -> Verdicts:
         """Test an expression of fields and selected features. New rows need not carry it."""
-        values = self._fitted.evaluate(parse_expression(expression))
-        candidates = Candidates.of_columns(to_names(name), [values], self.settings.categorical)
-        return self._proposals.decide_carried(candidates, Request(source, allow_leak, expression))
+        formula, names = parse_expression(expression), to_names(name)
 
-    def top_up(self, name: str, positions: Any, values: Any, *, correct: bool = True) -> None:
-        """Give a selected or held feature more values, at no cost. A missing one erases none.
+        def read(fitted: FittedWindow) -> Candidates:
+            values = [fitted.evaluate(formula)]
+            return Candidates.of_columns(names, values, self.settings.categorical)
 
-        Without `correct`, values that differ from an observed field's are refused.
+        decide = partial(self._proposals.decide_fields, names, read)
+        return self._answer(decide, Request(source, allow_leak, expression, **asking))
+
+    def check(
+        self, X: Any, names: Any = None, *, expression: str | None = None, **options: Any
+    ) -> Verdicts:
+        """Test as the proposals do, and select nothing. What has `passed` can be adopted.
+
+        X is what `propose` takes, or the names of fields, or the name for an `expression`.
         """
-        feature = self._fitted.features.get(name) or self._proposals.held.get(name)
-        if feature is None:
-            raise InputError(f"{quoted(name)} is neither selected nor held")
+        if expression is not None:
+            return self.propose_expression(X, expression, check=True, **options)
+        listed = [X] if isinstance(X, str) else X if isinstance(X, list | tuple) else [None]
+        if names is None and all(isinstance(each, str) for each in listed):
+            return self.propose_fields(X, check=True, **options)
+        return self.propose(X, names, check=True, **options)
+
+    def adopt(self, name: str, *, by: str | None = None, ref: str | None = None) -> Verdicts:
+        """Select what passed a check. It is tested again if features or settings have changed."""
+        return self._decide_again("adopt", name, by, ref)
+
+    def release(self, name: str, *, by: str | None = None, ref: str | None = None) -> Verdicts:
+        """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""
+        return self._decide_again("release", name, by, ref)
+
+    def retire(self, name: str, *, by: str | None = None, ref: str | None = None) -> list[Change]:
+        """Take a feature out, which withholds the next payout, or dismiss what is held or passed.
+
+        An expression that cannot do without it goes too.
+        """
+        require("retire", name, self.stage(name))
+        proposals = self._proposals
+        with self._past.asked(Request(by=by, ref=ref)):
+            if name not in self._fitted.features:
+                proposals.names.dismiss(name)
+                self._record(change := Change(name, "dismissed", 0))
+                return [change]
+            changes = self.upkeep.retire([name], "by_order")
+        proposals.books = replace(proposals.books, withheld=self.withheld + len(changes))
+        return changes
+
+    def transfer(
+        self, giver: str, taker: str, amount: float | None = None, *, share: float | None = None
+    ) -> None:
+        """Move an `amount` of wealth, or a `share` of the giver's. A new source gets an account."""
+        proposals = self._proposals
+        proposals.books = proposals.books.transfer(giver, taker, self.settings, amount, share)
+
+    def reset(self) -> None:
+        """Restore the initial wealth. The bound on false discoveries then covers later tests."""
+        self._proposals.books = Books.open(self.settings)
+        self._proposals.names.void_proofs()
+
+    def top_up(
+        self,
+        name: str,
+        positions: Any,
+        values: Any,
+        *,
+        source: str | None = None,
+        correct: bool = False,
+    ) -> None:
+        """Fill the gaps of a selected or held feature, at no cost. A missing value erases none.
+
+        Unless it is told to `correct`, it refuses another source, and values that differ.
+        """
+        require("top_up", name, self.stage(name))
+        names = self._proposals.names
+        feature = self._fitted.features.get(name) or names.aside[name]
         if feature.expression is not None:
             problem = f"{quoted(name)} is computed from an expression, so it takes no values"
-            raise InputError(problem, "computed")
+            code = "name_in_use" if self.settings.switches.owns_names else "computed"
+            raise InputError(problem, code)
         covered, column = to_positions(positions, self.rows), to_values(values, name)
         if column.shape[1:] != (feature.width,) * bool(feature.width):
             expected = f"{feature.width} values" if feature.width else "one value"
@@ -215,24 +303,11 @@ class Selector:
         common_length([("positions", len(covered)), (quoted(name), len(column))])
         covered, column = covered[given := ~missing(column)], column[given]
         check_rows(Rows(np.full(len(column), np.nan), {name: column}), self.settings)
-        if (
-            not correct
-            and name in self.observed
-            and self._proposals.would_change(name, covered, column)
-        ):
-            raise InputError(f"Rows carry {quoted(name)} with other values", "name_in_use")
-        (self._fitted.set_values if correct else self._proposals.store)(name, covered, column)
+        if correct:
+            self._fitted.set_values(name, covered, column)
+        else:
+            names.top_up(feature, covered, column, source)
         self.upkeep.count_written(len(covered))
-
-    def values(self, name: str) -> Column:
-        """Give a field's values, or a selected expression's, oldest first."""
-        return self._fitted.values(name)
-
-    def release(self, name: str) -> Verdicts:
-        """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""
-        if name not in self._proposals.held:
-            raise InputError(f"{quoted(name)} is not held")
-        return self._proposals.release(self._proposals.held[name])
 
     def review(self) -> list[tuple[str, Verdicts]]:
         """Make the model's own tests that have fallen due, and give each cause with its verdicts.
@@ -242,151 +317,50 @@ class Selector:
         proposals = self._proposals
         if self.settings.proposes_itself and self.problem:
             return []
-        verdicts = proposals.revisiting.review(self.settings, proposals.held, proposals.test_own)
-        return [] if verdicts is None else [("revisit", verdicts)]
-
-    @property
-    def settings(self) -> SelectorSettings:
-        return self._proposals.settings
-
-    @property
-    def window(self) -> Window:
-        """For reading and storing. Write to it only through the selector."""
-        return self._fitted.window
-
-    @property
-    def rows(self) -> int:
-        return len(self.window)
-
-    @property
-    def nbytes(self) -> int:
-        """About how much memory the rows and the fit hold."""
-        return self._fitted.nbytes
-
-    @property
-    def selected(self) -> list[str]:
-        """The accepted features that have not been retired, in order of entry.
-
-        One that has since been named among the baseline's inputs is only in `shipped`.
-        """
-        reserved = self.settings.fields
-        return [name for name in self._fitted.features if name not in reserved]
-
-    @property
-    def features(self) -> list[Feature]:
-        """How each selected feature enters the fit."""
-        return list(self._fitted.features.values())
-
-    @property
-    def confirmed(self) -> list[str]:
-        """The features that rows from after their proposal have confirmed, and the shipped."""
-        return self.upkeep.confirmed
-
-    @property
-    def shipped(self) -> list[str]:
-        """The features that the deployed model has taken in. They are never retired."""
-        return [name for name, each in self.upkeep.standings.items() if each.shipped]
-
-    @property
-    def problem(self) -> str | None:
-        """Why nothing can be tested, if the rows lack what the settings ask of them."""
-        try:
-            self._fitted.check()
-        except InputError as error:
-            return str(error)
-        return None
-
-    @property
-    def usable(self) -> Mask:
-        """Marks the rows that a fit can use: they have a baseline, a known class and a weight."""
-        plain, positions = self.settings.is_plain, np.arange(self.rows)
-        return np.ones(self.rows, dtype=bool) if plain else self._fitted.counts(positions)
-
-    @property
-    def held(self) -> list[str]:
-        """The suspected leaks that wait for `release`."""
-        return list(self._proposals.held)
-
-    @property
-    def coverage(self) -> dict[str, float]:
-        """For each selected feature, the share of the window's rows with a value that it uses."""
-        rows, usable = self.rows, self._fitted.usable
-        gaps = {
-            name: int(np.count_nonzero(missing(usable(name)))) for name in self._fitted.features
-        }
-        return {name: (rows - count) / max(rows, 1) for name, count in gaps.items()}
-
-    @property
-    def observed(self) -> set[str]:
-        """The fields that came with rows, which a backfill of the same name cannot change."""
-        return self._proposals.observed
-
-    @property
-    def coefficients(self) -> dict[str, float]:
-        """By name. A category has "name=level", against its most frequent level, and "name is
-        other". Where being missing counts, there is also "name is missing". A curve has "name from
-        a to b", for the slope that is added there. They are on the link's scale, and a multinomial
-        fit has "term [class]" and "intercept [class]"."""
-        values = self._fitted.solve().coefficients.tolist()
-        return dict(zip(self._fitted.coefficient_names, values, strict=True))
-
-    @property
-    def intercept(self) -> float:
-        return self._fitted.solve().intercept
-
-    @property
-    def r_squared(self) -> float:
-        return self._fitted.solve().r_squared
-
-    @property
-    def wealth(self) -> float:
-        """The total over all accounts."""
-        return float(total_wealth(self._proposals.accounts))
-
-    @property
-    def tested(self) -> int:
-        return sum(account.tested for account in self._proposals.accounts.values())
-
-    @property
-    def accepted(self) -> int:
-        return sum(account.accepted for account in self._proposals.accounts.values())
-
-    @property
-    def accounts(self) -> dict[str, AccountSummary]:
-        """By source, with "shared" for unlisted sources and "revisit" for the model itself."""
-        return {
-            name: summarise(account, self.settings, self.rows)
-            for name, account in self._proposals.accounts.items()
-            if name != REVISIT_ACCOUNT or self.settings.proposes_itself
-        }
-
-    @property
-    def next_bid(self) -> float:
-        """The shared account's, or the highest if named sources have all the wealth."""
-        bids = {name: account.next_bid for name, account in self.accounts.items()}
-        return bids.get(SHARED_ACCOUNT, max(bids.values()))
-
-    @property
-    def starved(self) -> bool:
-        """Whether some account's bids have become too small to find anything but huge effects."""
-        return any(account.starved for account in self.accounts.values())
+        verdicts = proposals.revisiting.review(
+            self.settings, proposals.names.aside, proposals.test_own
+        )
+        if verdicts is None:
+            return []
+        self._past.add_verdicts(verdicts, Request(own=True), self.window.end)
+        return [("revisit", verdicts)]
 
     @property
     def _categorical(self) -> frozenset[str]:
         return self.window.categorical.union(self.settings.categorical)
 
+    def _decide_again(self, order: str, name: str, by: str | None, ref: str | None) -> Verdicts:
+        held = self.waiting(name)
+        require(order, name, self.stage(name), Stage.FREE if held is None else held.stage)
+        assert held is not None
+        asked = Request(held.source, True, held.expression, by=by, ref=ref, again=held)
+        asked = replace(asked, check=held.check and not held.passed, replace=held.replace)
+        return self._answer(self._proposals.decide_again, asked)
+
+    def _answer(self, decide: Callable[[Request], Verdicts], request: Request) -> Verdicts:
+        with self._past.asked(request):
+            verdicts = decide(request)
+        self._past.add_verdicts(verdicts, request, self.window.end)
+        return verdicts
+
+    def _record(self, change: Change) -> None:
+        self._past.add_change(change, self.window.end)
+
+    def _make_way(self, name: str) -> None:
+        self.upkeep.retire([name], "replaced")
+
     def _start(self, state: SelectorState, window: Window) -> None:
-        self._fitted = FittedWindow(window, state.settings, state.features)
+        fitted = self._fitted = FittedWindow(window, state.settings, state.features)
+        aside = {held.name: held for held in state.held}
         self._proposals = Proposals(
-            state.settings,
-            self._fitted,
-            Revisiting(self._fitted, state.revisiting),
-            dict(state.accounts),
-            {held.name: held for held in state.held},
+            fitted,
+            Names(fitted, aside, dict(state.owners), set(state.backfilled)),
+            Books(dict(state.accounts), state.withheld, state.transferred),
+            Revisiting(fitted, state.revisiting),
             state.proposed,
-            set(state.backfilled),
+            self._make_way,
         )
-        self.upkeep = Keeper(self._fitted, state.upkeep)
-        """Each feature's standing, the changes of status, and the prediction error."""
+        self._past = PastVerdicts()
+        self.upkeep = Keeper(fitted, state.upkeep, self._record)
         self.unlabelled = state.unlabelled
         """How many rows were left out because they had no label."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
-from stream_app.engine.investing.proposals import Held
+from stream_app.engine.investing.request import Held
 from stream_app.engine.investing.revisiting import RevisitState
 from stream_app.engine.investing.wealth import Account
 from stream_app.engine.upkeep.keeper import UpkeepState
@@ -16,6 +16,7 @@ class SelectorState:
     accounts: tuple[tuple[str, Account], ...]
     features: tuple[Feature, ...]
     held: tuple[Held, ...]
+    """The suspected leaks and the passed checks."""
     proposed: int
     """How many candidates there have been. It numbers those that come with no name."""
     unlabelled: int
@@ -23,3 +24,7 @@ class SelectorState:
     revisiting: RevisitState = field(default_factory=RevisitState)
     backfilled: tuple[str, ...] = ()
     """The fields whose values all came with a proposal, and none with a row."""
+    owners: tuple[tuple[str, str | None], ...] = ()
+    """The source of each selected feature. Format 1 does not say."""
+    withheld: int = 0
+    transferred: bool = False

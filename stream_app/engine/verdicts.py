@@ -17,13 +17,14 @@ _T = TypeVar("_T")
 
 
 class Status(StrEnum):
-    """Only `accepted` and `rejected` move wealth. Only the service answers `pending`."""
+    """Only the service answers `pending`, and only a check `passed`."""
 
     ACCEPTED = "accepted"
     REJECTED = "rejected"
     PENDING = "pending"
     SKIPPED = "skipped"
     HELD = "held"
+    PASSED = "passed"
 
 
 class Code(IntEnum):
@@ -47,6 +48,8 @@ class Code(IntEnum):
     NAME_IN_USE = auto()
     ECHO = auto()
     RESERVED = auto()
+    PASSED = auto()
+    ADOPTED = auto()
 
 
 class Veto(IntEnum):
@@ -67,15 +70,20 @@ _TESTED = {
     Code.NOT_SIGNIFICANT: Status.REJECTED,
     Code.SIGNIFICANT: Status.ACCEPTED,
     Code.SUSPECTED_LEAK: Status.HELD,
+    Code.PASSED: Status.PASSED,
+    Code.ADOPTED: Status.ACCEPTED,
 }
 _STATUSES = np.array([_TESTED.get(code, Status.SKIPPED) for code in Code], dtype=object)
 _WORDS = np.array([code.name.lower() for code in Code], dtype=object)
 _VETO_WORDS = np.array([veto.name.lower() if veto else None for veto in Veto], dtype=object)
+_GAINING = (Code.SIGNIFICANT, Code.PASSED, Code.ADOPTED)
 _BELOW_MIN_GAIN = "below_min_gain"
 
 _REASONS = {
     Code.NOT_SIGNIFICANT: "No clear gain over the selected features on {rows:,} rows. {reach}",
     Code.SIGNIFICANT: "It improves the fit on {rows:,} rows, at a bid of {bid}.",
+    Code.PASSED: "It improves the fit on {rows:,} rows, at a bid of {bid}, and can be adopted.",
+    Code.ADOPTED: "It passed its check on {rows:,} rows, beside the same selected features.",
     Code.SUSPECTED_LEAK: (
         "With it the model explains nearly all of the target, which suggests a leak. If it is "
         "known before the target is, release it, or propose it with leaks allowed."
@@ -107,12 +115,10 @@ _REASONS = {
         f"this one would take it past {MAX_TERMS:,} coefficients."
     ),
     Code.NO_BUDGET: (
-        "All of the model's wealth belongs to named sources. Propose it from one of them."
+        "Its source has no wealth: all of it belongs to other sources. Propose it from one of "
+        "them, or transfer some."
     ),
-    Code.NAME_IN_USE: (
-        "Rows carry a field of this name, with other values, which stand. Propose these values "
-        "under another name, or propose the field itself with no values."
-    ),
+    Code.NAME_IN_USE: "The name is in use, and what has it stands.",
     Code.ECHO: (
         "It is an echo: the baseline or its inputs already determine nearly all of it, so the "
         "deployed model has what it says."
@@ -166,7 +172,7 @@ class Verdict:
     code: str
     reason: str
     bid: float
-    """0 for a skipped candidate."""
+    """0 for a skipped candidate, and for an adoption that needed no test."""
     p_value: float
     """1 for a skipped candidate. A rejected one's is rough: testing stops once it cannot pass."""
     wealth: float
@@ -274,6 +280,10 @@ class Verdicts:
             _VETO_WORDS[self.vetoes[index]],
         )
 
+    def having(self, *statuses: Status) -> NDArray[np.bool_]:
+        """Mark the verdicts with any of these statuses."""
+        return np.array([status in statuses for status in _STATUSES])[self.codes]
+
     def add_notes(self, notes: Mapping[int, str]) -> None:
         for index, note in notes.items():
             self.notes[index] = f"{self.notes[index]} {note}" if index in self.notes else note
@@ -300,7 +310,7 @@ class Verdicts:
 
     def _with_details(self, reason: str, index: int) -> str:
         sentences = [reason]
-        if self.codes[index] == Code.SIGNIFICANT and (interval := self.interval(index)):
+        if self.codes[index] in _GAINING and (interval := self.interval(index)):
             low, gain, high = (f"{100 * n:g}%" for n in rounded_gain(self.gain[index], *interval))
             sentences.append(f"It saves about {gain} of the loss ({low} to {high}).")
         return " ".join([*sentences, self.notes[index]] if index in self.notes else sentences)

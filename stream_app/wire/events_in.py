@@ -15,8 +15,18 @@ Values: TypeAlias = list[Value | list[Value]]
 """One for each row. A vector has a list of numbers for each."""
 Time: TypeAlias = int | float | str | None
 Action: TypeAlias = Literal[
-    "configure", "release", "evaluate", "pause", "resume", "reset", "delete"
+    "configure",
+    "release",
+    "adopt",
+    "retire",
+    "transfer",
+    "evaluate",
+    "pause",
+    "resume",
+    "reset",
+    "delete",
 ]
+Reference: TypeAlias = Annotated[str, Meta(min_length=1, max_length=limits.REFERENCE_LENGTH)]
 
 
 class _Incoming(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
@@ -43,11 +53,18 @@ class ObservationBlock(_Incoming, kw_only=True, frozen=True):
     categorical: list[Name] = []
 
 
-class _Proposing(_Incoming, kw_only=True, frozen=True):
+class _Signed(_Incoming, kw_only=True, frozen=True):
     id: Id | None = None
+    by: Name | None = None
+    ref: Reference | None = None
+
+
+class _Proposing(_Signed, kw_only=True, frozen=True):
     source: Name | None = None
     ids: list[Id] | None = None
     allow_leak: bool = False
+    check: bool = False
+    replace: bool = False
     part: Annotated[int, Meta(ge=0)] = 0
     parts: Annotated[int, Meta(ge=1, le=limits.EVENT_PARTS)] = 1
 
@@ -70,16 +87,21 @@ class CandidateBlock(_Proposing, kw_only=True, frozen=True):
     categorical: list[Name] = []
 
 
-class Control(_Incoming, kw_only=True, frozen=True):
-    """An order to one model. `configure` takes `settings`, and `release` takes `name`.
+class Control(_Signed, kw_only=True, frozen=True):
+    """An order to one model.
 
+    `configure` takes `settings`, and `release`, `adopt` and `retire` take `name`.
+    `transfer` takes the accounts `giver` and `taker`, and an `amount` or a `share` of the giver's.
     `evaluate` takes `features` (by default the selected ones), `metric` and `plot`.
     """
 
     action: Action
-    id: Id | None = None
     name: Name | None = None
     settings: dict[str, Any] = {}
     features: Names | None = None
     metric: Metric = "r2"
     plot: bool = False
+    giver: Name | None = None
+    taker: Name | None = None
+    amount: float | None = None
+    share: float | None = None

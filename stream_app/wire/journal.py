@@ -4,7 +4,7 @@ import zlib
 from typing import Any, TypeAlias
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs, to_builtins
 
 from stream_app.engine.columns import Integers
 from stream_app.engine.query import Metric
@@ -56,6 +56,10 @@ class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):
     parts: int = 1
     vectors: dict[str, int] = {}
     """Each vector's width, or 0 if rows carry it. In `values` it takes that many columns."""
+    check: bool = False
+    replace: bool = False
+    by: str | None = None
+    ref: str | None = None
 
 
 class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):
@@ -67,6 +71,12 @@ class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):
     features: list[str] | None = None
     metric: Metric = "r2"
     plot: bool = False
+    giver: str | None = None
+    taker: str | None = None
+    amount: float | None = None
+    share: float | None = None
+    by: str | None = None
+    ref: str | None = None
 
 
 class JournalPiece(Struct, frozen=True, tag="piece"):
@@ -110,6 +120,15 @@ class Record(Struct, frozen=True, omit_defaults=True):
     """The operator's word that a partition which lost its history may create models again."""
     seed: str = ""
     """Random and secret. A model keeps its first, for the holdout's choice of rows and noise."""
+
+
+def content_of(request: Proposed | Order) -> Any:
+    """Give what a repeat has in common with it, whoever sends that.
+
+    It is a dict, because the bytes of a struct depend on how many fields its release knew.
+    """
+    bare = structs.replace(request, offset=0, by=None, ref=None)
+    return to_builtins(bare, builtin_types=(bytes,))
 
 
 def source_offsets(entry: Observed | Proposed | Order) -> Integers:

@@ -5,6 +5,7 @@ They are constants, not settings, because a replay must refuse exactly what the 
 
 from collections.abc import Iterable
 
+from stream_app.engine.config import MAX_SOURCES
 from stream_app.engine.errors import InputError, quoted
 
 MIB = 1024 * 1024
@@ -37,11 +38,12 @@ EVENT_PARTS = 256
 NESTING = 16
 NAME_LENGTH = 200
 ID_LENGTH = 256
+REFERENCE_LENGTH = 500
 TEXT_LENGTH = 10_000
 COLUMNS = 2_000
 VECTOR_WIDTH = 1_000
 # Each is a metric label.
-SOURCES = 64
+SOURCES = MAX_SOURCES
 
 WINDOW = 10_000_000
 DEFAULT_CELLS, FEWEST_CELLS, MOST_CELLS = 40_000_000, 100_000, 1_000_000_000

@@ -12,6 +12,7 @@ from stream_app.engine.columns import Column, to_values
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
+from stream_app.engine.investing.accounts import to_amount
 from stream_app.wire import arrow, events_in, limits
 from stream_app.wire.journal import Order, Origin, Proposed
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
@@ -98,6 +99,10 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         event.part,
         event.parts,
         vectors,
+        event.check,
+        event.replace,
+        event.by,
+        event.ref,
     )
     if event.parts > 1 and (event.id is None or ids is None):
         raise InputError("only a backfill with an `id` can come in parts")
@@ -107,8 +112,17 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
 
 def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Order]:
     event = _convert(parse_object(message), events_in.Control)
-    if (event.action == "release") != (event.name is not None):
-        raise InputError("`name` goes with the action `release`, which needs it")
+    if (event.action in ("release", "adopt", "retire")) != (event.name is not None):
+        raise InputError(
+            "`name` goes with the actions `release`, `adopt` and `retire`, which need it"
+        )
+    transfer = (event.giver, event.taker, event.amount, event.share)
+    if event.action == "transfer":
+        if event.giver is None or event.taker is None:
+            raise InputError("a transfer needs the accounts `giver` and `taker`", "missing_field")
+        to_amount(event.amount, event.share)
+    elif any(each is not None for each in transfer):
+        raise InputError("`giver`, `taker`, `amount` and `share` go with the action `transfer`")
     if event.settings and event.action != "configure":
         raise InputError("`settings` goes with the action `configure`")
     if (event.features or event.plot or event.metric != "r2") and event.action != "evaluate":
@@ -116,8 +130,8 @@ def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ord
     refuse_repeats(event.features or [], "feature")
     ModelSettings().updated(event.settings)
     order_id = origin.position(offset) if event.id is None else str(event.id)
-    query = (event.features, event.metric, event.plot)
-    return event.model, Order(offset, order_id, event.action, event.name, event.settings, *query)
+    details = (event.features, event.metric, event.plot, *transfer, event.by, event.ref)
+    return event.model, Order(offset, order_id, event.action, event.name, event.settings, *details)
 
 
 def parse_object(message: bytes) -> dict[str, Any]:

@@ -89,11 +89,13 @@ class Aged(Struct, Generic[_T], frozen=True, array_like=True):
     value: _T
 
 
-class WaitingRow(Struct, frozen=True, array_like=True):
+class WaitingRow(Struct, frozen=True, array_like=True, omit_defaults=True):
     time: float
     sent: float
     cells: dict[str, Cell]
     """A label that waits for its features has the empty name."""
+    backfills: dict[str, Cell] = {}
+    """The values that came with proposals. Those in `cells` go before them."""
 
 
 class Remembered(Struct, frozen=True):

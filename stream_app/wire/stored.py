@@ -91,6 +91,9 @@ def _from_format_1(value: Any) -> Any:
         value.selector = replace(value.selector, settings=settings)
     elif isinstance(value, Listing) and value.view and value.view.settings:
         value.view.settings["algorithm"] = 1
+        received = value.view.counts.observations - value.view.counts.joined
+        view = msgspec.structs.replace(value.view, received=received)
+        return msgspec.structs.replace(value, view=view)
     return value
 
 

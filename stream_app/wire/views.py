@@ -60,13 +60,15 @@ class Counts(Struct):
     """Totals over the model's life."""
 
     observations: int = 0
-    """Rows received, whether they entered, updated, waited or were left out."""
+    """Rows in events, whether they entered, updated, joined, waited or were left out."""
     unlabelled: int = 0
     """Rows left out, having no label and no id to wait under."""
     refused: int = 0
     """Rows that the settings rule out. They are in dead letters, and not among the above."""
     joined: int = 0
     """Rows that waited and got their label."""
+    updated: int = 0
+    """Rows that added to or corrected one that the model had, other than by joining it."""
     unmatched: int = 0
     """Rows that expired while waiting for their label."""
     repeats: int = 0
@@ -88,6 +90,8 @@ class ModelView(Struct, frozen=True, kw_only=True):
     updated: float = 0.0
     version: int = 0
     rows: int = 0
+    received: int = 0
+    """The rows that it has been sent. One that came in several events counts once."""
     kept_rows: int | None = None
     """The most rows that the window keeps, while `max_cells` holds that below `window`."""
     tested: int = 0
@@ -111,6 +115,10 @@ class ModelView(Struct, frozen=True, kw_only=True):
     retrains: int = 0
     holdout: HoldoutView | None = None
     held: list[str] = []
+    passed: list[str] = []
+    """What has passed a check, and waits to be adopted."""
+    withheld: int = 0
+    """How many of the coming acceptances earn no payout."""
     pending: list[PendingView] = []
     pending_candidates: int = 0
     accounts: list[AccountView] = []

@@ -7,6 +7,7 @@ import argparse
 import inspect
 import json
 import pkgutil
+from collections import ChainMap
 from importlib import import_module
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def _python():
         yield from (f"{module.__name__}.{name}" for name in module.__all__)
     yield from _arguments("select", select)
     for path in IMPORTABLE:
-        found = pkgutil.resolve_name(f"stream_app.{path}")
+        found = inspect.unwrap(pkgutil.resolve_name(f"stream_app.{path}"))
         yield from _arguments(path, found) if inspect.isfunction(found) else [path]
     stack = [*vars(LocalStack), *LocalStack.__annotations__]
     for path, names in (("Selector", vars(stream_app.Selector())), ("LocalStack", stack)):
@@ -72,7 +73,8 @@ def _python():
         Verdict,
         Selection,
     ):
-        for name, member in vars(kind).items():
+        own = [each for each in kind.__mro__ if each.__module__.startswith("stream_app")]
+        for name, member in ChainMap(*map(vars, own)).items():
             if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
                 yield from _arguments(f"{kind.__name__}.{name}", member)
             elif not name.startswith("_"):

@@ -105,7 +105,8 @@ def test_a_model_moves_with_its_wealth_and_a_rebuild_moves_it_at_the_same_point(
     rebuilt.load(moment(upgraded).topics)
     rebuilt.settle()
     assert distinct(moment(rebuilt)) == distinct(moment(upgraded))
-    assert_alike(moment(rebuilt).views, moment(upgraded).views, ["coverage"])
+    # Release 1 did not count corrections, and a rebuild does.
+    assert_alike(moment(rebuilt).views, moment(upgraded).views, ["coverage", "updated", "received"])
 
 
 def test_seeded_streams_give_release_1s_figures(frozen):

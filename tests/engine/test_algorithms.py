@@ -79,13 +79,14 @@ def test_values_that_differ_little_beside_their_size_still_differ(rng):
     assert selector.propose(other, "at")[0].code == "name_in_use"
 
 
-def test_a_backfill_may_be_corrected_until_a_row_carries_its_name(rng):
+def test_a_backfill_is_corrected_only_by_replacing_it(rng):
     y, error = rng.normal(size=(2, ROWS))
     selector = Selector()
     selector.observe(y)
     selector.propose(y, "leak")
     selector = restored(selector)
-    assert selector.propose(2 * y, "leak")[0].status == "held"
+    assert selector.propose(2 * y, "leak")[0].code == "name_in_use"
+    assert selector.propose(2 * y, "leak", replace=True)[0].status == "held"
     selector.observe([0], {"leak": [0]})
     assert selector.propose(y + error, "leak", positions=range(ROWS))[0].code == "name_in_use"
     assert selector.held == ["leak"]

@@ -116,7 +116,7 @@ def test_corrected_rows_and_top_ups_reach_the_fit():
         before = fit_of(selector)
         y[row], X[row - 600, 1] = 50, -20
         selector.observe([50], ids=[row])
-        selector.top_up("x1", [(row - 600) % 5000], [-20])
+        selector.top_up("x1", [(row - 600) % 5000], [-20], correct=True)
         assert fit_of(selector) != before
         np.testing.assert_allclose(fit_of(selector), batch_fit(X, y), rtol=1e-10)
 

@@ -41,7 +41,7 @@ class Brokers:
         def caught_up(admin):
             partitions = (p for topic in admin.describe_topics() for p in topic["partitions"])
             whole = all(len(each["isr_nodes"]) == len(each["replica_nodes"]) for each in partitions)
-            return whole and len(admin.describe_cluster()["brokers"]) == len(self.nodes)
+            return whole and count_live(admin) == len(self.nodes)
 
         eventually(lambda: self.ask(caught_up), 120)
 
@@ -51,6 +51,10 @@ class Brokers:
                 return question(admin)
 
         return patiently(attempt)
+
+
+def count_live(admin):
+    return sum(not each["is_fenced"] for each in admin.describe_cluster()["brokers"])
 
 
 @contextmanager

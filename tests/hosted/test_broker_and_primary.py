@@ -16,6 +16,7 @@ from stream_app.runtime.ports import Place
 from stream_app.settings import Settings
 from stream_app.wire.journal import partition_of
 from tests.faults.deployment import gauged_models, patiently
+from tests.hosted.brokers import count_live
 from tests.hosted.redis_servers import redis_cluster, redis_sentinel
 from tests.hosted.test_redis_failover import PARTITIONS, RESUME_SECONDS, Loaded
 from tests.service.harness import eventually
@@ -122,11 +123,8 @@ def test_a_broker_hangs_and_no_call_fails(brokers, tmp_path):
 
 
 def test_an_idle_client_finds_a_broker_that_has_come_back(brokers):
-    def listed():
-        return len(brokers.ask(lambda admin: admin.describe_cluster())["brokers"])
-
     brokers.nodes[3].kill()
-    eventually(lambda: listed() == 2)
+    eventually(lambda: brokers.ask(count_live) == 2)
     with closing(KafkaLog(Settings(brokers=brokers.brokers))) as log:
         assert patiently(lambda: log.describe(["on-3"])) == {}
         brokers.heal()

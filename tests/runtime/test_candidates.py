@@ -154,8 +154,7 @@ def test_a_top_up_neither_tests_nor_releases_nor_erases(rig, data):
     rig.propose(name="a")
     rig.propose(name="leak", ids=data.ids, values=data.y)
     before = rig.view
-    blurred = [y + 0.2 * noise for y, noise in zip(data.y, data.noise, strict=True)]
-    values = [blurred[:100], [None] * 100]
+    values = [data.y[:100], [None] * 100]
     answers = rig.propose(names=["leak", "a"], ids=data.ids[:100], values=values)
     assert brief(answers) == [("leak", "skipped", 100), ("a", "skipped", 0)]
     for key in ("wealth", "tested", "held", "selected"):
@@ -166,14 +165,14 @@ def test_a_top_up_neither_tests_nor_releases_nor_erases(rig, data):
 def test_values_for_an_expression_are_refused_alone(rig, data):
     rig.propose(name="twice", expression="2 * a")
     answers = rig.propose(names=["twice", "b"], ids=data.ids, values=[data.a, data.b])
-    assert [answer["code"] for answer in answers] == ["computed", "significant"]
+    assert [answer["code"] for answer in answers] == ["name_in_use", "significant"]
 
 
 def test_a_top_up_of_held_out_rows_alone_is_answered(data):
     rig = Rig(holdout=0.5, min_rows=300)
     rig.observe(ids=data.ids, y=data.y)
     rig.propose(name="b", ids=data.ids, values=data.b)
-    codes = {rig.propose(name="b", ids=[row], values=[0.5])[0]["code"] for row in range(20)}
+    codes = {rig.propose(name="b", ids=[n], values=[data.b[n]])[0]["code"] for n in range(20)}
     assert codes == {"topped_up"}
 
 

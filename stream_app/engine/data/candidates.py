@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import countOf
 from typing import Any
 
@@ -181,10 +181,14 @@ def to_names(names: Any) -> list[str]:
 
 def _labels(given: list[str] | None, count: int, first_number: int) -> Sequence[str]:
     if given is None:
-        return LazySequence(count, lambda index: f"x{first_number + index}")
+        return LazySequence(count, partial(_label, first_number))
     if len(given) != count:
         raise InputError(f"there are {len(given):,} names for {count:,} columns", "length_mismatch")
     return given
+
+
+def _label(first_number: int, index: int) -> str:
+    return f"x{first_number + index}"
 
 
 def _is_one_column(table: Any) -> bool:

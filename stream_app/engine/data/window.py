@@ -346,6 +346,11 @@ class Window:
         self._described[all_slots if bare is None else slots[~bare]] = True
 
 
+def count_updates(numbers: Integers, entered: int) -> int:
+    """Count the rows of a write that were there before, given how many entered."""
+    return int(np.count_nonzero(numbers != LEFT_OUT)) - entered
+
+
 def to_positions(positions: Any, window_rows: int) -> Integers:
     """Check that positions name distinct rows of the window."""
     array = np.asarray(positions)

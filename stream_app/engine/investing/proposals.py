@@ -3,118 +3,78 @@
 Every test of a live model is made here, and nothing else bids or adds a feature.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from functools import partial
+from itertools import groupby, pairwise
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, as_cells, as_numbers, missing, spread
+from stream_app.engine.columns import Column, Integers, missing
 from stream_app.engine.config import PROBLEM_SETTINGS, REVISIT_ACCOUNT, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.checks import check_window
-from stream_app.engine.data.features import Feature, runs_of, within_runs
-from stream_app.engine.data.window import Window
-from stream_app.engine.errors import InputError
+from stream_app.engine.data.features import Feature, runs_of
+from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.investing.accounts import Books
+from stream_app.engine.investing.names import Names
+from stream_app.engine.investing.request import Held, Proof, Request
 from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.investing.trial import Trial, category_notes
-from stream_app.engine.investing.wealth import Account, account_name, open_accounts
 from stream_app.engine.verdicts import Code, Verdicts
 
-
-@dataclass(frozen=True)
-class Request:
-    source: str | None = None
-    allow_leak: bool = False
-    expression: str | None = None
-    backfill: bool = False
-    """Whether the values come with the proposal, and so must be stored."""
-    own: bool = False
-    """Whether the model made it, and so pays for it."""
-
-
-@dataclass(frozen=True)
-class Held:
-    """A suspected leak, with all that is needed to test it again on release."""
-
-    name: str
-    source: str | None
-    categorical: bool
-    uncovered: tuple[int, ...]
-    """As in `Feature`."""
-    expression: str | None = None
-    width: int = 0
-
-    def covered(self, column: Column, first: int) -> Integers:
-        """Find the positions that are evidence on it, in a window that begins at row `first`.
-
-        Later rows may not carry it.
-        """
-        present, positions = ~missing(column), np.arange(len(column))
-        gaps = within_runs(self.uncovered, positions + first)
-        gaps |= positions > positions[present].max(initial=-1)
-        return positions[present | ~gaps]
+_SETTLED = (Code.NOT_SIGNIFICANT, Code.REDUNDANT, Code.ECHO)
+_REPLACES = "It takes the place of the earlier definition, and earns no payout."
+_WITHHELD = "It earns no payout, since a feature was retired by an order."
 
 
 @dataclass
 class Proposals:
-    settings: SelectorSettings
     fitted: FittedWindow
+    names: Names
+    books: Books
     revisiting: Revisiting
-    accounts: dict[str, Account]
-    held: dict[str, Held]
     count: int
     """How many candidates there have been."""
-    backfilled: set[str]
-    """As in `SelectorState`. It is empty unless the algorithm keeps observed fields."""
+    make_way: Callable[[str], object]
+    """Retires the feature whose name a replacement takes."""
     most_terms: Callable[[], int] | None = None
     """Gives the most coefficients that the fit may have, where memory allows fewer than usual."""
 
     @property
-    def observed(self) -> set[str]:
-        """The fields whose values a proposal may not change."""
-        keeps = self.settings.switches.keeps_observed
-        fields = set(self.fitted.window.names) - self.backfilled if keeps else set()
-        return fields | {name.removesuffix(".0") for name in fields}
+    def settings(self) -> SelectorSettings:
+        return self.fitted.settings
 
     def reconfigure(self, settings: SelectorSettings) -> None:
-        tested = any(account.tested for account in self.accounts.values())
-        for name in ("initial_wealth", "payout", "sources"):
-            if tested and getattr(settings, name) != getattr(self.settings, name):
-                raise InputError(
-                    f"{name} cannot change once a candidate has been tested: "
-                    "that would void the bound on false discoveries"
-                )
-        if any(getattr(settings, n) != getattr(self.settings, n) for n in PROBLEM_SETTINGS):
+        earlier = self.settings
+        books, settings = self.books.under(earlier, settings)
+        if any(getattr(settings, n) != getattr(earlier, n) for n in PROBLEM_SETTINGS):
             check_window(self.fitted.window, settings)
         if any(each.width or each.knots or each.partner for each in self.fitted.features.values()):
             settings.require_own_model("A selected curve, interaction or vector")
-        self.accounts = open_accounts(settings, self.accounts if tested else None)
-        self.settings = settings
+        self.books = books
         self.fitted.configure(settings)
+        if replace(settings, sources=earlier.sources) != earlier:
+            self.names.void_proofs()
         if not settings.switches.keeps_observed:
-            self.backfilled.clear()
+            self.names.backfilled.clear()
 
-    def note_carried(self, fields: Mapping[str, Column]) -> None:
-        """Note that rows have come with these fields."""
-        self.backfilled -= {
-            name for name in self.backfilled if name in fields and not missing(fields[name]).all()
-        }
-
-    def decide_carried(self, candidates: Candidates, request: Request) -> Verdicts:
+    def decide_fields(
+        self, names: Sequence[str], read: Callable[[FittedWindow], Candidates], request: Request
+    ) -> Verdicts:
         """Decide columns that span the window, each on the rows since its first value."""
-        verdicts, rows = Verdicts(candidates.names), len(self.fitted.window)
-
-        def first_value(index: int) -> int:
-            return int(missing(candidates.column(index)).argmin()) if rows else 0
-
-        for oldest, group in groupby(range(len(candidates)), first_value):
-            indices = list(group)
-            part = candidates.on_rows(slice(oldest, None)) if oldest else candidates
-            covered = np.arange(oldest, rows) if oldest else None
-            self._decide(part, range(indices[0], indices[-1] + 1), covered, request, verdicts)
+        verdicts, rows = Verdicts(names), len(self.fitted.window)
+        plain = read(self.fitted)
+        for indices, fitted in self._runs(names, request):
+            candidates = plain if fitted is self.fitted else read(fitted)
+            for oldest, group in groupby(indices, partial(_first_value, candidates, rows)):
+                alike = list(group)
+                part = candidates.on_rows(slice(oldest, None)) if oldest else candidates
+                covered = np.arange(oldest, rows) if oldest else None
+                span = range(alike[0], alike[-1] + 1)
+                self._decide(part, span, covered, request, verdicts, fitted)
         return verdicts
 
     def decide(
@@ -122,20 +82,28 @@ class Proposals:
     ) -> Verdicts:
         """Decide columns that hold the rows at these positions, or else all of the rows."""
         verdicts = Verdicts(candidates.names)
-        self._decide(candidates, range(len(candidates)), covered, request, verdicts)
+        if request.replace:
+            candidates.refuse_infinite(0, len(candidates))
+        for indices, fitted in self._runs(candidates.names, request):
+            self._decide(candidates, indices, covered, request, verdicts, fitted)
         return verdicts
 
-    def release(self, held: Held) -> Verdicts:
-        column = self._column(held.name, held.expression, held.width)
-        covered = held.covered(column, self.fitted.window.first)
+    def decide_again(self, request: Request) -> Verdicts:
+        """Release what is held, or adopt what has passed."""
+        held = request.again
+        assert held is not None
+        verdicts, fitted = Verdicts([held.name]), self._without(held.name)
+        column = _column(fitted, held.field or held.name, held.expression, held.width)
+        covered = held.covered(column, fitted.window.first)
         one = Candidates.of_columns([held.name], [column[covered]], [held.name] * held.categorical)
-        return self.decide(one, covered, Request(held.source, True, held.expression))
+        self._decide(one, range(1), covered, request, verdicts, fitted)
+        return verdicts
 
     def test_own(
         self, name: str, expression: str | None, categorical: bool, oldest: int
     ) -> Verdicts | None:
         """Test on the rows from the first at or after position `oldest` that has a value."""
-        column = self._column(name, expression)
+        column = _column(self.fitted, name, expression)
         present = ~missing(column[oldest:])
         if not present.any():
             return None
@@ -143,27 +111,29 @@ class Proposals:
         one = Candidates.of_columns([name], [column[covered]], [name] * categorical)
         return self.decide(one, covered, Request(expression=expression, own=True))
 
-    def store(self, name: str, positions: Integers, values: Column) -> None:
-        """Keep a backfill's values. Of an observed field they can only fill the gaps."""
-        window = self.fitted.window
-        observed, keeps = self.observed, self.settings.switches.keeps_observed
-        fields = spread(name, values)
-        if keeps and (new := fields.keys() - observed.intersection(window.names)):
-            self.backfilled = self.backfilled.intersection(window.names) | new
-        for write in storable(window, name, positions, values, observed):
-            self.fitted.set_values(*write)
+    def _runs(self, names: Sequence[str], request: Request) -> Iterator[tuple[range, FittedWindow]]:
+        """Give runs of candidates with their fit. A replacement's lacks the earlier feature."""
+        if not request.replace:
+            yield range(len(names)), self.fitted
+            return
+        self.settings.require_own_model("Replacing")
+        rivals = [at for at, name in enumerate(names) if name in self.fitted.features]
+        for at in rivals:  # Whatever is refused is refused before any is tested.
+            self._without(names[at])
+        for start, stop in pairwise(sorted({0, *rivals, *(at + 1 for at in rivals), len(names)})):
+            yield range(start, stop), self._without(names[start])
 
-    def would_change(self, name: str, positions: Integers, values: Column) -> bool:
-        """Tell whether these values differ from those that the window has."""
-        fields, window = spread(name, values).items(), self.fitted.window
-        return any(differs(window.column(field)[positions], given) for field, given in fields)
-
-    def _column(self, name: str, expression: str | None, width: int | None = None) -> Column:
-        if expression is None:
-            window = self.fitted.window
-            vectors = self.settings.switches.own_model
-            return window.values(name, vectors * window.width(name) if width is None else width)
-        return self.fitted.evaluate(parse_expression(expression))
+    def _without(self, name: str) -> FittedWindow:
+        if name not in self.fitted.features:
+            return self.fitted
+        fitted = FittedWindow(self.fitted.window, self.settings, self.fitted.features.values())
+        if len(gone := fitted.remove([name])) > 1:
+            raise InputError(
+                f"{quoted(gone[1])} reads {quoted(name)}, and cannot be written out without it. "
+                "Retire that one first.",
+                "name_in_use",
+            )
+        return fitted
 
     def _decide(
         self,
@@ -172,11 +142,13 @@ class Proposals:
         covered: Integers | None,
         request: Request,
         verdicts: Verdicts,
+        fitted: FittedWindow,
     ) -> None:
         """Run a trial on the covered rows, and then apply its outcome."""
-        fitted, names, expression = self.fitted, candidates.names, request.expression
+        names, expression = candidates.names, request.expression
+        replaces = fitted is not self.fitted
         positions = np.arange(len(fitted.window)) if covered is None else covered
-        fills = self._factor_fills(expression) if expression and not candidates.categories else ()
+        fills = () if candidates.categories else _factor_fills(fitted, expression)
         if expression and fills:
             product = fitted.evaluate(parse_expression(expression), fills)
             candidates = Candidates.of_columns(names, [product[positions]])
@@ -185,85 +157,119 @@ class Proposals:
             fitted.check()
             if not (counts := fitted.counts(positions)).all():
                 covered, tested = positions[counts], candidates.on_rows(np.flatnonzero(counts))
-        basis, observed = fitted.basis(covered), self.observed if request.backfill else set()
+        basis, books = fitted.basis(covered), self.books
+        claims = replace(self.names, fitted=fitted) if replaces else self.names
+
+        def fault(at: int) -> Code | None:
+            def differs() -> bool:
+                return claims.would_change(names[at], positions, candidates.column(at))
+
+            found = claims.fault(names[at], request, differs)
+            if found is Code.NAME_IN_USE:
+                verdicts.notes[at] = claims.explain(names[at], request)
+            return found
+
         trial = Trial(
             self.settings,
             basis,
             tested,
             verdicts,
-            dict(self.accounts),
-            REVISIT_ACCOUNT if request.own else account_name(request.source, self.settings),
+            dict(books.accounts),
+            REVISIT_ACCOUNT if request.own else books.payer(request.source),
             dict(fitted.features),
-            set(self.held),
+            set(self.names.held),
             request.allow_leak,
-            observed,
-            lambda at: self.would_change(names[at], positions, candidates.column(at)),
-            self._reserved(),
+            claims.taken(request),
+            fault,
             self.most_terms,
+            request.check,
+            books.withheld + replaces,
         )
-        trial.run(indices.start, indices.stop)
-
-        verdicts.add_notes({i: n for i, n in category_notes(candidates).items() if i in indices})
-        self.accounts = trial.accounts
-        self.count += len(indices)
-        for index, feature in trial.kept.items():
-            if request.backfill:
-                self.store(feature.name, positions, candidates.column(index))
-            feature = replace(feature, expression=expression, factor_fills=fills)
-            self._keep(feature, positions, request, verdicts.codes[index] == Code.SUSPECTED_LEAK)
-        # An observed field's values may differ from the tested ones in their last digits.
-        if observed.isdisjoint(feature.name for feature in trial.kept.values()):
-            fitted.keep_basis(basis, trial.basis)
-        self.revisiting.note(candidates, indices, verdicts, expression, self.settings)
-        if self.held:
-            self._end_holds(verdicts, indices)
-
-    def _reserved(self) -> set[str]:
-        named = self.settings.fields
-        return {*named, *filter(self.settings.reserves, self.fitted.window.names if named else ())}
-
-    def _factor_fills(self, expression: str) -> tuple[tuple[str, float], ...]:
-        """Give the fills of the factors, if it is a product of selected numbers."""
-        names, selected = sorted(parse_expression(expression).factors), self.fitted.features
-        numbers = all(name in selected and selected[name].is_number for name in names)
-        fills = numbers and self.settings.switches.fills_factors
-        return tuple((name, selected[name].fills[0]) for name in names) if fills else ()
-
-    def _keep(self, feature: Feature, positions: Integers, request: Request, leak: bool) -> None:
-        gaps = np.ones(len(self.fitted.window), dtype=bool)
-        gaps[positions] = False
-        name, uncovered = feature.name, runs_of(gaps, self.fitted.window.first)
-        if leak:
-            categorical = bool(feature.levels)
-            described = categorical, uncovered, feature.expression, feature.width
-            self.held[name] = Held(name, request.source, *described)
+        proof = None if request.again is None else request.again.proof
+        proven = proof is not None and proof.selected == len(self.fitted.features)
+        if proof and proven:
+            trial.adopt(proof)
         else:
+            trial.run(indices.start, indices.stop)
+
+        unpaid = trial.unpaid
+        verdicts.add_notes({i: n for i, n in category_notes(candidates).items() if i in indices})
+        verdicts.add_notes(dict.fromkeys(unpaid, _REPLACES if replaces else _WITHHELD))
+        withheld = books.withheld - len(unpaid) * (not replaces)
+        self.books = replace(books, accounts=trial.accounts, withheld=withheld)
+        self.count += len(indices)
+        # An observed field's values may differ from the tested ones in their last digits.
+        exact = not request.backfill or trial.taken.isdisjoint(f.name for f in trial.kept.values())
+        for index, feature in trial.kept.items():
+            feature = replace(feature, expression=expression, factor_fills=fills)
+            values = candidates.column(index) if request.backfill else None
+            self._keep(feature, positions, values, request, verdicts, index)
+        if self.names.aside:
+            self._end_waits(verdicts, indices, request)
+        if exact and not (proven or replaces):
+            fitted.keep_basis(basis, trial.basis)
+        if not (request.check or replaces):
+            self.revisiting.note(candidates, indices, verdicts, expression, self.settings)
+
+    def _keep(
+        self,
+        feature: Feature,
+        positions: Integers,
+        values: Column | None,
+        request: Request,
+        verdicts: Verdicts,
+        index: int,
+    ) -> None:
+        """Admit a candidate that passed its test, or else set it aside."""
+        window, name, code = self.fitted.window, feature.name, verdicts.codes[index]
+        gaps = np.ones(len(window), dtype=bool)
+        gaps[positions] = False
+        uncovered, admitted = runs_of(gaps, window.first), code in (Code.SIGNIFICANT, Code.ADOPTED)
+        field = None if request.again is None else request.again.field
+        if admitted and name in self.fitted.features:
+            self.make_way(name)
+        if values is not None:
+            field = self.names.store(name, positions, values, request, admitted=admitted)
+        if admitted:
             uncovered = uncovered if feature.marks_missing else ()
-            self.fitted.admit(replace(feature, uncovered=uncovered))
+            self.names.admit(replace(feature, uncovered=uncovered), request)
+            return
+        proof = None
+        if code == Code.PASSED:
+            verdict = verdicts[index]
+            found = verdict.rows, verdict.p_value, verdict.gain, verdict.gain_interval
+            proof = Proof(feature, len(self.fitted.features), *found)
+        described = bool(feature.levels), uncovered, feature.expression, feature.width
+        held = Held(name, request.source, *described, request.check, request.replace)
+        self.names.set_aside(replace(held, passed=proof is not None, proof=proof, field=field))
 
-    def _end_holds(self, verdicts: Verdicts, indices: range) -> None:
-        """A held name stays so until a later test settles it."""
-        settled = (Code.SIGNIFICANT, Code.NOT_SIGNIFICANT, Code.REDUNDANT, Code.ECHO)
-        latest = {verdicts.names[i]: i for i in indices if verdicts.names[i] in self.held}
+    def _end_waits(self, verdicts: Verdicts, indices: range, request: Request) -> None:
+        """A name stays aside until a later test settles it."""
+        aside = self.names.aside
+        latest = {verdicts.names[i]: i for i in indices if verdicts.names[i] in aside}
         for name, index in latest.items():
-            if name in self.fitted.features or verdicts.codes[index] in settled:
-                del self.held[name]
+            is_rival = request.replace and request.source != aside[name].source
+            if verdicts.codes[index] in _SETTLED and not is_rival:
+                self.names.dismiss(name)
 
 
-def storable(
-    window: Window, name: str, positions: Integers, values: Column, observed: Collection[str]
-) -> Iterator[tuple[str, Integers, Column]]:
-    """Give each field of a backfill with what may be written: of an observed one, only gaps."""
-    for field, column in spread(name, values).items():
-        gaps = missing(window.column(field)[positions]) if field in observed else slice(None)
-        yield field, positions[gaps], column[gaps]
+def _first_value(candidates: Candidates, rows: int, index: int) -> int:
+    return int(missing(candidates.column(index)).argmin()) if rows else 0
 
 
-def differs(observed: Column, given: Column) -> bool:
-    """Tell whether some row has an observed value, and is given none, or more than a rounding."""
-    old, new = as_numbers(observed), as_numbers(given)
-    with np.errstate(over="ignore"):
-        same = np.isclose(old, new, rtol=1e-12, atol=0) | (old.astype(np.float32) == new)
-    if observed.dtype == object:
-        same |= observed == as_cells(given)
-    return not (same | missing(observed)).all()
+def _column(
+    fitted: FittedWindow, name: str, expression: str | None, width: int | None = None
+) -> Column:
+    if expression is None:
+        window, vectors = fitted.window, fitted.settings.switches.own_model
+        return window.values(name, vectors * window.width(name) if width is None else width)
+    return fitted.evaluate(parse_expression(expression))
+
+
+def _factor_fills(fitted: FittedWindow, expression: str | None) -> tuple[tuple[str, float], ...]:
+    """Give the fills of the factors, if it is a product of selected numbers."""
+    names = sorted(parse_expression(expression).factors if expression else ())
+    selected = fitted.features
+    numbers = all(name in selected and selected[name].is_number for name in names)
+    fills = numbers and fitted.settings.switches.fills_factors
+    return tuple((name, selected[name].fills[0]) for name in names) if fills else ()

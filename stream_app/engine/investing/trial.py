@@ -8,7 +8,7 @@ acceptance changes the fit, so the rest of its run is scored again. Runs therefo
 an acceptance, and grow.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Set
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,7 +26,8 @@ from stream_app.engine.inference.judgement import Entrant, judge
 from stream_app.engine.inference.reader import Reader
 from stream_app.engine.inference.scoring import Read, score
 from stream_app.engine.investing.admission import admission, why_closed
-from stream_app.engine.investing.wealth import Account, plan_bids, total_wealth
+from stream_app.engine.investing.request import Proof
+from stream_app.engine.investing.wealth import Account, credited, plan_bids, total_wealth
 from stream_app.engine.verdicts import Code, Verdicts
 
 _SHORTEST_RUN = 128
@@ -52,15 +53,35 @@ class Trial:
     selected: dict[str, Feature]
     held: set[str]
     allow_leak: bool = False
-    observed: Collection[str] = ()
-    """The fields that a candidate of the same name may not change."""
-    differs: Callable[[int], bool] = lambda index: False
-    """Tells whether a candidate would change that field."""
-    reserved: Collection[str] = ()
-    """The fields that the settings name, which are no candidates."""
+    taken: Set[str] = frozenset()
+    """The names that are not simply free."""
+    claim: Callable[[int], Code | None] = lambda index: None
+    """Says why a candidate may not have such a name."""
     most_terms: Callable[[], int] | None = None
+    check: bool = False
+    """Whether a candidate that passes pays its bid, and stays out of the fit."""
+    withheld: int = 0
+    """How many acceptances earn nothing."""
     kept: dict[int, Feature] = field(default_factory=dict)
-    """The candidates that were accepted or held, by index."""
+    """The candidates that were accepted, held or passed, by index."""
+    unpaid: list[int] = field(default_factory=list)
+    """The indices of the acceptances that earned nothing."""
+
+    def adopt(self, proof: Proof) -> None:
+        """Select the one candidate with no new test, if the rows still have it."""
+        verdicts, settings = self.verdicts, self.settings
+        fault = why_closed(self.basis, len(self.selected), settings) or self._name_fault(0)
+        found = fault or examine(self.basis, self.candidates, 0, settings)
+        if isinstance(found, Code):
+            verdicts.rows[0] = self.basis.rows
+            self._skip_all(0, 1, found)
+            return
+        self.kept[0] = proof.feature
+        account = self.accounts[self.payer]
+        self.accounts[self.payer] = credited(account, settings, paid=self._is_paid(0))
+        verdicts.codes[0], verdicts.rows[0], verdicts.gain[0] = Code.ADOPTED, proof.rows, proof.gain
+        verdicts.p_value[0], verdicts.wealth[0] = proof.p_value, total_wealth(self.accounts)
+        verdicts.gain_low[0], verdicts.gain_high[0] = proof.interval or (np.nan, np.nan)
 
     def run(self, start: int, stop: int) -> None:
         """Decide the candidates from `start` to `stop`."""
@@ -79,7 +100,7 @@ class Trial:
         length = shortest = min(longest, _SHORTEST_RUN)
         while start < stop:
             closed = why_closed(self.basis, len(self.selected), self.settings)
-            if fault := closed if self.payer in self.accounts else Code.NO_BUDGET:
+            if fault := closed if self._can_pay else Code.NO_BUDGET:
                 self._skip_all(start, stop, fault)
                 return
             run = self._run_from(start, min(stop, start + length))
@@ -142,12 +163,28 @@ class Trial:
             self.kept[last] = found.feature
             if verdicts.codes[last] == Code.SUSPECTED_LEAK:
                 self.held.add(found.feature.name)
+            elif self.check:
+                self.accounts[self.payer] = plan.after_rejections(lost + 1)
+                verdicts.codes[last] = Code.PASSED
+                verdicts.wealth[last] = total_wealth(self.accounts)
             else:
-                self.accounts[self.payer] = plan.after_acceptance(lost)
+                self.accounts[self.payer] = plan.after_acceptance(lost, paid=self._is_paid(last))
                 verdicts.wealth[last] = total_wealth(self.accounts)
                 self.selected[found.feature.name] = found.feature
                 self.basis = found.after
         return run.stop
+
+    @property
+    def _can_pay(self) -> bool:
+        if self.payer not in self.accounts:
+            return False
+        return self.accounts[self.payer].wealth > 0 or not self.settings.switches.adds_sources
+
+    def _is_paid(self, index: int) -> bool:
+        if len(self.unpaid) >= self.withheld:
+            return True
+        self.unpaid.append(index)
+        return False
 
     def _judge(self, index: int, bid: float) -> tuple[Code, float, Entrant | None]:
         """Test one candidate alone. It comes back if it is accepted or held."""
@@ -169,17 +206,14 @@ class Trial:
 
     def _name_fault(self, index: int) -> Code | None:
         name = self.candidates.names[index]
-        if name in self.reserved:
-            return Code.RESERVED
-        if name in self.selected:
-            return Code.ALREADY_SELECTED
-        return Code.NAME_IN_USE if name in self.observed and self.differs(index) else None
+        fault = self.claim(index) if name in self.taken else None
+        return fault or (Code.ALREADY_SELECTED if name in self.selected else None)
 
     def _mark_names(self, codes: NDArray[np.uint8], start: int) -> None:
         """Give their codes to those of the candidates from `start` whose names are not free."""
         # Generated names are not spelled out for this: `_judge` still keeps such a one out.
         if isinstance(self.candidates.names, list):
-            taken = {*self.selected, *self.observed, *self.reserved}
+            taken = {*self.selected, *self.taken}
             names = self.candidates.names[start : start + len(codes)]
             for at, name in () if taken.isdisjoint(names) else enumerate(names):
                 if name in taken and (fault := self._name_fault(start + at)):

@@ -8,7 +8,8 @@ including this one:
     streamwise  bid W/(2i)                         (Zhou, Foster, Stine and Ungar, 2006)    (3)
 
 Under (1) and (2), a rejection at bid a costs a/(1−a) and an acceptance earns the payout. Under (3)
-every test costs a, and an acceptance earns the payout too.
+every test costs a, and an acceptance earns the payout too. A check costs what a rejection does,
+whatever it finds, and its payout comes when it is adopted.
 
 Invariants: no bid exceeds `max_bid` or W/(1+W), so wealth is never negative; and the wealth after a
 run of rejections is the same, to the bit, however the run is cut into calls.
@@ -23,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_app.engine.columns import Floats
-from stream_app.engine.config import MIN_ROWS, REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
+from stream_app.engine.config import MIN_ROWS, SelectorSettings
 from stream_app.engine.verdicts import smallest_gain
 
 _STEADY_DELAY = 30
@@ -68,13 +69,17 @@ class Plan:
             float(self.wealth[count]), before.tested + count, before.accepted, before.misses + count
         )
 
-    def after_acceptance(self, index: int) -> Account:
+    def after_acceptance(self, index: int, *, paid: bool = True) -> Account:
         """Give the account once the bid at `index` is won, and those before it are lost."""
         kept = self.wealth[index + 1 if self.settings.rule == "streamwise" else index]
         before = self.account
-        return Account(
-            float(kept) + self.settings.payout, before.tested + index + 1, before.accepted + 1
-        )
+        tested = replace(before, wealth=float(kept), tested=before.tested + index + 1)
+        return credited(tested, self.settings, paid=paid)
+
+
+def credited(account: Account, settings: SelectorSettings, *, paid: bool) -> Account:
+    """Give the account once one of its candidates has been selected."""
+    return Account(account.wealth + settings.payout * paid, account.tested, account.accepted + 1)
 
 
 def plan_bids(account: Account, count: int, settings: SelectorSettings) -> Plan:
@@ -114,38 +119,6 @@ def total_wealth(accounts: Mapping[str, Account], instead: Mapping[str, Floats] 
     """Add up the accounts. For one of them, an array of wealths gives an array of totals."""
     # From Python 3.12 `sum` compensates for rounding, so its result would depend on the version.
     return reduce(add, (instead.get(name, each.wealth) for name, each in accounts.items()))
-
-
-def open_accounts(
-    settings: SelectorSettings, accounts: Mapping[str, Account] | None = None
-) -> dict[str, Account]:
-    """Split the initial wealth among the accounts, or else go on with these.
-
-    Wealth moves to the model's own account if it is newly needed, and back if it no longer is. The
-    bound on false discoveries rests on the total, which this leaves as it is.
-    """
-    shares = settings.shares.items()
-    accounts = accounts or {name: Account(part * settings.initial_wealth) for name, part in shares}
-    moved = dict(accounts)
-    own = accounts.get(REVISIT_ACCOUNT, Account(0.0))
-    # Where named sources have all the wealth, they all contribute.
-    funders = [SHARED_ACCOUNT] if SHARED_ACCOUNT in accounts else list(settings.sources)
-    if settings.proposes_itself and not own.wealth:
-        for name in funders:
-            amount = settings.revisit_share * accounts[name].wealth
-            moved[name] = replace(accounts[name], wealth=accounts[name].wealth - amount)
-            own = moved[REVISIT_ACCOUNT] = replace(own, wealth=own.wealth + amount)
-    elif own.wealth and not settings.proposes_itself:
-        for name in funders:
-            amount = own.wealth / len(funders)
-            moved[name] = replace(accounts[name], wealth=accounts[name].wealth + amount)
-        moved[REVISIT_ACCOUNT] = replace(own, wealth=0.0)
-    return moved
-
-
-def account_name(source: str | None, settings: SelectorSettings) -> str:
-    """Name the account that pays for a source's candidates. A new name buys nothing."""
-    return source if source is not None and source in settings.sources else SHARED_ACCOUNT
 
 
 def _stakes(wealth: Floats, tests: Floats, misses: Floats, settings: SelectorSettings) -> Floats:

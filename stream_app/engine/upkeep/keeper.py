@@ -5,13 +5,13 @@ Invariants:
 - Work falls due after set numbers of written rows, and blocks are cut there. So the outcome does
   not depend on how rows were cut into blocks, and the cost of a row not on the window's size.
 - A feature is enrolled before any row that follows its acceptance is written.
-- A feature only goes from provisional to confirmed to retired. It returns by a new acceptance.
-- One that the deployed model has taken in is shipped instead, and stays so. Retiring it would tell
-  the team to take it out of their model, after which it would be accepted again.
+- A feature's status changes only as the table in `lifecycle` allows.
+- The data never retire one that the deployed model has taken in. That would tell the team to take
+  it out of their model, after which it would be accepted again.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from stream_app.engine.columns import Integers
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.lifecycle import LIFE, Stage, allows
 from stream_app.engine.upkeep import confirmation, drift, retirement
 from stream_app.engine.upkeep.confirmation import Probation
 from stream_app.engine.upkeep.drift import DriftState
@@ -31,36 +32,6 @@ from stream_app.engine.upkeep.shipped import Anchor, shipped
 _SHORTEST_SPAN = 250
 _LONGEST_BATCH = 1_024
 _CHANGES_KEPT = 1_000
-
-_CHANGES = {
-    "confirmed": ("confirmed", "It also improves the fit on {rows:,} fresh rows."),
-    "in_baseline": (
-        "shipped",
-        "The deployed model now has it, so it adds nothing further, and will not be retired.",
-    ),
-    "never_carried": (
-        "uncarried",
-        "No fresh row carries it, so it cannot be confirmed. Send it with new rows, or backfill "
-        "them.",
-    ),
-    "not_confirmed": (
-        "retired",
-        "On {rows:,} fresh rows it shows no clear gain. It can be proposed again.",
-    ),
-    "not_carried": (
-        "retired",
-        "No row has carried it for two windows. Propose it again once rows do.",
-    ),
-    "contribution_gone": (
-        "retired",
-        "It no longer adds to the other confirmed features. It can be proposed again.",
-    ),
-    "input_retired": (
-        "retired",
-        "Its expression reads a retired one, and cannot be written out without it. Propose it "
-        "again in terms of the fields.",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -74,11 +45,11 @@ class Change:
 
     @property
     def status(self) -> str:
-        return _CHANGES[self.code][0]
+        return str(LIFE[self.code].target)
 
     @property
     def reason(self) -> str:
-        return _CHANGES[self.code][1].format(rows=self.rows)
+        return LIFE[self.code].words.format(rows=self.rows)
 
 
 @dataclass(frozen=True)
@@ -123,8 +94,10 @@ class UpkeepState:
 
 
 class Keeper:
-    def __init__(self, fitted: FittedWindow, state: UpkeepState) -> None:
-        self._fitted = fitted
+    def __init__(
+        self, fitted: FittedWindow, state: UpkeepState, record: Callable[[Change], None]
+    ) -> None:
+        self._fitted, self._record = fitted, record
         self.standings = {each.name: each for each in state.standings}
         """By name, in order of entry. A feature that is not yet enrolled has none."""
         self.drift = state.drift
@@ -145,6 +118,11 @@ class Keeper:
     @property
     def confirmed(self) -> list[str]:
         return [name for name, each in self.standings.items() if each.probation is None]
+
+    def stage(self, name: str) -> Stage:
+        """Give a selected feature's."""
+        state = self.standings[name].state if name in self.standings else "provisional"
+        return Stage.ACCEPTED if state == "provisional" else Stage(state)
 
     def take_changes(self) -> list[Change]:
         """Give the changes of status since the last call, or the latest 1,000 of them."""
@@ -214,6 +192,21 @@ class Keeper:
                 self._batch_due = self._written + self._batch
                 self._end_batch()
 
+    def retire(self, names: list[str], code: str) -> list[Change]:
+        """Take features out, with any whose expression cannot do without them."""
+        if not names:
+            return []
+        changes = []
+        for name in self._fitted.remove(names):
+            changes.append(self._report(name, code if name in names else "input_retired"))
+            self.standings.pop(name, None)
+            if self.drift.predictor is not None and name in self.drift.predictor.names:
+                self.drift = replace(self.drift, predictor=None)
+        self._estimate()
+        if self.drift.predictor is None:
+            self._keep_predictor_current()
+        return changes
+
     def _write(self, rows: Rows) -> Integers:
         numbers = self._fitted.write(rows)
         self.count_written(len(rows))
@@ -235,13 +228,13 @@ class Keeper:
                 if not any(each.watch for each in self.standings.values()):
                     self._watched_end = self._fitted.window.end - self._batch_age()
                 strength = probation.score**2 * self._span / probation.fresh_rows
-                self._update(name, probation=None, watch=Watch(strength))
                 self._report(name, "confirmed")
+                self._update(name, probation=None, watch=Watch(strength))
             elif probation.failed:
                 failed.append(name)
             elif probation.uncarried and not standing.probation.uncarried:
                 self._report(name, "never_carried")
-        self._retire(self._unshipped(failed), "not_confirmed")
+        self.retire(self._unshipped(failed), "not_confirmed")
 
     def _batch_age(self) -> int:
         return self._batch - (self._batch_due - self._written)
@@ -271,7 +264,7 @@ class Keeper:
             for name, watch in watches.items():
                 self._update(name, watch=watch)
             self._watched_end = end
-            self._retire(self._unshipped(gone), "contribution_gone")
+            self.retire(self._unshipped(gone), "contribution_gone")
             self._unshipped(list(self.standings), failing=False)
 
     def _unshipped(self, names: list[str], failing: bool = True) -> list[str]:
@@ -285,8 +278,8 @@ class Keeper:
 
     def _ship(self, names: Iterable[str]) -> None:
         for name in [name for name in names if not self.standings[name].shipped]:
-            self._update(name, probation=None, watch=None, anchor=None)
             self._report(name, "in_baseline")
+            self._update(name, probation=None, watch=None, anchor=None)
 
     def _retire_uncarried(self) -> None:
         window, gone = self._fitted.window, []
@@ -298,24 +291,13 @@ class Keeper:
                 self._update(name, bare_since=window.first)
             elif window.end - standing.bare_since >= 2 * window.capacity:
                 gone.append(name)
-        self._retire(gone, "not_carried")
-
-    def _retire(self, names: list[str], code: str) -> None:
-        if not names:
-            return
-        for name in self._fitted.remove(names):
-            self._report(name, code if name in names else "input_retired")
-            del self.standings[name]
-            if self.drift.predictor is not None and name in self.drift.predictor.names:
-                self.drift = replace(self.drift, predictor=None)
-        self._estimate()
-        if self.drift.predictor is None:
-            self._keep_predictor_current()
+        self.retire(gone, "not_carried")
 
     def _estimate(self) -> None:
         if self.standings and (estimator := self._estimator()):
             for name, estimates in estimator.estimates().items():
-                self._update(name, estimates=estimates)
+                if name in self.standings:
+                    self._update(name, estimates=estimates)
 
     def _estimator(self) -> Estimator | None:
         fitted = self._fitted
@@ -335,6 +317,12 @@ class Keeper:
     def _update(self, name: str, **changes: Any) -> None:
         self.standings[name] = Standing(**vars(self.standings[name]) | changes)
 
-    def _report(self, name: str, code: str) -> None:
-        self._changes.append(Change(name, code, self.standings[name].fresh_rows))
+    def _report(self, name: str, code: str) -> Change:
+        """Call it before the standing changes."""
+        assert allows(code, self.stage(name)), (code, self.stage(name))
+        standing = self.standings.get(name)
+        change = Change(name, code, standing.fresh_rows if standing else 0)
+        self._changes.append(change)
         del self._changes[:-_CHANGES_KEPT]
+        self._record(change)
+        return change

@@ -11,11 +11,12 @@ import msgspec
 from stream_app.engine.data.features import Feature
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
-from stream_app.runtime.model.disclosure import withheld
+from stream_app.runtime.model.disclosure import to_answer, withheld
 from stream_app.runtime.model.history import History
 from stream_app.runtime.storage.tables import AgeingTable
 from stream_app.wire import limits
 from stream_app.wire.events_out import Answer, Cause, Data, Decision, Retrain, envelope, read_event
+from stream_app.wire.journal import Order, Proposed
 from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
 
 RESEND = ""
@@ -48,9 +49,10 @@ class Announcer:
         event_id: str | None,
         answers: Sequence[Answer] = (),
         remember: bool = True,
+        request: Proposed | Order | None = None,
         **details: Any,
     ) -> None:
-        """Publish the next decision. `details` are its optional fields."""
+        """Publish the next decision, which `request` led to. `details` are its optional fields."""
         outputs, counts = self._state.outputs, self._state.counts.candidates
         outputs.decisions += 1
         statuses = Counter(answer.status for answer in answers)
@@ -67,8 +69,10 @@ class Announcer:
         )
         output, decision = self._publish("decisions", decision)
         self._history.note_decision(decision, statuses)
-        for answer in decision.candidates if statuses["accepted"] else ():
-            if answer.status == "accepted" and (interval := withheld(answer).gain_interval):
+        for answer in decision.candidates if statuses["accepted"] or statuses["retired"] else ():
+            if answer.status == "retired":
+                self._state.gains.pop(answer.name, None)
+            elif answer.status == "accepted" and (interval := withheld(answer).gain_interval):
                 self._state.gains[answer.name] = interval
         if remember and event_id is not None:
             self._keep_answer(f"{cause}:{event_id}", output, decision.merged_into)
@@ -94,14 +98,12 @@ class Announcer:
             self._outbox.append(Output("decisions", self._model, RESEND, zlib.decompress(answer)))
         return known.answers is not None
 
-    def tell_changes(self, selector: Selector) -> None:
+    def tell_changes(self, selector: Selector, request: Proposed | Order | None = None) -> None:
         """Publish each change of a feature's status, and each drift."""
         upkeep, wealth = selector.upkeep, selector.wealth
         for each in upkeep.take_changes():
-            answer = Answer(each.name, each.status, each.code, each.reason, 0.0, wealth, each.rows)
-            self.decide("review", None, [answer])
-            if each.status == "retired":
-                self._state.gains.pop(each.name, None)
+            cause = request if each.code == "replaced" else None
+            self.decide("review", None, [to_answer(each, wealth)], request=cause)
         for _ in range(upkeep.take_drifts()):
             self._state.counts.drifts += 1
             self.decide("drift", None, note=_DRIFT)

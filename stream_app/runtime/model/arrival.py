@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from stream_app.engine.columns import Integers
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.sparse import MixedColumns, parts_of
+from stream_app.engine.data.window import count_updates
 from stream_app.engine.errors import quoted
 from stream_app.engine.selector import Selector
 from stream_app.runtime.dead_letters import late_letter
@@ -31,6 +32,8 @@ class Arrived:
     rows: int = 0
     fields: set[str] = field(default_factory=set)
     ids: list[str | None] = field(default_factory=list)
+    waited: set[str] = field(default_factory=set)
+    """The ids of those that had been waiting."""
 
 
 @dataclass
@@ -64,13 +67,15 @@ class Arrivals:
             self._budget.expect(selector, joined.given, seen)
             seen += joined.given
             if len(training):
-                selector.observe_rows(training)
+                end, numbers = window.end, selector.observe_rows(training, joined.backfilled)
+                counts.updated += count_updates(numbers, window.end - end)
             self._budget.enforce(selector)
             # Where entities decide a row's side, a backfill has also waited for those set aside.
             awaited = going_on if holdout.entity(selector) else training
             arrived.rows += len(awaited)
             arrived.fields.update(awaited.features)
             arrived.ids += awaited.ids or ()
+            arrived.waited.update(joined.waited)
         counts.unlabelled += selector.unlabelled - unlabelled
         if limit.dropped:
             self._report(reporter, offsets, "too_many_fields", limit.explain())

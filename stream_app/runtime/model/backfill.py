@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Column, Integers
+from stream_app.engine.columns import Column, Integers, Mask
 from stream_app.engine.data.cells import TextPool, field_cells
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
@@ -19,21 +19,39 @@ from stream_app.engine.verdicts import Verdicts
 from stream_app.runtime.model.budget import CellBudget, terms_of
 from stream_app.runtime.model.disclosure import to_answers
 from stream_app.runtime.model.holdout import Holdout
-from stream_app.runtime.model.proposal import Shortfall, in_fit, left_out, too_large, usable_rows
+from stream_app.runtime.model.late_labels import LateLabels
+from stream_app.runtime.model.proposal import (
+    Shortfall,
+    asking,
+    in_fit,
+    left_out,
+    too_large,
+    usable_rows,
+)
 from stream_app.wire import limits
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.model_settings import ServiceSettings
 from stream_app.wire.packing import unpack_candidates, unpack_column
 
-_ABSENT = "of its values were not kept, since their rows are not in the window."
+_KEPT = ("significant", "suspected_leak", "passed", "topped_up")
+_ABSENT = "of its values were not kept, since the model does not have their rows."
+
+
+class Places(NamedTuple):
+    """Where a model keeps values besides its window, and the bound on them."""
+
+    holdout: Holdout
+    labels: LateLabels
+    budget: CellBudget
 
 
 class BackfillProposal:
     """Values by row id, from one or more events. They are tested together."""
 
-    def __init__(self, events: Sequence[Proposed], holdout: Holdout, budget: CellBudget) -> None:
-        self._events, self._holdout, self._budget = events, holdout, budget
+    def __init__(self, events: Sequence[Proposed], places: Places) -> None:
+        self._events = events
+        self._holdout, self._labels, self._budget = places
         self._widths = events[0].vectors
         # Where a row's value is given twice, the later one counts.
         ids = itertools.chain.from_iterable(event.ids or () for event in events)
@@ -53,11 +71,17 @@ class BackfillProposal:
         ids = list(self._index)
         own = np.flatnonzero(~self._holdout.holds(ids, selector))
         positions = window.positions(ids)[own]
+        is_top_up = self._topped_up(selector).issuperset(names)
+        if is_top_up:
+            coming = ~self._are_waiting([ids[i] for i in own.tolist()], positions < 0, selector)
+            own, positions = own[coming], positions[coming]
         present = np.flatnonzero(positions >= 0)
         count, given = len(present), len(positions)
         unusable = int(np.count_nonzero(~usable_rows(selector)[positions[present]]))
-        if _kept(selector).issuperset(names):
+        if is_top_up:
             needed, unusable = min(1, given), 0
+        elif not self._events[0].replace and {*in_fit(selector)} >= {*names}:  # It is a check.
+            return {}
         usable = count - unusable
         if usable < needed <= count:
             reason = f"{usable:,} of its rows can be used; it needs {needed:,}."
@@ -82,29 +106,73 @@ class BackfillProposal:
         """Store the values of features that are selected or held, and test the others."""
         ids, given = list(self._index), np.fromiter(self._index.values(), np.int64)
         positions = selector.window.positions(ids)
-        absent = np.count_nonzero((positions < 0) & (self._holdout.window.positions(ids) < 0))
+        outside = positions < 0
+        if outside.any():
+            outside &= self._holdout.window.positions(ids) < 0
+        waiting = np.flatnonzero(self._are_waiting(ids, outside, selector))
+        stored, absent = len(ids) - int(outside.sum()), int(outside.sum()) - len(waiting)
         taken, positions = given[positions >= 0], positions[positions >= 0]
 
-        kept, observed = _kept(selector), selector.observed
-        new = [name for name in names if name not in kept]
+        old = self._topped_up(selector)
+        new = [name for name in names if name not in old]
         self._check_fields(new, selector)
-        answers = dict(self._too_many(names, selector, len(ids) - int(absent)))
+        answers = dict(self._too_many(names, selector, stored))
         answers.update(self._too_wide(new, selector, taken))
-        for name in names:
-            if name in kept and name not in answers:
-                answers[name] = _top_up(selector, name, positions, self._column(name, taken))
-        refused = {name for name, answer in answers.items() if answer.code != "topped_up"}
-        if new := [name for name in new if name not in refused]:
+        for name in [name for name in names if name in old and name not in answers]:
+            answers[name] = self._top_up(selector, name, positions, taken, given[waiting])
+        if new := [name for name in new if name not in answers]:
             verdicts = self._propose(selector, new, taken, positions)
             answers.update(zip(new, to_answers(verdicts, selector.settings, service), strict=True))
 
-        kept = _kept(selector) - refused
-        for name in [name for name in names if name in kept]:
-            self._holdout.backfill(name, ids, self._column(name, given), observed)
-            if absent:
-                reason = f"{answers[name].reason} {absent:,} {_ABSENT}"
-                answers[name] = msgspec.structs.replace(answers[name], reason=reason)
+        kept = [answers[name] for name in names if answers[name].code in _KEPT]
+        gaps_only = selector.settings.switches.owns_names
+        for answer in kept:
+            field, values = _field_of(answer, selector), self._column(answer.name, given)
+            self._holdout.backfill(field, ids, values, gaps_only=gaps_only)
+            if lost := absent + len(waiting) * (field != answer.name):
+                reason = f"{answer.reason} {lost:,} {_ABSENT}"
+                answers[answer.name] = msgspec.structs.replace(answer, reason=reason)
+        in_place = [each for each in kept if _field_of(each, selector) == each.name]
+        if len(waiting) and in_place:
+            self._keep_waiting(in_place, [ids[i] for i in waiting.tolist()], given[waiting])
         return [answers[name] for name in names]
+
+    def _topped_up(self, selector: Selector) -> set[str]:
+        """Give the names under which these values are more of the same, and no candidate."""
+        if self._events[0].check or self._events[0].replace:
+            return set()
+        held = (selector.waiting(name) for name in selector.held)
+        return {*in_fit(selector), *(each.name for each in held if each and not each.check)}
+
+    def _are_waiting(self, ids: list[str], absent: Mask, selector: Selector) -> Mask:
+        """Mark those of the absent rows that await their label, if their values are kept."""
+        marked = np.zeros(len(ids), dtype=bool)
+        if selector.settings.switches.keeps_backfills and absent.any():
+            marked[absent] = self._labels.among(list(itertools.compress(ids, absent)))
+        return marked
+
+    def _keep_waiting(self, answers: list[Answer], ids: list[str], given: Integers) -> None:
+        fields: dict[str, Column] = {}
+        tested, replaced = set[str](), set[str]()
+        for answer in answers:
+            fields |= (own := columns.spread(answer.name, self._column(answer.name, given)))
+            if answer.code != "topped_up":
+                tested.update(own)
+            if answer.status == "accepted" and self._events[0].replace:
+                replaced.update(own)
+        self._labels.backfill(ids, fields, tested, replaced)
+
+    def _top_up(
+        self, selector: Selector, name: str, positions: Integers, taken: Integers, waiting: Integers
+    ) -> Answer:
+        column = self._column(name, taken)
+        try:
+            selector.top_up(name, positions, column, source=self._events[0].source)
+        except InputError as error:
+            return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
+        count = sum(int((~columns.missing(c)).sum()) for c in (column, self._column(name, waiting)))
+        reason = f"It is in the model or held already; {count:,} values were stored."
+        return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
 
     def _check_fields(self, names: list[str], selector: Selector) -> None:
         """Refuse vectors that would take the window past its limit of fields."""
@@ -147,14 +215,14 @@ class BackfillProposal:
     def _propose(
         self, selector: Selector, names: list[str], taken: Integers, positions: Integers
     ) -> Verdicts:
-        by_name = self._text_rows or self._widths
+        by_name, asked = self._text_rows or self._widths, asking(self._events[0])
+        asked["allow_leak"] = any(event.allow_leak for event in self._events)
         return selector.propose(
             {n: self._column(n, taken) for n in names} if by_name else self._matrix(names, taken).T,
             names,
-            source=self._events[0].source,
             categorical=self._declared.intersection(names),
             positions=positions,
-            allow_leak=any(event.allow_leak for event in self._events),
+            **asked,
         )
 
     def _matrix(self, names: list[str], taken: Integers) -> NDArray[Any]:
@@ -231,15 +299,9 @@ def _rows_until_changed(window: Window, positions: Integers, surplus: int) -> in
     return min(bounds + [window.capacity - count] * int(positions[-1] >= 0))
 
 
-def _kept(selector: Selector) -> set[str]:
-    return {*in_fit(selector), *selector.held}
-
-
-def _top_up(selector: Selector, name: str, positions: Integers, column: Column) -> Answer:
-    count = int(np.count_nonzero(~columns.missing(column)))
-    try:
-        selector.top_up(name, positions, column, correct=False)
-    except InputError as error:
-        return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
-    reason = f"It is in the model or held already; {count:,} values were stored."
-    return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
+def _field_of(answer: Answer, selector: Selector) -> str:
+    """Name the field in which the window has kept a candidate's values."""
+    waiting = selector.waiting(answer.name)
+    if waiting is None or (answer.code == "topped_up" and answer.name in in_fit(selector)):
+        return answer.name
+    return waiting.field or answer.name

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from stream_app.engine.config import SelectorSettings
+from stream_app.engine.upkeep.keeper import Change
 from stream_app.engine.verdicts import Status, Verdicts, rounded_gain
 from stream_app.wire.events_out import Answer
 from stream_app.wire.model_settings import ServiceSettings
@@ -35,6 +36,10 @@ def to_answers(
         interval = interval if full else _rounded(interval)
         answers[at] = replace(answers[at], gain_interval=interval, veto=verdicts.veto[at])
     return answers
+
+
+def to_answer(change: Change, wealth: float) -> Answer:
+    return Answer(change.name, change.status, change.code, change.reason, 0.0, wealth, change.rows)
 
 
 def withheld(answer: Answer) -> Answer:

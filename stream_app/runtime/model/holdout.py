@@ -9,7 +9,7 @@ does better on its other rows than on a stranger's. A row with no entity still g
 
 import hashlib
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -18,9 +18,9 @@ import numpy as np
 from stream_app.engine import holdout
 from stream_app.engine.columns import Column, Mask, as_levels, missing
 from stream_app.engine.data.rows import Rows
-from stream_app.engine.data.window import Window
+from stream_app.engine.data.window import Window, count_updates
 from stream_app.engine.errors import InputError
-from stream_app.engine.investing.proposals import storable
+from stream_app.engine.investing.names import storable
 from stream_app.engine.query import to_query
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed
@@ -74,7 +74,8 @@ class Holdout:
         unnamed = np.flatnonzero(~named & ~known & ~missing(rows.y))
         first, self._state.unnamed = self._state.unnamed, self._state.unnamed + len(unnamed)
         aside[unnamed] = self._drawn("unnamed", range(first, self._state.unnamed))
-        self.window.write(rows.take(np.flatnonzero(aside)))
+        end, numbers = self.window.end, self.window.write(rows.take(np.flatnonzero(aside)))
+        self._model_state.counts.updated += count_updates(numbers, self.window.end - end)
         return rows.take(np.flatnonzero(~aside))
 
     def holds(self, ids: Sequence[str], selector: Selector) -> Mask:
@@ -87,13 +88,12 @@ class Holdout:
             aside[undecided] = self._drawn("named", [ids[i] for i in undecided.tolist()])
         return aside
 
-    def backfill(
-        self, name: str, ids: Sequence[str], values: Column, observed: Collection[str]
-    ) -> None:
+    def backfill(self, name: str, ids: Sequence[str], values: Column, *, gaps_only: bool) -> None:
         """Store those of a feature's values that belong to holdout rows."""
         positions = self.window.positions(ids)
         if (here := (positions >= 0) & ~missing(values)).any():
-            for write in storable(self.window, name, positions[here], values[here], observed):
+            given = name, positions[here], values[here]
+            for write in storable(self.window, *given, gaps_only=gaps_only):
                 self.window.set_values(*write)
 
     def resize(self, training_capacity: int) -> None:

@@ -1,14 +1,15 @@
 """Features that wait, in storage, for a label with their id.
 
 A label that comes first enters at once, unless the holdout must know the row's entity to choose its
-side. Then it waits for its features in the same way.
+side. Then it waits for its features in the same way. What a backfill says of a waiting row waits
+with it.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress, groupby, islice
+from itertools import chain, compress, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,10 @@ class Joined(NamedTuple):
     """How many of the given rows this slice took."""
     dropped: list[str]
     """The fields for which a waiting row had no room."""
+    waited: Collection[str] = ()
+    """The ids of the rows that were joined."""
+    backfilled: Collection[str] = ()
+    """The fields that only backfills gave."""
 
 
 class LateLabels:
@@ -98,6 +103,7 @@ class LateLabels:
             has_label = _LABEL in cells
             if not ((labelled[i] or has_label) and (described[i] or len(cells) > has_label)):
                 kept[i] = False
+                self._state.counts.updated += earlier is not None
                 row = reader.row(i) if earlier is None else _merged(earlier.value, reader.row(i))
                 if len(row.cells) > limits.COLUMNS and settings.switches.bounds_cells:
                     dropped += _trim(row)
@@ -115,12 +121,49 @@ class LateLabels:
                 outside.remove(row_id)
         at = np.flatnonzero(unfit)
         self._state.counts.joined += len(joined) - len(at)
+        waited, backfilled = [id_ for i, id_ in ids if i in joined], _merge_backfills(joined)
         completed = _completed(rows, joined) if joined else rows
+        more = len(rows), dropped, waited, backfilled.difference(_carried(rows, backfilled))
         if len(at):
             going_on = only(completed, np.flatnonzero(kept & ~unfit))
-            return Joined(going_on, completed.take(at), at, len(rows), dropped)
+            return Joined(going_on, completed.take(at), at, *more)
         going_on = completed if kept.all() else completed.take(np.flatnonzero(kept))
-        return Joined(going_on, Rows(np.empty(0)), at, len(rows), dropped)
+        return Joined(going_on, Rows(np.empty(0)), at, *more)
+
+    def among(self, ids: Sequence[str]) -> Mask:
+        """Mark the ids whose rows wait."""
+        found = {row_id for _, page in self._pages(ids) for row_id in page}
+        return np.fromiter(map(found.__contains__, ids), bool, len(ids))
+
+    def backfill(
+        self,
+        ids: Sequence[str],
+        fields: Mapping[str, Column],
+        tested: Collection[str],
+        replaced: Collection[str],
+    ) -> None:
+        """Keep values with the rows that wait, where they fill gaps.
+
+        A `tested` field's go before an earlier backfill's, and a `replaced` one's before all.
+        """
+        state = self._state
+        for start, page in self._pages(ids):
+            part = slice(start, start + _MOST_SLICED)
+            cells = {name: columns.as_cells(each[part]).tolist() for name, each in fields.items()}
+            for at, row_id in enumerate(ids[part]):
+                if (earlier := page.get(row_id)) is None:
+                    continue
+                given = {n: cell for n, each in cells.items() if (cell := each[at]) is not None}
+                old = earlier.value
+                stay = {name: cell for name, cell in old.backfills.items() if name not in tested}
+                carried = {name: cell for name, cell in old.cells.items() if name not in replaced}
+                row = WaitingRow(old.time, old.sent, carried, given | stay)
+                state.largest_waiting = max(state.largest_waiting, _size(row, has_text=True))
+                self._waiting.put(row_id, row, earlier, state.clock)
+
+    def _pages(self, ids: Sequence[str]) -> Iterator[tuple[int, dict[str, Aged[WaitingRow]]]]:
+        for start in range(0, len(ids) if self._state.waiting.count else 0, _MOST_SLICED):
+            yield start, self._waiting.get(ids[start : start + _MOST_SLICED])
 
     def expire(self) -> None:
         state = self._state
@@ -157,7 +200,7 @@ def _outdated(waiting: Mapping[str, Aged[WaitingRow]], settings: SelectorSetting
 
 def _merged(earlier: WaitingRow, later: WaitingRow) -> WaitingRow:
     time = earlier.time if math.isnan(later.time) else later.time
-    return WaitingRow(time, earlier.sent, earlier.cells | later.cells)
+    return WaitingRow(time, earlier.sent, earlier.cells | later.cells, earlier.backfills)
 
 
 def _trim(row: WaitingRow) -> list[str]:
@@ -169,8 +212,23 @@ def _trim(row: WaitingRow) -> list[str]:
 
 
 def _size(row: WaitingRow, *, has_text: bool) -> int:
-    texts = (cell for cell in row.cells.values() if isinstance(cell, str)) if has_text else ()
-    return _CELL_BYTES * len(row.cells) + sum(map(len, texts))
+    cells = chain(row.cells.values(), row.backfills.values())
+    texts = (cell for cell in cells if isinstance(cell, str)) if has_text else ()
+    return _CELL_BYTES * (len(row.cells) + len(row.backfills)) + sum(map(len, texts))
+
+
+def _merge_backfills(joined: dict[int, WaitingRow]) -> set[str]:
+    """Put backfilled values among the cells. Give the fields that no row had carried itself."""
+    names = {name for row in joined.values() for name in row.backfills}
+    for i, row in joined.items() if names else ():
+        names -= row.cells.keys()
+        joined[i] = WaitingRow(row.time, row.sent, row.backfills | row.cells)
+    return names
+
+
+def _carried(rows: Rows, names: set[str]) -> Iterator[str]:
+    given = names.intersection(rows.features)
+    return (name for name in given if not columns.missing(rows.features[name]).all())
 
 
 def _completed(rows: Rows, joined: dict[int, WaitingRow]) -> Rows:

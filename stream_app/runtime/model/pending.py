@@ -18,9 +18,7 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.announcer import Announcer
 from stream_app.runtime.model.arrival import Arrived
-from stream_app.runtime.model.backfill import BackfillProposal
-from stream_app.runtime.model.budget import CellBudget
-from stream_app.runtime.model.holdout import Holdout
+from stream_app.runtime.model.backfill import BackfillProposal, Places
 from stream_app.runtime.model.pieces import OBJECT_BYTES, PendingPieces, digest_of, size_of
 from stream_app.runtime.model.proposal import CarriedProposal, Shortfall, in_fit
 from stream_app.runtime.model.watchlist import AwaitedIds, ScarceFields
@@ -32,6 +30,8 @@ from stream_app.wire.state import ModelState, PendingEntry, Remembered
 _Proposal = CarriedProposal | BackfillProposal
 _WAITING = "waiting_for_rows"
 _ENTRY_BYTES = 1500
+_ALIKE = ("source", "vectors", "check", "replace")
+"""What two backfills must share to be one test."""
 
 
 class PendingCandidates:
@@ -41,11 +41,10 @@ class PendingCandidates:
         state: ModelState,
         pieces: PendingPieces,
         announcer: Announcer,
-        holdout: Holdout,
-        budget: CellBudget,
+        places: Places,
     ) -> None:
         self._selector, self._state, self._pieces = selector, state, pieces
-        self._announcer, self._holdout, self._budget = announcer, holdout, budget
+        self._announcer, self._places, self._budget = announcer, places, places.budget
         self._proposals: dict[str, _Proposal] = {}
         self._awaited = AwaitedIds()
         self._barred: set[str] = set()
@@ -92,7 +91,10 @@ class PendingCandidates:
             if isinstance(proposal, BackfillProposal):
                 if not proposal.concerns(ids):
                     continue
-                entry.last_row, self._next_due = state.clock, None
+                # Its values stay with rows that wait, so their labels do not prolong its wait.
+                kept = settings.switches.keeps_backfills and entry.settling
+                if not kept or proposal.concerns(ids - arrived.waited):
+                    entry.last_row, self._next_due = state.clock, None
                 changed = entry.last_id in ids or not self._is_quiet(entry)
             else:
                 changed = not self._is_quiet(entry) and not self._bar(entry, proposal)
@@ -164,7 +166,7 @@ class PendingCandidates:
 
     def _model_standing(self) -> object:
         selector = self._selector
-        return selector.features, selector.held, selector.window.capacity
+        return selector.features, selector.held, selector.passed, selector.window.capacity
 
     def _scarce_fields(self) -> ScarceFields:
         selector = self._selector
@@ -221,9 +223,10 @@ class PendingCandidates:
         state, selector = self._state, self._selector
         proposal, self._next_due = self._proposal(entry), None
         expired = entry.since + state.service.pending_seconds <= state.clock
+        event = self._pieces.events(entry)[0]
         try:
-            if self._pieces.events(entry)[0].vectors:
-                selector.settings.require_own_model("A vector")
+            if event.vectors or event.replace:
+                selector.settings.require_own_model("A vector" if event.vectors else "Replacing")
         except InputError as error:
             self._skip(entry, "old_algorithm", str(error))
             self._remove(entry)
@@ -253,8 +256,10 @@ class PendingCandidates:
             short = {}
         elif short and announce:
             answers += self._untested(short, _WAITING)
+        if event.replace:  # What it retired is told before its acceptance.
+            self._announcer.tell_changes(selector, event)
         if answers:
-            self._announcer.decide("candidate", entry.id, answers)
+            self._announcer.decide("candidate", entry.id, answers, request=event)
         if not short:
             self._remove(entry)
             return
@@ -265,7 +270,7 @@ class PendingCandidates:
 
     def _test(self, proposal: _Proposal, names: list[str]) -> list[Answer]:
         selector = self._selector
-        kept = not {*in_fit(selector), *selector.held}.isdisjoint(names)
+        kept = not {*in_fit(selector), *selector.held, *selector.passed}.isdisjoint(names)
         try:
             answers = proposal.test(names, selector, self._state.service)
         except InputError as error:
@@ -314,7 +319,7 @@ class PendingCandidates:
         entry.pieces = []
         self._remove(entry)
         reason = f"Its values were added to {quoted(earlier.id)}, which gets the verdict."
-        self._skip(entry, "merged", reason, merged_into=earlier.id)
+        self._skip(event, "merged", reason, merged_into=earlier.id)
         self._review(earlier, announce=True)
         return True
 
@@ -322,7 +327,7 @@ class PendingCandidates:
         if entry is None or event.ids is None or entry.names != event.names:
             return False
         first = self._pieces.events(entry)[0]
-        alike = first.source == event.source and first.vectors == event.vectors
+        alike = all(getattr(first, key) == getattr(event, key) for key in _ALIKE)
         return first.ids is not None and alike
 
     def _remove(self, entry: PendingEntry) -> None:
@@ -338,7 +343,7 @@ class PendingCandidates:
         if entry.id not in self._proposals:
             first, *_ = events = self._pieces.events(entry)
             self._proposals[entry.id] = (
-                BackfillProposal(events, self._holdout, self._budget)
+                BackfillProposal(events, self._places)
                 if first.ids
                 else CarriedProposal(first, self._budget)
             )
@@ -363,7 +368,9 @@ class PendingCandidates:
 
     def _skip(self, event: Proposed | PendingEntry, code: str, reason: str, **more: Any) -> None:
         short = dict.fromkeys(event.names, Shortfall(0, reason))
-        self._announcer.decide("candidate", event.id, self._untested(short, code), **more)
+        request = event if isinstance(event, Proposed) else self._pieces.events(event)[0]
+        answers = self._untested(short, code)
+        self._announcer.decide("candidate", event.id, answers, request=request, **more)
 
     def _untested(self, short: dict[str, Shortfall], code: str, lead: str = "") -> list[Answer]:
         wealth, status = self._selector.wealth, "pending" if code == _WAITING else "skipped"

@@ -9,7 +9,7 @@ from crc32c import crc32c
 from stream_app.engine.errors import quoted
 from stream_app.runtime.storage.tables import StoredTable
 from stream_app.wire import stored
-from stream_app.wire.journal import Proposed
+from stream_app.wire.journal import Proposed, content_of
 from stream_app.wire.state import PendingEntry
 
 # An entry with more names is stored without them, since the state is written at every commit.
@@ -75,7 +75,7 @@ class PendingPieces:
 def digest_of(event: Proposed) -> int:
     """Sum up an event's content, to tell a repeat from another use of its id."""
     values = event.values
-    rest = msgspec.structs.replace(event, offset=0, values=None)
+    rest = content_of(msgspec.structs.replace(event, values=None))
     digest = crc32c(msgspec.msgpack.encode((rest, values and values.text)))
     return digest if values is None else crc32c(values.numbers, digest)
 

@@ -56,7 +56,7 @@ class CarriedProposal:
         self, names: list[str], selector: Selector, is_scarce: Callable[[str], bool]
     ) -> bool:
         """Tell whether each candidate needs a field that too few rows carry."""
-        if not _closed(selector).isdisjoint(names):
+        if not self._closed(selector).isdisjoint(names):
             return False
         if self._inputs is None:
             return all(map(is_scarce, names))
@@ -67,7 +67,7 @@ class CarriedProposal:
         self, names: list[str], selector: Selector, needed: int, *, explain: bool, suggest: bool
     ) -> dict[str, Shortfall]:
         """The reasons are empty without `explain`, and have no spelling without `suggest`."""
-        closed, short = _closed(selector), dict[str, Shortfall]()
+        closed, short = self._closed(selector), dict[str, Shortfall]()
         selected = {each.name: each for each in selector.features}
         usable = None if selector.settings.is_plain else usable_rows(selector)
         problem = selector.problem if explain else None
@@ -87,7 +87,7 @@ class CarriedProposal:
 
     def test(self, names: list[str], selector: Selector, service: ServiceSettings) -> list[Answer]:
         event, answers = self._event, dict(self._too_wide(names, selector))
-        common: dict[str, Any] = {"source": event.source, "allow_leak": event.allow_leak}
+        common = asking(event)
         if fitting := [name for name in names if name not in answers]:
             if event.expression is not None:
                 verdicts = selector.propose_expression(names[0], event.expression, **common)
@@ -98,12 +98,16 @@ class CarriedProposal:
             answers.update(zip(fitting, tested, strict=True))
         return [answers[name] for name in names]
 
+    def _closed(self, selector: Selector) -> set[str]:
+        """Give the names that are answered at once, since they are no candidates."""
+        return {*(() if self._event.replace else in_fit(selector)), *selector.settings.fields}
+
     def _too_wide(self, names: list[str], selector: Selector) -> Iterator[tuple[str, Answer]]:
         window, settings = selector.window, selector.settings
         most = max(settings.max_levels + 1, len(window.fields))
         if (spare := self._budget.spare_terms(selector, most)) == most:
             return
-        closed = _closed(selector)
+        closed = self._closed(selector)
         declared = {*self._event.categorical, *settings.categorical, *window.categorical}
         for name in [name for name in names if name not in closed]:
             if self._inputs is not None:
@@ -114,6 +118,11 @@ class CarriedProposal:
                 )
             if terms > spare:
                 yield name, too_large(name, self._budget.too_wide(selector, terms, spare), selector)
+
+
+def asking(event: Proposed) -> dict[str, Any]:
+    """Give what an event asks of its test, as the selector takes it."""
+    return {name: getattr(event, name) for name in ("source", "allow_leak", "check", "replace")}
 
 
 def too_large(name: str, reason: str, selector: Selector) -> Answer:
@@ -134,11 +143,6 @@ def left_out(count: int, problem: str | None) -> str:
     if problem:
         return f" Besides, {problem}"
     return f" Another {count:,} lack a baseline, a known class or a weight above 0." * bool(count)
-
-
-def _closed(selector: Selector) -> set[str]:
-    """Give the names that are answered at once, since they are no candidates."""
-    return {*in_fit(selector), *selector.settings.fields}
 
 
 def _count(

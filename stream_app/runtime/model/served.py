@@ -6,7 +6,6 @@ times. Its changes stay in memory until `take_writes` hands them to a commit.
 
 import zlib
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, assert_never
 
@@ -17,10 +16,11 @@ from stream_app.engine.columns import Integers
 from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.investing.wealth import open_accounts
 from stream_app.engine.selector import Selector
+from stream_app.runtime.model import orders
 from stream_app.runtime.model.announcer import Announcer, Outbox
 from stream_app.runtime.model.arrival import Arrivals
+from stream_app.runtime.model.backfill import Places
 from stream_app.runtime.model.budget import CellBudget
 from stream_app.runtime.model.disclosure import to_answers
 from stream_app.runtime.model.history import History
@@ -42,6 +42,7 @@ from stream_app.wire.journal import (
     Origin,
     Proposed,
     Record,
+    content_of,
     source_offsets,
 )
 from stream_app.wire.model_settings import ModelSettings
@@ -161,8 +162,10 @@ class ServedModel:
         """Go on with this selector."""
         self.selector = selector
         selector.limit_coefficients(partial(self._budget.most_terms, selector))
+        selector.serve(lambda: [self._holdout.window])
+        places = Places(self._holdout, self._labels, self._budget)
         self._candidates = PendingCandidates(
-            selector, self.state, self._pieces, self._announcer, self._holdout, self._budget
+            selector, self.state, self._pieces, self._announcer, places
         )
 
     def _receive(
@@ -247,7 +250,9 @@ class ServedModel:
         except InputError as error:
             outcome = {"note": str(error), "refused": True}
         self._announcer.remember("control", order.id, _digest(order))
-        self._announcer.decide("control", order.id, **outcome)
+        if order.name is not None:  # What a replacement retired is told before its acceptance.
+            self._announcer.tell_changes(self.selector, order)
+        self._announcer.decide("control", order.id, request=order, **outcome)
         self._candidates.review_all()
 
     def _carry_out(self, order: Order, life: str) -> dict[str, Any]:
@@ -255,11 +260,14 @@ class ServedModel:
         selector = self.selector
         settings = ModelSettings(selector.settings, self.state.service)
         match order.action:
-            case "release":
-                self._budget.check_fit(selector, [order.name or ""])
-                verdicts = selector.release(order.name or "")
-                answers = to_answers(verdicts, settings.selector, settings.service)
-                return {"note": "It was tested again, as no leak.", "answers": answers}
+            case "release" | "adopt":
+                return orders.decide_again(order, selector, self.state, self._budget)
+            case "retire":
+                return orders.retire(order, selector)
+            case "transfer":
+                return orders.transfer(order, selector)
+            case "reset":
+                return orders.reset(selector)
             case "evaluate":
                 self._budget.check_fit(selector, order.features or [])
                 evaluation = self._holdout.evaluate(order, selector)
@@ -269,14 +277,6 @@ class ServedModel:
                 note = f"Settings changed: {', '.join(order.settings) or 'none'}."
                 if self.state.kept_rows:
                     note += f" {self._budget.explain_cut(self.selector)}"
-            case "reset":
-                accounts = tuple(open_accounts(selector.settings).items())
-                renewed = replace(selector.snapshot(), accounts=accounts)
-                self._use(Selector.restore(renewed, selector.window))
-                note = (
-                    f"Wealth was reset from {selector.wealth:.3g} to {self.selector.wealth:.3g}. "
-                    "The bound on false discoveries starts anew, and covers later tests only."
-                )
             case "delete":
                 self._candidates.drop_all("The model was deleted.")
                 self.start(settings, life, self.state)
@@ -356,4 +356,4 @@ def _succeeding(state: ModelState, earlier: ModelState | None) -> ModelState:
 
 
 def _digest(order: Order) -> int:
-    return zlib.crc32(msgspec.msgpack.encode(msgspec.structs.replace(order, offset=0)))
+    return zlib.crc32(msgspec.msgpack.encode(content_of(order)))

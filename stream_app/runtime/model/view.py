@@ -29,6 +29,7 @@ def summarise(
         updated=state.clock,
         version=state.outputs.version,
         rows=selector.rows,
+        received=counts.observations - counts.joined - counts.updated,
         kept_rows=state.kept_rows,
         tested=selector.tested,
         accepted=selector.accepted,
@@ -45,6 +46,8 @@ def summarise(
         retrains=state.outputs.retrains,
         holdout=holdout.view(),
         held=selector.held,
+        passed=selector.passed,
+        withheld=selector.withheld,
         pending=[
             PendingView(each.id, each.names[:_NAMES_SHOWN], len(each.names), each.since + wait)
             for each in state.pending[:_PENDING_SHOWN]

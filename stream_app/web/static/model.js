@@ -66,7 +66,7 @@ function modelTiles(model) {
     tile("Features", whole(model.selected.length), featureCounts(model)),
     tile("Discovery rate", model.tested ? percent(model.discovery_rate) : "–", `${whole(model.accepted)} of ${counted(model.tested, "test")}`),
     tile("Prediction error", figure(model.prediction_error), model.usual_error === null ? "root mean square" : `usually ${figure(model.usual_error)}`),
-    tile("Rows in the window", whole(model.rows), `${whole(model.counts.observations)} received`),
+    tile("Rows in the window", whole(model.rows), `${whole(model.received)} received`),
   ];
 }
 
