@@ -160,6 +160,8 @@ class Outputs(Struct):
     last_change: float = 0.0
     drifted: bool = False
     """Whether a drift waits for the next retrain event."""
+    redefined: list[str] = []
+    """The announced names whose features an order has taken out since."""
 
 
 class HoldoutState(Struct):

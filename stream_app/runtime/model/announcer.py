@@ -8,23 +8,18 @@ from typing import Any
 
 import msgspec
 
-from stream_app.engine.data.features import Feature
-from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import to_answer, withheld
 from stream_app.runtime.model.history import History
+from stream_app.runtime.model.triggers import DRIFT, Triggers
 from stream_app.runtime.storage.tables import AgeingTable
 from stream_app.wire import limits
-from stream_app.wire.events_out import Answer, Cause, Data, Decision, Retrain, envelope, read_event
+from stream_app.wire.events_out import Answer, Cause, Data, Decision, envelope, read_event
 from stream_app.wire.journal import Order, Proposed
 from stream_app.wire.state import ModelState, Output, OutputKind, Remembered
 
 RESEND = ""
 """In place of an id in the outbox: the event was published before, and goes out again."""
-
-# Changes that never pause still give a retrain event after this many debounce periods.
-_LONGEST_WAIT = 12
-_DRIFT = "Drift: the prediction error has risen, and stayed high."
 
 
 class Outbox(list[Output]):
@@ -42,6 +37,9 @@ class Announcer:
     _history: History
     _outbox: Outbox
     _wealth: Callable[[], float]
+
+    def __post_init__(self) -> None:
+        self._triggers = Triggers(self._model, self._state)
 
     def decide(
         self,
@@ -72,6 +70,7 @@ class Announcer:
         for answer in decision.candidates if statuses["accepted"] or statuses["retired"] else ():
             if answer.status == "retired":
                 self._state.gains.pop(answer.name, None)
+                self._triggers.note_retired(answer)
             elif answer.status == "accepted" and (interval := withheld(answer).gain_interval):
                 self._state.gains[answer.name] = interval
         if remember and event_id is not None:
@@ -106,58 +105,17 @@ class Announcer:
             self.decide("review", None, [to_answer(each, wealth)], request=cause)
         for _ in range(upkeep.take_drifts()):
             self._state.counts.drifts += 1
-            self.decide("drift", None, note=_DRIFT)
-            self._state.outputs.drifted = True
-            self._raise_version()
+            self.decide("drift", None, note=DRIFT)
+            self._triggers.note_drift()
 
     def follow_features(self, selector: Selector) -> None:
-        """Raise the version when the features change, and send a retrain event once they rest."""
-        outputs, service = self._state.outputs, self._state.service
-        features = selector.confirmed if service.retrain_on == "confirmed" else _accepted(selector)
-        if features != outputs.features:
-            outputs.features = features
-            self._raise_version()
-        due = self.due
-        if due is None or self._state.clock < due:
-            return
-        added = [name for name in features if name not in outputs.announced]
-        removed = [name for name in outputs.announced if name not in features]
-        drift, outputs.drifted, outputs.first_change = outputs.drifted, False, None
-        changes = ((len(added), service.retrain_on), (len(removed), "removed"))
-        counted = ", ".join(f"{count} {how}" for count, how in changes if count)
-        reasons = [f"Features changed: {counted}."] * bool(counted) + [_DRIFT] * drift
-        if reasons:
-            outputs.retrains += 1
-            outputs.announced = list(features)
-            listed = [each for each in selector.features if each.name in features]
-            retrain = Retrain(
-                model=self._model,
-                sequence=outputs.retrains,
-                version=outputs.version,
-                features=features,
-                added=added,
-                removed=removed,
-                reason=" ".join(reasons),
-                drift=drift,
-                expressions=_formulas(features, selector.features),
-                categorical=[each.name for each in listed if each.levels],
-                curves=[each.name for each in listed if each.knots or each.partner],
-                vectors={each.name: each.width for each in listed if each.width},
-            )
+        """Send a retrain event, if one is due."""
+        if (retrain := self._triggers.follow(selector)) is not None:
             self._publish("retrain", retrain)
 
     @property
     def due(self) -> float | None:
-        outputs, quiet = self._state.outputs, self._state.service.retrain_seconds
-        if outputs.first_change is None:
-            return None
-        return min(outputs.last_change + quiet, outputs.first_change + _LONGEST_WAIT * quiet)
-
-    def _raise_version(self) -> None:
-        outputs, now = self._state.outputs, self._state.clock
-        outputs.version += 1
-        outputs.last_change = now
-        outputs.first_change = now if outputs.first_change is None else outputs.first_change
+        return self._triggers.due
 
     def _publish(self, kind: OutputKind, data: Data) -> tuple[Output, Data]:
         """Give the event that stands. In a replay it has the published words, not today's."""
@@ -180,19 +138,3 @@ class Announcer:
             answers = None
         value = Remembered(digests, answers, self._state.outputs.decisions, merged_into)
         self._remembered.put(key, value, earlier, self._state.clock)
-
-
-def _accepted(selector: Selector) -> list[str]:
-    """Give the selected features, with the shipped ones that are now the baseline's inputs."""
-    kept = {*selector.selected, *selector.shipped}
-    return [each.name for each in selector.features if each.name in kept]
-
-
-def _formulas(names: Sequence[str], selected: Sequence[Feature]) -> dict[str, str]:
-    """Give the expressions of these features, and of the selected ones that they read."""
-    needed, formulas = set(names), {}
-    for feature in reversed(selected):
-        if feature.name in needed and feature.expression is not None:
-            formulas[feature.name] = feature.expression
-            needed.update(parse_expression(feature.expression).fields)
-    return dict(reversed(formulas.items()))
