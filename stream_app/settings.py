@@ -36,6 +36,7 @@ _SECRET = (
 )
 _OAUTH_NEEDS = ("oauth_token_url", "oauth_client_id", "oauth_client_secret")
 # RFC 7628 allows these, but for the commas that part them here.
+_BROKER = re.compile(r"(?:[\w.-]+|\[[\w:.%]+\])(?::(\d{1,5}))?")
 _EXTENSION = re.compile(r"(?!auth=)[A-Za-z]+=[\x20-\x7e]+")
 
 _Positive = Annotated[int, Meta(ge=1)]
@@ -108,7 +109,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def broker_list(self) -> list[str]:
-        return [each.strip().removeprefix("kafka://") for each in self.brokers.split(",")]
+        """The addresses, less a scheme such as SASL_SSL://, which hosted consoles print."""
+        return [each.strip().rpartition("://")[2] for each in self.brokers.split(",")]
 
     @property
     def uses_tokens(self) -> bool:
@@ -188,6 +190,9 @@ def _check(settings: Settings) -> None:
             settings.for_new_model(model)
         except InputError as error:
             raise InputError(f"[{f'models.{quoted(model)}' if model else 'defaults'}]: {error}")  # noqa: B904
+    for address in settings.broker_list:
+        if not (found := _BROKER.fullmatch(address)) or not 0 < int(found[1] or 1) < 65536:
+            raise InputError("write `brokers` as host:port,host:port")
     _check_sign_in(settings)
     own = msgspec.structs.astuple(settings.own_topics)
     uses = Counter((mapping.topic, mapping.model) for mapping in settings.topics)

@@ -22,7 +22,7 @@ def load(tmp_path, text="", **variables):
 
 
 def test_variables_win_over_the_file_and_a_models_table_over_the_defaults(tmp_path):
-    text = "http_port = 1\nbrokers = 'a:1, b:2'\n[defaults]\nwindow = 7\nmin_rows = 3\n"
+    text = "http_port = 1\nbrokers = 'SASL_SSL://a:1, b:2'\n[defaults]\nwindow = 7\nmin_rows = 3\n"
     settings = load(tmp_path, text + "[models.big]\nwindow = 9", HTTP_PORT="2", HTTP_TOKEN="null")
     assert (settings.http_port, settings.http_token) == (2, "null")
     assert settings.broker_list == ["a:1", "b:2"]
@@ -34,6 +34,7 @@ def test_variables_win_over_the_file_and_a_models_table_over_the_defaults(tmp_pa
     ("text", "variables", "cause"),
     [
         ("brokers = ", {}, "s.toml: Invalid value"),
+        ("brokers = 'a:port'", {}, "write `brokers` as host:port"),
         ("broker = 'a'", {}, "no setting 'broker'; did you mean 'brokers'"),
         ("", {"REDIS_URI": "x"}, "did you mean 'STREAM_APP_REDIS_URL'"),
         ("", {"HTTP_PORT": "eighty"}, "STREAM_APP_HTTP_PORT: Expected `int`"),

@@ -69,6 +69,8 @@ class KafkaLog:
         own = settings.own_topics
         self._headers = dict.fromkeys((own.decisions, own.retrain, own.dead_letters), _CLOUD_EVENT)
         self._limits: dict[str, tuple[float, int | None]] = {}
+        self._too_small: set[str] = set()
+        """The topics that have refused a message. Unless Kafka tells, theirs are cut small."""
 
     def append(self, messages: Sequence[Outgoing], going_on: _Patience | None = None) -> list[int]:
         """`going_on` is asked once before anything is sent, and then while a message waits."""
@@ -107,7 +109,12 @@ class KafkaLog:
         until, limit = self._limits.get(topic, (0.0, None))
         if time.monotonic() >= until:
             told = self._ask(partial(_topic_limit, topic=topic))
-            limit = min(filter(None, (told, self._settings.max_message_bytes)), default=None)
+            limit = told or limits.ASSUMED_MESSAGE_BYTES
+            limit = min(limit, self._settings.max_message_bytes or limit)
+            if told is None and topic in self._too_small:
+                limit = limits.LEAST_MESSAGE_BYTES
+            elif told is None and limit == limits.ASSUMED_MESSAGE_BYTES:
+                limit = None
             self._limits[topic] = time.monotonic() + _LIMIT_SECONDS, limit
         return limit
 
@@ -170,11 +177,21 @@ class KafkaLog:
             # Not under `reaching`, which would pass off the caller's own OSError as Kafka's outage.
             meanwhile()
             with reaching(self._settings):
-                try:
-                    return [_confirm(future, going_on) for future in sent]
-                except errors.MessageSizeTooLargeError:
-                    self._limits = {}  # One has been lowered.
-                    raise
+                return list(map(partial(self._confirmed, going_on), messages, sent))
+
+    def _confirmed(self, going_on: _Patience, message: Outgoing, future: Any) -> Any:
+        try:
+            return _confirm(future, going_on)
+        except errors.MessageSizeTooLargeError as error:
+            topic, size = message.place.topic, len(message.value or b"")
+            self._limits = {}  # It may have been lowered.
+            self._too_small.add(topic)
+            raise Outage(
+                "kafka",
+                f"the topic {topic} refused a message of {size:,} bytes. Raise its "
+                "max.message.bytes, or set `max_message_bytes` to that limit, or allow "
+                "DescribeConfigs on it",
+            ) from error
 
     def _borrow_producer(self, messages: Sequence[Outgoing], lent: ExitStack) -> Any:
         with ExitStack() as attempt:

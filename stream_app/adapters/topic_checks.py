@@ -47,7 +47,8 @@ def judge_topics(
 def _partitions(case: _Case) -> _Problems:
     wanted, count = case.settings.partitions, len(case.found.leaders)
     if case.role == "worker" and not case.topic.is_input and count < wanted:
-        yield "error", f"`partitions` is {wanted}, but there are only {count}; add partitions"
+        advice = f"set it to {count} if models are stored, or else add partitions"
+        yield "error", f"`partitions` is {wanted}, but there are only {count}; {advice}"
 
 
 def _required(case: _Case) -> _Problems:

@@ -116,7 +116,8 @@ def _say_tables(settings: Settings) -> None:
     say()
     say(
         f"Give each a replication factor of {_replicas(settings)}. Its max.message.bytes must be "
-        f"{limits.LEAST_MESSAGE_BYTES} or more, as Kafka's default is."
+        f"{limits.LEAST_MESSAGE_BYTES} or more, as Kafka's default is. If it is under "
+        f"{limits.ASSUMED_MESSAGE_BYTES}, set `max_message_bytes` to it for workers and clients."
     )
     say()
     rows = (

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -60,9 +61,16 @@ def observation_messages(model: str, rows: Rows, room: Room) -> list[bytes]:
 
     def encode(start: int, stop: int) -> bytes:
         some = rows.take(slice(start, stop))
-        if len(some) * (len(some.features) + 1) > _JSON_CELLS:
-            return arrow.write_observations(header, some)
-        return to_json(header, some)
+        if len(some) * (len(some.features) + 1) <= _JSON_CELLS:
+            return to_json(header, some)
+        size = len(message := arrow.write_observations(header, some))
+        return to_json(header, some) if size > room.of(size) and is_mostly_schema() else message
+
+    @cache
+    def is_mostly_schema() -> bool:
+        """Each Arrow message repeats its schema, which is long where rows are very wide."""
+        size = 2 * len(arrow.write_observations(header, rows.take(slice(0, 1))))
+        return size > room.of(size)
 
     step = min(_MESSAGE_ROWS, _MESSAGE_CELLS // (len(rows.features) + 3))
     return [message for _, _, message in _fitting(encode, len(rows), step, room)]
@@ -157,7 +165,12 @@ def _parts(
     else:
         step = _shortened(min(step, len(ids)), size, most)
     spans = [(start, stop) for start, stop, _ in _fitting(encode, len(ids), step, room)]
-    limits.check_count(len(spans), limits.EVENT_PARTS, "parts of one backfill")
+    if len(spans) > limits.EVENT_PARTS:
+        raise InputError(
+            f"the backfill would take {len(spans):,} messages to {room.topic}, and the limit is "
+            f"{limits.EVENT_PARTS}; send fewer rows, or raise that topic's max.message.bytes",
+            "too_large",
+        )
     return [encode(*span, part=index, parts=len(spans)) for index, span in enumerate(spans)]
 
 

@@ -137,7 +137,7 @@ def test_a_send_that_kafka_refuses_raises(own_service):
     small = {own_service.topics.observations: {"configs": {"max.message.bytes": "1000"}}}
     admin.create_topics(small, wait_for_metadata=True)
     admin.close()
-    with pytest.raises(SendFailed, match="MessageSizeTooLarge"):
+    with pytest.raises(SendFailed, match="refused a message"):
         own_service.client.observe("m", np.arange(5000.0))
     own_service.client.observe("m", [1.0])
     assert len(own_service.read(own_service.topics.observations)) == 1

@@ -13,6 +13,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from kafka.admin import ConfigResource, ConfigResourceType
 from msgspec.structs import astuple, replace
 
+from stream_app.adapters import kafka_log
 from stream_app.adapters.kafka_connection import client_options
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.client import SendFailed
@@ -27,11 +28,11 @@ FIELDS = {f"x{j}": X[:, j] for j in range(40)}
 MANY = [f"c{n}" for n in range(9000)]
 
 
-def small_service(servers, folder):
+def small_service(servers, folder, limit=2**20):
     variables = {"STREAM_APP_CREATE_TOPICS": "false", "STREAM_APP_PARTITIONS": "1"}
     service = Service(servers, folder, variables | {"STREAM_APP_SNAPSHOT_SECONDS": "2"})
     own = service.topics
-    configs = {topic: {"max.message.bytes": str(2**20)} for topic in astuple(own)}
+    configs = {topic: {"max.message.bytes": str(limit)} for topic in astuple(own)}
     configs[own.journal]["message.timestamp.type"] = "LogAppendTime"
     configs[own.snapshots]["cleanup.policy"] = "compact"
     with closing(KafkaAdminClient(**client_options(service.settings))) as admin:
@@ -117,11 +118,27 @@ def test_a_writer_learns_of_a_limit_that_was_lowered(servers, tmp_path):
         with closing(KafkaAdminClient(**client_options(service.settings))) as admin:
             admin.alter_configs([lower])
         eventually(lambda: largest(service.settings, topic) == 300_000)
-        with pytest.raises(SendFailed, match="MessageSizeTooLarge"):
+        with pytest.raises(SendFailed, match="observations refused a message"):
             client.observe("m", Y, FIELDS)
         client.observe("m", Y, FIELDS)
         assert len(service.read(topic)) > 3 * len(before)
         assert largest(replace(service.settings, max_message_bytes=270_000), topic) == 270_000
+
+
+def test_a_writer_that_may_not_ask_for_the_limit_cuts_small_once_it_is_refused(
+    servers, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(kafka_log, "_topic_limit", lambda admin, topic: None)
+    with small_service(servers, tmp_path, 2**18) as service:
+        topic, client = service.topics.observations, service.client
+        assert largest(replace(service.settings, max_message_bytes=2**23), topic) is None
+        with pytest.raises(SendFailed, match=r"max_message_bytes.*DescribeConfigs"):
+            client.observe("m", Y, FIELDS)
+        client.observe("m", Y, FIELDS)
+        before = len(service.read(topic))
+        wide = {f"customer_feature_{n}_rolling_mean_30_days": Y[:20] for n in range(1900)}
+        client.observe("wide", Y[:20], wide)
+        assert 1 < len(service.read(topic)) - before < 10
 
 
 def largest(settings, topic):
