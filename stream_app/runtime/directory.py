@@ -1,13 +1,18 @@
 """Models' views, read from the store, so that any worker can answer for any model."""
 
+from contextlib import suppress
+
+from stream_app.engine.errors import quoted
 from stream_app.runtime.model.history import read_history
-from stream_app.runtime.ports import Store
+from stream_app.runtime.model.ledger_search import LedgerSearch
+from stream_app.runtime.ports import Outage, Store
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.history import HistoryView
 from stream_app.wire.journal import partition_of
+from stream_app.wire.ledger import LedgerPage, LedgerQuery
 from stream_app.wire.state import Listing
-from stream_app.wire.stored import FormatError
+from stream_app.wire.stored import Damaged, FormatError
 from stream_app.wire.views import ModelView, as_halted
 
 
@@ -35,6 +40,22 @@ class Directory:
             return None
         table = tables.model_table(tables.HISTORY, name)
         return read_history(view, self._store.read(view.partition, [table])[0])
+
+    def ledger(self, name: str, query: LedgerQuery) -> LedgerPage | None:
+        """Raise FormatError if the stored ledger is damaged, and InputError for a bad query."""
+        with suppress(Damaged):  # So it also seems when the model is replaced during the search.
+            return self._search(name, query)
+        return self._search(name, query)
+
+    def _search(self, name: str, query: LedgerQuery) -> LedgerPage | None:
+        number = partition_of(name, self._partitions)
+        value = self._store.get(number, tables.LISTINGS, [name])[0]
+        if value is None:
+            return None
+        listing = stored.load(value, Listing, "the model's listing", name)
+        if listing.restoring:
+            raise Outage("redis", f"the model {quoted(name)} is being restored; try again shortly")
+        return listing.view and LedgerSearch(self._store, listing.view, query).page()
 
 
 def _view(name: str, partition: int, value: bytes) -> ModelView | None:

@@ -4,7 +4,7 @@ import asyncio
 import gzip
 import hmac
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import msgspec
@@ -13,10 +13,11 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
 
-from stream_app.engine.errors import quoted
+from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.ports import Obstacle, Outage
 from stream_app.web import pages
+from stream_app.web.ledger import read_query, search_places
 from stream_app.web.pipeline import Pipeline
 from stream_app.wire.stored import FormatError
 
@@ -42,6 +43,7 @@ class Site:
     problems: Callable[[], Sequence[str]]
     """What keeps the worker from serving all of its models just now."""
     token: str | None = None
+    _searches: asyncio.Semaphore = field(default_factory=search_places, init=False)
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[self._guard])
@@ -53,6 +55,7 @@ class Site:
         app.router.add_get("/api/models", self._models)
         app.router.add_get(r"/api/models/{model:[\s\S]+}", self._model)
         app.router.add_get("/api/history", self._history)
+        app.router.add_get("/api/ledger", self._ledger)
         app.router.add_get("/api/pipeline", self._pipeline)
         app.router.add_get("/api/unreadable", self._unreadable)
         return app
@@ -65,6 +68,8 @@ class Site:
             return refusal
         try:
             return await handler(request)
+        except InputError as error:
+            return _json({"error": str(error)}, 400)
         except Outage as error:
             return _json({"error": str(error)}, 503)
         except FormatError as error:
@@ -105,6 +110,11 @@ class Site:
         if "model" not in request.query:
             return _json({"error": "name a model: /api/history?model=NAME"}, 400)
         return await _about(request.query["model"], self.directory.history)
+
+    async def _ledger(self, request: web.Request) -> web.Response:
+        model, query = read_query(request.query)
+        async with self._searches:
+            return await _about(model, lambda name: self.directory.ledger(name, query))
 
     async def _pipeline(self, _: web.Request) -> web.Response:
         return _json(await self.pipeline.view(self.ailments().obstacles))

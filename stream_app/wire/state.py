@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from stream_app.engine.columns import Cell
 from stream_app.engine.holdout import QueryBudget
 from stream_app.engine.state import SelectorState
+from stream_app.wire.ledger import LedgerExtent
 from stream_app.wire.model_settings import ServiceSettings
 from stream_app.wire.packing import PackedRows
 from stream_app.wire.views import Counts, ModelView
@@ -199,6 +200,8 @@ class ModelState(Struct):
     """The window's capacity, while `max_cells` holds it below its setting."""
     largest_waiting: int = 0
     """About the bytes in memory of the largest row that has waited since none did."""
+    ledger: LedgerExtent | None = None
+    """None until its first decision under a release that keeps one."""
 
 
 class Export(Struct, frozen=True):

@@ -11,6 +11,7 @@ import msgspec
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import to_answer, withheld
 from stream_app.runtime.model.history import History
+from stream_app.runtime.model.ledger import Ledger
 from stream_app.runtime.model.triggers import DRIFT, Triggers
 from stream_app.runtime.storage.tables import AgeingTable
 from stream_app.wire import limits
@@ -35,6 +36,7 @@ class Announcer:
     _state: ModelState
     _remembered: AgeingTable[Remembered]
     _history: History
+    _ledger: Ledger
     _outbox: Outbox
     _wealth: Callable[[], float]
 
@@ -67,6 +69,7 @@ class Announcer:
         )
         output, decision = self._publish("decisions", decision)
         self._history.note_decision(decision, statuses)
+        self._ledger.note(decision, request, statuses)
         for answer in decision.candidates if statuses["accepted"] or statuses["retired"] else ():
             if answer.status == "retired":
                 self._state.gains.pop(answer.name, None)

@@ -26,6 +26,7 @@ from stream_app.runtime.model.disclosure import to_answers
 from stream_app.runtime.model.history import History
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.late_labels import LateLabels
+from stream_app.runtime.model.ledger import Ledger
 from stream_app.runtime.model.pending import PendingCandidates
 from stream_app.runtime.model.pieces import PendingPieces
 from stream_app.runtime.model.refusals import Reporter, only, refused
@@ -129,6 +130,7 @@ class ServedModel:
         state.categorical = sorted(window.categorical)
         state.chunks = self._chunks.save(window)
         self._holdout.save()
+        self._ledger.save()
         kept = msgspec.structs.replace(state, pending=self._pieces.save(state.pending))
         self._states.put(self.name, stored.dump(kept, self.name))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
@@ -148,15 +150,18 @@ class ServedModel:
         self._labels = LateLabels(self._tables[tables.WAITING], state)
         self._history = History(self._tables[tables.HISTORY], state)
         remembered = AgeingTable(self._tables[tables.REMEMBERED], state.remembered, Remembered)
-        self._announcer = Announcer(
-            self.name, state, remembered, self._history, self._outbox, lambda: self.selector.wealth
-        )
+        self._ledger = Ledger(self._tables[tables.LEDGER], state, self._expression_of)
+        records = remembered, self._history, self._ledger, self._outbox
+        self._announcer = Announcer(self.name, state, *records, lambda: self.selector.wealth)
         self._budget = CellBudget(state, self._holdout)
         self._arrivals = Arrivals(state, self._labels, self._holdout, self._budget, self._outbox)
         self._pieces = PendingPieces(self._tables[tables.PENDING])
         for entry in state.pending:
             self._pieces.open(entry)
         self._use(Selector.restore(state.selector, window))
+
+    def _expression_of(self, name: str) -> str | None:
+        return next((each.expression for each in self.selector.features if each.name == name), None)
 
     def _use(self, selector: Selector) -> None:
         """Go on with this selector."""

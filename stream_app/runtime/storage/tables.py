@@ -20,8 +20,8 @@ _T = TypeVar("_T")
 
 HEAD, LISTINGS, STATES, OUTBOX, ATTEMPTS = "head", "listings", "states", "outbox", "attempts"
 ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
-HISTORY, HELD_OUT = "history", "held_out"
-CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT)
+HISTORY, HELD_OUT, LEDGER = "history", "held_out", "ledger"
+CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT, LEDGER)
 AGEING_TABLES = (WAITING, REMEMBERED)
 
 _PAGE, _READ_BYTES = 1000, 4 * MIB
@@ -42,6 +42,7 @@ def check_sizes(model: str, state: ModelState, size: Callable[[str], int]) -> No
         WAITING: state.waiting.count,
         REMEMBERED: state.remembered.count,
         PENDING: len({key for entry in state.pending for key in entry.pieces}),
+        LEDGER: state.ledger.stored_values if state.ledger else 0,
     }
     for kind, count in expected.items():
         if count is not None and (found := size(kind)) != count:
