@@ -15,9 +15,8 @@ from contextlib import suppress
 from typing import Any
 
 from stream_app.cli import own_model
-from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.service import add_model, add_request, client_of
 from stream_app.cli.terminal import say
-from stream_app.client import Client
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
 
@@ -28,7 +27,7 @@ _FIELDS = ("baseline", "weight")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("changes", nargs="*", metavar="SETTING=VALUE", help="what to change")
-    add_timeout(parser)
+    add_request(parser)
     own_model.add_options(parser, "FIELD")
     defaults = (f"{name}={json.dumps(value)}" for name, value in _DEFAULTS.items())
     parser.epilog = textwrap.fill(f"The settings, with their defaults: {', '.join(defaults)}", 78)
@@ -52,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     if not changes:
         raise InputError("name something to change, as SETTING=VALUE or with a flag")
     ModelSettings().updated(changes)
-    with Client(settings=settings_of(args)) as client:
+    with client_of(args) as client:
         decision = client.configure(args.model, timeout=args.timeout, **changes)
     say(f"{args.model}: {decision.note}")
 

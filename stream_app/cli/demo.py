@@ -42,8 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from stream_app.cli.api import fetch_model
     from stream_app.client import Client
+    from stream_app.client.api import fetch_model
     from stream_app.demo.data_package import find_data
     from stream_app.demo.flights import CREDIT, load_flights
     from stream_app.demo.news import News

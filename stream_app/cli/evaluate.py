@@ -11,9 +11,9 @@ plot costs 50.
 import argparse
 from typing import get_args
 
-from stream_app.cli.service import add_model, add_timeout, settings_of
+from stream_app.cli.service import add_model, add_request, client_of
 from stream_app.cli.terminal import say, say_json, say_table
-from stream_app.client import Client, Evaluation
+from stream_app.client import Evaluation
 from stream_app.engine.query import Metric
 
 _BAR = 16
@@ -30,13 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="accuracy needs a target with two values (default: %(default)s)",
     )
     add("--plot", action="store_true", help="also plot held-out residuals against predictions")
-    add("--event-id", metavar="ID", help="a repeat with the same id spends nothing")
     add("--json", action="store_true", help="print the answer as JSON")
-    add_timeout(parser)
+    add_request(parser, event_id=True)
 
 
 def run(args: argparse.Namespace) -> None:
-    with Client(settings=settings_of(args)) as client:
+    with client_of(args) as client:
         found = client.evaluate(
             args.model,
             args.features or None,

@@ -2,10 +2,8 @@
 
 import argparse
 
-from stream_app.cli.api import fetch_model
-from stream_app.cli.service import add_config, add_timeout, settings_of
+from stream_app.cli.service import add_existing_model, add_request, client_of, existing_model
 from stream_app.cli.terminal import say
-from stream_app.client import Client
 from stream_app.engine.errors import InputError, quoted
 
 DESCRIPTIONS = {
@@ -26,23 +24,14 @@ A later event for the same name creates a new model, with new wealth.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the model's name")
-    parser.add_argument(
-        "--unchecked",
-        action="store_true",
-        help="do not ask a worker's HTTP API first whether the model exists",
-    )
-    add_config(parser)
-    add_timeout(parser)
+    add_existing_model(parser)
+    add_request(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    settings, action = settings_of(args), args.command
-    # An order to a mistyped name would create that model, and leave the real one as it is.
-    if not args.unchecked:
-        view = fetch_model(settings, args.model)
-        if view.state == "halted" and action == "pause":
-            raise InputError(f"the model {quoted(args.model)} is halted: {view.problem}")
-    with Client(settings=settings) as client:
+    action, view = args.command, existing_model(args)
+    if view is not None and view.state == "halted" and action == "pause":
+        raise InputError(f"the model {quoted(args.model)} is halted: {view.problem}")
+    with client_of(args) as client:
         decision = client.control(args.model, action, timeout=args.timeout)
     say(f"{args.model}: {decision.note}")

@@ -9,15 +9,18 @@ An expression may use + - * / // % **, comparisons, and, or, not, in, and functi
 sqrt, abs, min, max, where, fill and missing. Text goes in "quotes", and a name with spaces in
 `backticks`.
 
+A name that is selected keeps its definition, unless a new one passes with --replace.
+
 Each test spends wealth. The exit code is 0 whatever the verdicts are.
 """
 
 import argparse
+import shlex
 from typing import Any
 
 from stream_app.cli import reading
-from stream_app.cli.service import add_model, add_timeout, say_answers, settings_of
-from stream_app.cli.terminal import progress, warn
+from stream_app.cli.service import add_model, add_request, client_of, say_answers
+from stream_app.cli.terminal import listing, progress, warn
 from stream_app.client import Answer, Client
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
@@ -25,6 +28,18 @@ from stream_app.wire.model_settings import refuse_unknown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_candidates(parser)
+    parser.add_argument("--json", action="store_true", help="print the verdicts as a JSON list")
+
+
+def run(args: argparse.Namespace) -> None:
+    answers = get_verdicts(args, check=False)
+    say_answers(answers, as_json=args.json)
+    advise(args, answers)
+
+
+def add_candidates(parser: argparse.ArgumentParser) -> None:
+    """Add what `propose` and `check` share."""
     add_model(parser)
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="the candidates (with --file, default: all)")
@@ -32,28 +47,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--file", metavar="FILE", help=f"backfill from {reading.FILE_HELP}")
     add("--id", metavar="COLUMN", help="the file's column of row ids")
     reading.add_column_options(parser)
-    add("--source", metavar="NAME", help="who proposes, and so which account pays")
+    add("--source", metavar="NAME", help="whose candidates they are: that account pays")
     add("--allow-leaks", action="store_true", help="accept a suspected leak in place of holding it")
-    add("--event-id", metavar="ID", help="a repeat with the same id spends nothing")
+    add("--replace", action="store_true", help="test a new definition of a name that is in use")
     add("--no-wait", action="store_true", help="answer `pending` at once if rows are lacking")
-    add("--json", action="store_true", help="print the verdicts as a JSON list")
-    add_timeout(parser)
+    add_request(parser, event_id=True)
     reading.add_reading_options(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    _check(args)
-    settings = settings_of(args)
-    candidates = _carried(args) if args.file is None else _backfills(args)
-    with Client(settings=settings) as client, progress() as report:
-        report(f"waiting up to {args.timeout:g} s for the verdict")
-        answers = _ask(client, args, candidates)
-    say_answers(answers, as_json=args.json)
+def get_verdicts(args: argparse.Namespace, *, check: bool) -> list[Answer]:
+    _refuse_conflicts(args)
+    with client_of(args) as client:
+        candidates = _carried(args) if args.file is None else _backfills(args)
+        with progress() as report:
+            report(f"waiting up to {args.timeout:g} s for the verdict")
+            return _ask(client, args, candidates, check)
+
+
+def advise(args: argparse.Namespace, answers: list[Answer]) -> None:
+    """Say how to go on with candidates that were not tested."""
+    if taken := [answer.name for answer in answers if answer.code == "name_in_use"]:
+        look = shlex.join(["stream-app", "why", args.model, taken[0]])
+        warn(f"in use, and unchanged: {listing(taken)}. `{look}` shows who has it, and as what.")
+        if not args.replace:
+            warn("use another name, or add --replace to test this as its new definition")
+    if any(answer.code == "id_in_use" for answer in answers):
+        warn("that --event-id was used for something else; a revised candidate needs a new one")
     if any(answer.status == "pending" for answer in answers):
         warn("a pending candidate is tested once its rows are there; see `stream-app watch`")
 
 
-def _check(args: argparse.Namespace) -> None:
+def _refuse_conflicts(args: argparse.Namespace) -> None:
     if (args.file is None) != (args.id is None):
         raise InputError("--file and --id go together: the ids say which rows the values are for")
     if args.expression is not None:
@@ -95,10 +119,14 @@ def _backfills(args: argparse.Namespace) -> dict[str, Any]:
     return {"X": values, "ids": ids, "categorical": reading.categories(features)}
 
 
-def _ask(client: Client, args: argparse.Namespace, candidates: dict[str, Any]) -> list[Answer]:
+def _ask(
+    client: Client, args: argparse.Namespace, candidates: dict[str, Any], check: bool
+) -> list[Answer]:
     options = {
         "source": args.source,
         "allow_leak": args.allow_leaks,
+        "check": check,
+        "replace": args.replace,
         "id": args.event_id,
         "timeout": args.timeout,
         "wait_pending": not args.no_wait,

@@ -2,18 +2,17 @@
 
 import argparse
 
-from stream_app.cli.service import add_model, add_timeout, say_answers, settings_of
-from stream_app.client import Client
+from stream_app.cli.service import add_model, add_request, client_of, say_answers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("name", metavar="NAME", help="a candidate that `status` lists as held")
     parser.add_argument("--json", action="store_true", help="print the verdict as a JSON list")
-    add_timeout(parser)
+    add_request(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    with Client(settings=settings_of(args)) as client:
+    with client_of(args) as client:
         answer = client.release(args.model, args.name, timeout=args.timeout)
     say_answers([answer], as_json=args.json)

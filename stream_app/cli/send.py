@@ -20,10 +20,10 @@ import numpy as np
 
 from stream_app.adapters.files import Kind
 from stream_app.cli import own_model, reading
-from stream_app.cli.api import fetch_selector_settings
 from stream_app.cli.service import add_model, settings_of
 from stream_app.cli.terminal import counted, progress, say, warn
 from stream_app.client import Client
+from stream_app.client.api import fetch_selector_settings
 from stream_app.engine.columns import missing, spread
 from stream_app.engine.config import FAMILY_NAMES, SelectorSettings
 from stream_app.engine.data.checks import check_rows

@@ -4,9 +4,9 @@ import argparse
 from datetime import UTC, datetime
 
 from stream_app.cli import own_model
-from stream_app.cli.api import fetch_model, fetch_models, fetch_obstacles
 from stream_app.cli.service import add_config, settings_of
 from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table, span
+from stream_app.client.api import fetch_model, fetch_models, fetch_obstacles
 from stream_app.wire.views import FeatureView, ModelView
 
 
@@ -59,6 +59,10 @@ def _say_model(view: ModelView) -> None:
     )
     say(f"  candidates  {view.tested:,} tested, {view.accepted:,} accepted")
     say(f"  wealth      {figure(view.wealth)}, next bid {figure(view.next_bid)}")
+    if view.withheld:
+        say(f"  withheld    {counted(view.withheld, 'coming payout')}, after `retire`")
+    if view.passed:
+        say(f"  passed      {listing(view.passed)}; `stream-app adopt` selects one")
     if view.prediction_error is not None:
         say(f"  error       {figure(view.prediction_error)}, usually {figure(view.usual_error)}")
     if view.holdout is not None:
@@ -113,7 +117,7 @@ def _warnings(view: ModelView) -> list[str]:
         where = f" (account {listing(starved)})" if starved else ""
         warnings.append(
             f"bids have become too small to find anything{where}. Propose from a source that has "
-            "wealth, or start a new model."
+            "wealth, move some to a new source with `stream-app transfer`, or start a new model."
         )
     if view.held:
         warnings.append(

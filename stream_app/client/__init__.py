@@ -1,8 +1,9 @@
 """The Python client."""
 
 from stream_app.client.client import Client
-from stream_app.client.errors import ClientError, NoAnswer, Refused, SendFailed
+from stream_app.client.errors import ClientError, NoAnswer, ReadFailed, Refused, SendFailed
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
+from stream_app.wire.views import ModelView
 
 __all__ = [
     "Answer",
@@ -11,7 +12,9 @@ __all__ = [
     "DeadLetter",
     "Decision",
     "Evaluation",
+    "ModelView",
     "NoAnswer",
+    "ReadFailed",
     "Refused",
     "Retrain",
     "SendFailed",

@@ -1,35 +1,42 @@
-"""Send rows and candidates, await verdicts, and follow what the service publishes."""
+"""Send rows and candidates, await verdicts, and follow or look up what the service has decided."""
 
 import math
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypedDict, Unpack, overload
 
 import msgspec
 
-from stream_app.client import messages
+from stream_app.client import api, messages, proposing
 from stream_app.client.call import ClientCall
 from stream_app.client.connection import Connection
-from stream_app.client.errors import Refused
-from stream_app.client.following import Awaited, Events
+from stream_app.client.following import Events
+from stream_app.client.requests import Requests
 from stream_app.engine.columns import to_values
 from stream_app.engine.config import name_set
-from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
-from stream_app.engine.data.rows import common_length, to_ids, to_rows
+from stream_app.engine.data.candidates import to_names
+from stream_app.engine.data.rows import to_rows
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.investing.accounts import to_amount
+from stream_app.engine.investing.request import Asking
 from stream_app.engine.query import Metric
 from stream_app.settings import Settings, load_settings
-from stream_app.wire import limits, parse
+from stream_app.wire import limits
 from stream_app.wire.events_in import Action
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
-from stream_app.wire.journal import Origin
-from stream_app.wire.observations import check_block, check_text
-from stream_app.wire.packing import widths_of
+from stream_app.wire.observations import check_block
+from stream_app.wire.views import ModelView
 
-_HERE = Origin("client", "", 0)
-_Events: TypeAlias = Callable[[messages.Room], Iterable[messages.CandidateEvent]]
+
+class Signing(TypedDict, total=False):
+    by: str | None
+    ref: str | None
+
+
+class Ordering(Signing, total=False):
+    id: str | None
+    timeout: float | None
 
 
 class Client:
@@ -40,13 +47,24 @@ class Client:
 
     A `timeout` is in seconds, and covers connecting, sending and waiting. None sets no limit, and
     waits even for a Kafka that is away. A ClientError says whether the event may have been applied.
+
+    Every proposal and order takes `by` (who asks) and `ref` (a pull request or a ticket) for the
+    ledger. Those given here are their defaults.
     """
 
-    def __init__(self, brokers: str | None = None, *, settings: Settings | None = None) -> None:
+    def __init__(
+        self,
+        brokers: str | None = None,
+        *,
+        settings: Settings | None = None,
+        by: str | None = None,
+        ref: str | None = None,
+    ) -> None:
         settings = settings or load_settings()
         settings = msgspec.structs.replace(settings, brokers=brokers or settings.brokers)
-        self._topics = settings.own_topics
+        self._settings, self._topics = settings, settings.own_topics
         self._connection = Connection(settings)
+        self._requests = Requests(self._connection, settings, by, ref)
 
     def __enter__(self) -> Self:
         return self
@@ -98,12 +116,13 @@ class Client:
         id: str | None = None,
         timeout: float | None = 60,
         wait_pending: bool = True,
+        **asking: Unpack[Asking],
     ) -> Answer:
         """Propose a field that rows carry, `values` for the rows `ids`, or an `expression`.
 
         Waits for the verdict. The answer is `pending` if the candidate still lacks rows after
         `timeout` seconds, or at once without `wait_pending`. Proposing again with the same `id`
-        spends nothing, and gives the same answer.
+        spends nothing, and gives the same answer. `replace` gives a name a new definition.
         """
         if expression is None:
             return self.propose_many(
@@ -117,15 +136,13 @@ class Client:
                 id=id,
                 timeout=timeout,
                 wait_pending=wait_pending,
+                **asking,
             )[0]
         if values is not None or ids is not None:
             raise InputError("an expression takes neither `values` nor `ids`")
-        header = _header(model, id, source, allow_leak)
-        call = ClientCall(model, timeout, header["id"])
-        event = _one_event(
-            header, [name], name=name, expression=expression, categorical=categorical
-        )
-        return self._ask(call, event, wait_pending)[0]
+        call, header = self._requests.begin(model, id, timeout, source, allow_leak, **asking)
+        event = proposing.one_event(header, name, expression=expression, categorical=categorical)
+        return self._requests.ask(call, event, wait_pending)[0]
 
     def propose_vector(
         self,
@@ -139,20 +156,21 @@ class Client:
         id: str | None = None,
         timeout: float | None = 60,
         wait_pending: bool = True,
+        **asking: Unpack[Asking],
     ) -> Answer:
         """Propose a matrix with a row for each of `ids`, such as an embedding, as one candidate.
 
         With no values, the fields `name.0`, `name.1` and so on that rows carry are tested.
         """
-        header = _header(model, id, source, allow_leak)
-        call = ClientCall(model, timeout, header["id"])
+        call, header = self._requests.begin(model, id, timeout, source, allow_leak, **asking)
         if values is None and ids is None:
-            events = _one_event(header, [name], name=name, vector=True)
-            return self._ask(call, events, wait_pending)[0]
+            events = proposing.one_event(header, name, vector=True)
+            return self._requests.ask(call, events, wait_pending)[0]
         vector = None if values is None else {name: to_values(values, name)}
         if vector is not None and vector[name].ndim == 1:
             raise InputError(f"the vector {quoted(name)} needs a list for each row", "wrong_type")
-        return self._ask(call, _backfills(header, vector, None, ids), wait_pending)[0]
+        backfill = proposing.backfills(header, vector, None, ids)
+        return self._requests.ask(call, backfill, wait_pending)[0]
 
     def propose_many(
         self,
@@ -167,32 +185,79 @@ class Client:
         id: str | None = None,
         timeout: float | None = 60,
         wait_pending: bool = True,
+        **asking: Unpack[Asking],
     ) -> list[Answer]:
         """Propose the columns of X, which has a row for each of `ids`; or without X, fields.
 
         A matrix among the values of a mapping is one candidate, as in `propose_vector`.
         """
-        header = _header(model, id, source, allow_leak)
-        call = ClientCall(model, timeout, header["id"])
+        call, header = self._requests.begin(model, id, timeout, source, allow_leak, **asking)
         declared = name_set(categorical, "categorical")
         if X is None and ids is None:
-            fields = to_names(names)
-            whole = header | {"names": fields, "categorical": sorted(declared)}
-            parse.parse_candidate(msgspec.json.encode(whole), _HERE, 0)
-            return self._ask(call, partial(messages.field_events, whole), wait_pending)
-        return self._ask(call, _backfills(header, X, names, ids, declared), wait_pending)
+            events = proposing.carried_fields(header, names, declared)
+            return self._requests.ask(call, events, wait_pending)
+        backfills = proposing.backfills(header, X, names, ids, declared)
+        return self._requests.ask(call, backfills, wait_pending)
+
+    def check(self, model: str, name: str, values: Any = None, **options: Any) -> Answer:
+        """Test as `propose` does, and select nothing. What has `passed` can be adopted.
+
+        For many candidates or a vector, give `check=True` to the other two `propose` methods.
+        """
+        return self.propose(model, name, values, check=True, **options)
+
+    def adopt(
+        self, model: str, name: str, *, expression: str | None = None, **how: Unpack[Ordering]
+    ) -> Answer:
+        """Select what passed a check. A change of the model since then means a new test.
+
+        With `expression`, it is refused unless that is the formula that passed.
+        """
+        order = {"action": "adopt", "name": name, "expression": expression}
+        return self._requests.order(model, order, **how).candidates[0]
+
+    def retire(self, model: str, name: str, **how: Unpack[Ordering]) -> list[Answer]:
+        """Take a feature out, with any that cannot do without it, or dismiss one that waits."""
+        return self._requests.order(model, {"action": "retire", "name": name}, **how).candidates
+
+    def transfer(
+        self,
+        model: str,
+        giver: str,
+        taker: str,
+        amount: float | None = None,
+        *,
+        share: float | None = None,
+        **how: Unpack[Ordering],
+    ) -> Decision:
+        """Move an `amount` of wealth, or a `share` of the giver's. A new source gets an account."""
+        to_amount(amount, share)
+        size = {"share": float(share or 0)} if amount is None else {"amount": float(amount)}
+        order = {"action": "transfer", "giver": giver, "taker": taker} | size
+        return self._requests.order(model, order, **how)
 
     def configure(
         self, model: str, /, *, id: str | None = None, timeout: float | None = 60, **settings: Any
     ) -> Decision:
         """Change a model's settings, or create the model with them."""
-        return self.control(model, "configure", settings=settings, id=id, timeout=timeout)
+        by, ref = settings.pop("by", None), settings.pop("ref", None)
+        return self.control(
+            model, "configure", settings=settings, id=id, timeout=timeout, by=by, ref=ref
+        )
 
     def release(
-        self, model: str, name: str, *, id: str | None = None, timeout: float | None = 60
+        self,
+        model: str,
+        name: str,
+        *,
+        id: str | None = None,
+        timeout: float | None = 60,
+        **who: Unpack[Signing],
     ) -> Answer:
         """Say that a held candidate is no leak, and give its new verdict."""
-        return self.control(model, "release", name=name, id=id, timeout=timeout).candidates[0]
+        return self.control(model, "release", name=name, id=id, timeout=timeout, **who).candidates[
+            0
+        ]
 
     def evaluate(
         self,
@@ -203,6 +268,7 @@ class Client:
         plot: bool = False,
         id: str | None = None,
         timeout: float | None = 60,
+        **who: Unpack[Signing],
     ) -> Evaluation:
         """Ask the model's holdout how well these features, or else the selected ones, predict.
 
@@ -211,7 +277,7 @@ class Client:
         """
         names = None if features is None else to_names(features)
         order = {"action": "evaluate", "features": names, "metric": metric, "plot": plot}
-        evaluation = self._order(model, order, id, timeout).evaluation
+        evaluation = self._requests.order(model, order, id=id, timeout=timeout, **who).evaluation
         assert evaluation is not None
         return evaluation
 
@@ -224,10 +290,20 @@ class Client:
         settings: Mapping[str, Any] | None = None,
         id: str | None = None,
         timeout: float | None = 60,
+        **who: Unpack[Signing],
     ) -> Decision:
         """Send any control event and give its answer. Raises Refused if the service refuses it."""
         order = {"action": action, "name": name, "settings": settings or {}}
-        return self._order(model, order, id, timeout)
+        return self._requests.order(model, order, id=id, timeout=timeout, **who)
+
+    @overload
+    def status(self) -> list[ModelView]: ...
+    @overload
+    def status(self, model: str) -> ModelView: ...
+    def status(self, model: str | None = None) -> ModelView | list[ModelView]:
+        """Describe one model, or all of them. It asks a worker's HTTP port."""
+        settings = self._settings
+        return api.fetch_models(settings) if model is None else api.fetch_model(settings, model)
 
     def decisions(
         self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None
@@ -248,89 +324,3 @@ class Client:
         return self._connection.follow(
             self._topics.dead_letters, DeadLetter, None, from_start, timeout
         )
-
-    def _order(
-        self, model: str, order: dict[str, Any], event_id: str | None, timeout: float | None
-    ) -> Decision:
-        event_id = str(event_id or uuid.uuid4().hex)
-        call = ClientCall(model, timeout, event_id)
-        message = msgspec.json.encode({"model": model, "id": event_id} | order)
-        parse.parse_control(message, _HERE, 0)
-        heard: list[Decision] = []
-
-        def hear(decisions: list[Decision]) -> bool:
-            heard.extend(d for d in decisions if (d.cause, d.candidate_id) == ("control", event_id))
-            return bool(heard)
-
-        self._connection.ask(call, self._topics.control, lambda _: [[message]], hear)
-        if not heard:
-            raise call.no_answer()
-        if heard[0].refused:
-            note = (heard[0].note or "").rstrip(".")
-            raise Refused(f"{note}. It was not applied; to try again, do not reuse its id.")
-        return heard[0]
-
-    def _ask(self, call: ClientCall, events: _Events | None, wait_pending: bool) -> list[Answer]:
-        if events is None:
-            return []
-        awaited = Awaited()
-
-        def expected(room: messages.Room) -> Iterator[list[bytes]]:
-            for index, event in enumerate(events(room)):
-                if not index:
-                    parse.parse_candidate(event.messages[0], _HERE, 0)
-                awaited.expect(event.id, event.names)
-                yield event.messages
-
-        def hear(decisions: list[Decision]) -> bool:
-            for decision in decisions:
-                awaited.hear(decision)
-            answers = awaited.answers or ()
-            waiting = wait_pending and any(answer.status == "pending" for answer in answers)
-            return bool(answers) and not waiting
-
-        self._connection.ask(call, self._topics.candidates, expected, hear)
-        if (answers := awaited.answers) is None:
-            raise call.no_answer()
-        return list(answers)
-
-
-def _header(model: str, event_id: str | None, source: str | None, leak: bool) -> dict[str, Any]:
-    chosen = uuid.uuid4().hex if event_id is None else str(event_id)
-    # This leaves room for the suffix that a block gets when it is cut into several events.
-    limits.check_names([chosen], "the id", limits.NAME_LENGTH)
-    return {"model": model, "id": chosen, "source": source, "allow_leak": leak}
-
-
-def _one_event(header: dict[str, Any], awaited: list[str], **fields: Any) -> _Events:
-    event = messages.CandidateEvent(header["id"], awaited, [msgspec.json.encode(header | fields)])
-    return lambda _: [event]
-
-
-def _backfills(
-    header: dict[str, Any], X: Any, names: Any, ids: Any, declared: frozenset[str] = frozenset()
-) -> _Events | None:
-    """Check all the candidates, before the first of their events is made."""
-    if X is None or ids is None:
-        raise InputError("a backfill needs both its values and the `ids` of their rows")
-    candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
-    check_categorical(declared, candidates.names)
-    if not len(candidates):
-        return None
-    common_length([("ids", len(row_ids)), ("each candidate", candidates.rows)])
-    limits.check_names(candidates.names, "the name")
-    candidates.refuse_infinite(0, len(candidates))
-    wide = {candidates.names[index]: candidates.column(index) for index in candidates.wide}
-    for name, column in wide.items():
-        check_text(column, name)
-    parse.check_fields(candidates.names, widths_of(list(wide), list(wide.values())), declared)
-    return partial(messages.backfill_events, header, candidates, row_ids)
-
-
-def _backfill_ids(ids: Any) -> list[str]:
-    row_ids = [each or "" for each in to_ids(ids)]
-    if not row_ids:
-        raise InputError("a backfill needs at least one row")
-    limits.check_names(row_ids, "a row id", limits.ID_LENGTH)
-    parse.refuse_repeats(row_ids, "row id")
-    return row_ids

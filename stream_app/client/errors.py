@@ -24,5 +24,9 @@ class NoAnswer(ClientError, TimeoutError):
     may_be_applied = True
 
 
+class ReadFailed(ClientError, OSError):
+    """A worker's HTTP port gave no answer that can be used."""
+
+
 class Refused(ClientError):
     """The service refused an order. It remembers the refusal under the order's id."""

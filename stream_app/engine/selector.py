@@ -240,8 +240,20 @@ class Selector(SelectorSummary):
             return self.propose_fields(X, check=True, **options)
         return self.propose(X, names, check=True, **options)
 
-    def adopt(self, name: str, *, by: str | None = None, ref: str | None = None) -> Verdicts:
-        """Select what passed a check. It is tested again if features or settings have changed."""
+    def adopt(
+        self,
+        name: str,
+        *,
+        expression: str | None = None,
+        by: str | None = None,
+        ref: str | None = None,
+    ) -> Verdicts:
+        """Select what passed a check. It is tested again if features or settings have changed.
+
+        With `expression`, it is refused unless that is the formula that passed.
+        """
+        if expression is not None:
+            self._proposals.names.require_formula(name, expression)
         return self._decide_again("adopt", name, by, ref)
 
     def release(self, name: str, *, by: str | None = None, ref: str | None = None) -> Verdicts:

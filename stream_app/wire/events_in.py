@@ -91,6 +91,7 @@ class Control(_Signed, kw_only=True, frozen=True):
     """An order to one model.
 
     `configure` takes `settings`, and `release`, `adopt` and `retire` take `name`.
+    With an `expression`, `adopt` is refused unless that is the formula that passed.
     `transfer` takes the accounts `giver` and `taker`, and an `amount` or a `share` of the giver's.
     `evaluate` takes `features` (by default the selected ones), `metric` and `plot`.
     """
@@ -105,3 +106,4 @@ class Control(_Signed, kw_only=True, frozen=True):
     taker: Name | None = None
     amount: float | None = None
     share: float | None = None
+    expression: str | None = None

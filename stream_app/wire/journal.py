@@ -77,6 +77,7 @@ class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):
     share: float | None = None
     by: str | None = None
     ref: str | None = None
+    expression: str | None = None
 
 
 class JournalPiece(Struct, frozen=True, tag="piece"):

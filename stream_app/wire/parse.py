@@ -123,6 +123,10 @@ def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ord
         to_amount(event.amount, event.share)
     elif any(each is not None for each in transfer):
         raise InputError("`giver`, `taker`, `amount` and `share` go with the action `transfer`")
+    if event.expression is not None:
+        if event.action != "adopt":
+            raise InputError("`expression` goes with the action `adopt`")
+        parse_expression(event.expression)
     if event.settings and event.action != "configure":
         raise InputError("`settings` goes with the action `configure`")
     if (event.features or event.plot or event.metric != "r2") and event.action != "evaluate":
@@ -130,7 +134,8 @@ def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ord
     refuse_repeats(event.features or [], "feature")
     ModelSettings().updated(event.settings)
     order_id = origin.position(offset) if event.id is None else str(event.id)
-    details = (event.features, event.metric, event.plot, *transfer, event.by, event.ref)
+    query = (event.features, event.metric, event.plot)
+    details = (*query, *transfer, event.by, event.ref, event.expression)
     return event.model, Order(offset, order_id, event.action, event.name, event.settings, *details)
 
 

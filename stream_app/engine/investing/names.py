@@ -99,6 +99,18 @@ class Names:
             how = "with other values" if holder.expression is None else "as another expression"
         return f"It is {stage}, {how}. Use another name, or ask to replace it (--replace)."
 
+    def require_formula(self, name: str, expression: str) -> None:
+        """Refuse to go on if a later check has put another definition under the name."""
+        wanted, held = parse_expression(expression).root, self.aside.get(name)
+        if held is None or not held.passed:
+            return
+        if held.expression is None or parse_expression(held.expression).root != wanted:
+            found = "no formula" if held.expression is None else quoted(held.expression)
+            raise InputError(
+                f"The latest check of {quoted(name)} was of {found}, not of {quoted(expression)}. "
+                "Check this one again, under a new id"
+            )
+
     def top_up(
         self, holder: Feature | Held, positions: Integers, values: Column, source: str | None
     ) -> None:

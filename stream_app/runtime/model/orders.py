@@ -21,7 +21,7 @@ def decide_again(
     if order.action == "release":
         verdicts, note = selector.release(name), "It was tested again, as no leak."
     else:
-        verdicts = selector.adopt(name)
+        verdicts = selector.adopt(name, expression=order.expression)
         note = (
             "The selected features or the settings had changed, so it was tested again."
             if verdicts.bid[0]

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from stream_app.client.errors import ReadFailed
 from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings
 from stream_app.engine.errors import InputError, quoted
 from stream_app.settings import Settings
@@ -44,7 +45,7 @@ def fetch_models(settings: Settings) -> list[ModelView]:
     """Describe every model."""
     listed = _get(settings, "/api/models", _Models)
     if listed is None:
-        raise OSError(f"{_address(settings)} is not a stream-app worker")
+        raise ReadFailed(f"{_address(settings)} is not a stream-app worker")
     return listed.models
 
 
@@ -80,18 +81,20 @@ def _get(settings: Settings, path: str, kind: type[_T]) -> _T | None:
             response = worker.getresponse()
             body = response.read()
     except (OSError, HTTPException, ValueError) as error:
-        raise OSError(
+        raise ReadFailed(
             f"no worker answers at {_address(settings)} ({error}); start `stream-app worker`, or "
             "set STREAM_APP_HTTP_HOST and STREAM_APP_HTTP_PORT"
         ) from None
     if response.status == HTTPStatus.NOT_FOUND:
         return None
     if response.status == HTTPStatus.UNAUTHORIZED:
-        raise OSError(f"the worker at {_address(settings)} needs the right STREAM_APP_HTTP_TOKEN")
+        raise ReadFailed(
+            f"the worker at {_address(settings)} needs the right STREAM_APP_HTTP_TOKEN"
+        )
     if response.status != HTTPStatus.OK:
         answer = quoted(body.decode(errors="replace"))
-        raise OSError(f"{_address(settings)} answered {response.status}: {answer}")
+        raise ReadFailed(f"{_address(settings)} answered {response.status}: {answer}")
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.DecodeError as error:
-        raise OSError(f"{_address(settings)} did not answer as a worker does: {error}") from None
+        raise ReadFailed(f"{_address(settings)} did not answer as a worker does: {error}") from None
