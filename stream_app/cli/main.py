@@ -41,6 +41,7 @@ COMMANDS = {
     "resume": "let a paused or halted model go on",
     "reset": "give a model its initial wealth again",
     "delete": "delete a model",
+    "dataset": "write a model's rows and features to a Parquet file, to train on",
     "export": "copy a model's state to a file",
     "import": "create or replace a model from an export",
     "audit": "replay the journal, and confirm or refute the published decisions",

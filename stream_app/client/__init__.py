@@ -2,6 +2,7 @@
 
 from stream_app.client.client import Client
 from stream_app.client.errors import ClientError, NoAnswer, ReadFailed, Refused, SendFailed
+from stream_app.engine.definitions import FeatureDefinition
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
 from stream_app.wire.views import ModelView
 
@@ -12,6 +13,7 @@ __all__ = [
     "DeadLetter",
     "Decision",
     "Evaluation",
+    "FeatureDefinition",
     "ModelView",
     "NoAnswer",
     "ReadFailed",

@@ -1,11 +1,14 @@
 """What can be read of a selector. Nothing here changes it."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from stream_app.engine.columns import Column, Mask, missing
 from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.window import Window
+from stream_app.engine.definitions import FeatureDefinition, define
 from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.proposals import Proposals
@@ -14,6 +17,9 @@ from stream_app.engine.investing.wealth import AccountSummary, summarise, total_
 from stream_app.engine.lifecycle import Stage
 from stream_app.engine.record import Happening, PastVerdicts
 from stream_app.engine.upkeep.keeper import Keeper
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class SelectorSummary:
@@ -26,6 +32,15 @@ class SelectorSummary:
     def values(self, name: str) -> Column:
         """Give a field's values, or a selected expression's, oldest first."""
         return self._fitted.values(name)
+
+    def dataset(self) -> "pa.Table":
+        """Copy the window as training data: id, time, target, and each feature under its name.
+
+        The schema's metadata describes the columns, as JSON under the key `stream_app`.
+        """
+        from stream_app.engine.dataset import to_dataset  # Arrow is slow to import.
+
+        return to_dataset(self._fitted, self.definitions)
 
     def stage(self, name: str) -> Stage:
         """Say where a name is in a feature's life."""
@@ -76,6 +91,16 @@ class SelectorSummary:
     def features(self) -> list[Feature]:
         """How each selected feature enters the fit."""
         return list(self._fitted.features.values())
+
+    @property
+    def definitions(self) -> list[FeatureDefinition]:
+        """How to compute and encode each selected or shipped feature, in order of entry."""
+        names, kept = self._proposals.names, {*self.selected, *self.shipped}
+        return [
+            define(each, self.stage(name).value, names.owners.get(name), names.backfilled)
+            for name, each in self._fitted.features.items()
+            if name in kept
+        ]
 
     @property
     def confirmed(self) -> list[str]:

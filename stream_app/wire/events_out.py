@@ -5,6 +5,7 @@ from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
 
 from msgspec import Meta, Struct, json
 
+from stream_app.engine.definitions import FeatureDefinition
 from stream_app.engine.verdicts import Status, Veto
 
 
@@ -102,6 +103,8 @@ class Retrain(Struct, frozen=True, kw_only=True):
     """The features whose effect is no straight line."""
     vectors: dict[str, int] = {}
     """Each vector's width. Its fields are `name.0`, `name.1` and so on."""
+    definitions: list[FeatureDefinition] = []
+    """One for each of `features`, in order of entry. Release 1 published none."""
 
 
 class DeadLetter(Struct, frozen=True, kw_only=True):

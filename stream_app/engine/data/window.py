@@ -72,6 +72,11 @@ class Window:
         return self._y[self._live]
 
     @property
+    def times(self) -> Floats:
+        """Each row's event time, or NaN."""
+        return self._times[self._live]
+
+    @property
     def sent(self) -> Floats:
         """When each row was first produced, or NaN."""
         return self._sent[self._live]

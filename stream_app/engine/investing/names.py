@@ -179,7 +179,7 @@ class Names:
         self.fitted.admit(feature)
         self.owners = {n: s for n, s in self.owners.items() if n in self.fitted.features}
         self.owners.pop(name, None)
-        if not request.own:
+        if not request.own and self.fitted.settings.switches.owns_names:
             self.owners[name] = request.source
         self.void_proofs()
 

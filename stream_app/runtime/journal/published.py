@@ -14,7 +14,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
@@ -224,8 +224,11 @@ class Published:
 
 
 def _same_facts(one: Any, other: Any, name: str = "") -> bool:
-    if one == other or name in PROSE:
+    """`other` is the published one. If it is from release 1, it has no definitions."""
+    if one == other or name in PROSE or (name == "definitions" and not other):
         return True
+    if is_dataclass(one):
+        return all(_same_facts(value, vars(other)[key], key) for key, value in vars(one).items())
     if isinstance(one, float) and isinstance(other, float):
         share, amount = _TOLERANCES.get(name, _TOLERANCE), _NEGLIGIBLE.get(name, 0)
         return math.isclose(one, other, rel_tol=share, abs_tol=amount)

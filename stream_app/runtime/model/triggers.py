@@ -52,7 +52,7 @@ class Triggers:
         if reasons:
             outputs.retrains += 1
             outputs.announced = list(features)
-            listed = [each for each in selector.features if each.name in features]
+            listed = [each for each in selector.definitions if each.name in features]
             return Retrain(
                 model=self._model,
                 sequence=outputs.retrains,
@@ -63,9 +63,10 @@ class Triggers:
                 reason=" ".join(reasons),
                 drift=drift,
                 expressions=_formulas(features, selector.features),
-                categorical=[each.name for each in listed if each.levels],
+                categorical=[each.name for each in listed if each.kind == "category"],
                 curves=[each.name for each in listed if each.knots or each.partner],
                 vectors={each.name: each.width for each in listed if each.width},
+                definitions=listed,
             )
         return None
 

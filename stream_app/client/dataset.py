@@ -1,0 +1,61 @@
+"""A served model's window as training data, read from its stored state while it runs."""
+
+from contextlib import closing
+
+import pyarrow as pa
+
+from stream_app.adapters.redis_store import RedisStore
+from stream_app.client.errors import ClientError
+from stream_app.engine.dataset import with_facts
+from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.selector import Selector
+from stream_app.runtime.ports import Outage, Store
+from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.memory_store import MemoryStore
+from stream_app.runtime.storage.row_chunks import RowChunks
+from stream_app.settings import Settings
+from stream_app.wire import stored
+from stream_app.wire.journal import partition_of
+from stream_app.wire.state import Listing, ModelState
+from stream_app.wire.stored import FormatError
+
+
+def read_dataset(settings: Settings, model: str) -> pa.Table:
+    """Give what `Selector.dataset` does, as of one commit, with the model's name and version.
+
+    It raises InputError if there is no such model, and ClientError if it cannot be read now.
+    """
+    try:
+        with closing(RedisStore(settings)) as store:
+            return stored_dataset(store, partition_of(model, settings.partitions), model)
+    except (Outage, FormatError) as error:
+        raise ClientError(f"{error}. Nothing was changed, so it is safe to read again.") from error
+
+
+def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
+    """The held-out rows are in another table, which is not even read."""
+    rows, copy = tables.model_table(tables.ROWS, model), MemoryStore()
+    listings, states, copy.tables[partition, rows] = store.read(
+        partition, [tables.LISTINGS, tables.STATES, rows]
+    )
+    listing = Listing(None, 0)
+    if model in listings:
+        listing = stored.load(listings[model], Listing, "the model's listing", model)
+    if listing.restoring:
+        raise ClientError(f"The model {quoted(model)} is being restored. Try again shortly.")
+    if model not in states:
+        raise InputError(f"there is no model {quoted(model)}")
+    state = stored.load(states[model], ModelState, "the model's stored state", model)
+    if state.deleted:
+        raise InputError(f"the model {quoted(model)} was deleted")
+    capacity = state.kept_rows or state.selector.settings.window
+    chunks = RowChunks(tables.StoredTable(copy, partition, rows))
+    window = chunks.load(capacity, state.window_first, state.window_end, state.chunks)
+    window.categorical = frozenset(state.categorical)
+    return with_facts(
+        Selector.restore(state.selector, window).dataset(),
+        model=model,
+        version=state.outputs.version,
+        sequence=state.outputs.retrains,
+        halted=listing.halt.reason if listing.halt else None,
+    )
