@@ -5,7 +5,7 @@ from contextlib import closing
 import pyarrow as pa
 
 from stream_app.adapters.redis_store import RedisStore
-from stream_app.client.errors import ClientError
+from stream_app.client.errors import ReadFailed
 from stream_app.engine.dataset import with_facts
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.selector import Selector
@@ -23,13 +23,13 @@ from stream_app.wire.stored import FormatError
 def read_dataset(settings: Settings, model: str) -> pa.Table:
     """Give what `Selector.dataset` does, as of one commit, with the model's name and version.
 
-    It raises InputError if there is no such model, and ClientError if it cannot be read now.
+    It raises InputError if there is no such model, and ReadFailed if it cannot be read now.
     """
     try:
         with closing(RedisStore(settings)) as store:
             return stored_dataset(store, partition_of(model, settings.partitions), model)
     except (Outage, FormatError) as error:
-        raise ClientError(f"{error}. Nothing was changed, so it is safe to read again.") from error
+        raise ReadFailed(f"{error}. Nothing was changed, so it is safe to read again.") from error
 
 
 def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
@@ -42,7 +42,7 @@ def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
     if model in listings:
         listing = stored.load(listings[model], Listing, "the model's listing", model)
     if listing.restoring:
-        raise ClientError(f"The model {quoted(model)} is being restored. Try again shortly.")
+        raise ReadFailed(f"The model {quoted(model)} is being restored. Try again shortly.")
     if model not in states:
         raise InputError(f"there is no model {quoted(model)}")
     state = stored.load(states[model], ModelState, "the model's stored state", model)
