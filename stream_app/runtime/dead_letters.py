@@ -26,18 +26,20 @@ class Unreadable(NamedTuple):
     size: int = 0
 
 
-def refusal(origin: Origin, message: Message, reason: str, cause: str) -> bytes:
-    """Report a message that intake refused."""
+def refusal(origin: Origin, message: Message, reason: str, cause: str, model: str | None) -> bytes:
+    """Report a message that intake refused, with the model that it was for, if that is known."""
     time = (message.timestamp or 0) / 1000
     event_id = origin.position(message.offset)
     original = None if isinstance(message, Unreadable) else message.value or b""
-    return _letter(event_id, origin, message.offset, reason, cause, original, time)
+    return _letter(event_id, origin, message.offset, reason, cause, original, time, model)
 
 
 def gap_letter(origin: Origin, start: int, end: int) -> bytes:
     """Report messages that their topic dropped before intake read them."""
     cause = f"The topic dropped offsets {start} to {end - 1} before the service confirmed them."
-    return _letter(f"{origin.position(start)}-{end}", origin, start, "expired", cause, None, 0)
+    return _letter(
+        f"{origin.position(start)}-{end}", origin, start, "expired", cause, None, 0, None
+    )
 
 
 def late_letter(
@@ -52,7 +54,7 @@ def late_letter(
 ) -> Output:
     """Report input that passed intake. With no `original`, its bytes are only in its topic."""
     event_id = f"{origin.position(offset)}{suffix}/{reason}/{model}"
-    value = _letter(event_id, origin, offset, reason, cause, original, time)
+    value = _letter(event_id, origin, offset, reason, cause, original, time, model)
     return Output("dead_letters", model, event_id, value)
 
 
@@ -68,6 +70,7 @@ def _letter(
     cause: str,
     original: bytes | None,
     time: float,
+    model: str | None,
 ) -> bytes:
     kept = (original or b"")[: limits.DEAD_LETTER_ORIGINAL_BYTES]
     letter = DeadLetter(
@@ -79,4 +82,4 @@ def _letter(
         original=kept,
         truncated=kept != original,
     )
-    return msgspec.json.encode(envelope(letter, event_id, min(max(time, 0), _LATEST_TIME), None))
+    return msgspec.json.encode(envelope(letter, event_id, min(max(time, 0), _LATEST_TIME), model))

@@ -63,6 +63,11 @@ class Taken(NamedTuple):
     written: list[ports.Written]
 
 
+class _Fault(NamedTuple):
+    error: InputError
+    model: str | None
+
+
 class Intake:
     def __init__(
         self,
@@ -92,41 +97,43 @@ class Intake:
         See `Log.write` for `meanwhile`, and for the records that are given back.
         """
         packers: dict[str, _Packer] = {}
-        refused: list[tuple[ports.Message, InputError]] = []
+        refused: list[tuple[ports.Message, InputError, str | None]] = []
         taken = cost = 0
         for message in messages:
             if cost >= _BATCH_BYTES:
                 break
             taken += 1
             cost += len(message.value or b"")
-            errors: list[InputError] = []
+            errors: list[_Fault] = []
             try:
                 for model, event in self._parse(origin, message, errors):
                     packer = packers.get(model) or packers.setdefault(model, self._packer(model))
                     cost += packer.add(event, message)
             except InputError as error:
-                errors.append(error)
+                errors.append(_Fault(error, self._model_of(origin, message)))
             except (ports.Outage, MemoryError):
                 raise
             except Exception as error:
                 # Stopping would only meet the same message again, and hold up all behind it.
                 log.exception("Could not read %s", origin.position(message.offset))
-                errors.append(InputError(f"reading it failed: {type(error).__name__}", "internal"))
+                cause = f"reading it failed: {type(error).__name__}"
+                errors.append(_Fault(InputError(cause, "internal"), None))
             if errors:
-                refused.append((message, InputError("; ".join(map(str, errors)), errors[0].code)))
-                if errors[0].code == "too_large" or arrow.is_arrow(message.value or b""):
+                whole = InputError("; ".join(str(e.error) for e in errors), errors[0].error.code)
+                refused.append((message, whole, _only([each.model for each in errors])))
+                if whole.code == "too_large" or arrow.is_arrow(message.value or b""):
                     cost += _REFUSAL_BYTES
 
         records = [list(self._records(model, origin, p)) for model, p in packers.items()]
-        letters = [refusal(origin, message, e.code, str(e)) for message, e in refused]
+        letters = [refusal(origin, message, e.code, str(e), model) for message, e, model in refused]
         # A model's next record is sent only once its last is confirmed, so none can overtake.
         written: list[ports.Written] = []
         for wave in zip_longest(*records, fillvalue=()):
             written += self._log.write([each for some in wave for each in some], meanwhile)
         if letters:
             self._report(origin, letters)
-        for _, cause in refused:
-            self._meter.dead_letter(cause.code)
+        for _, whole, _ in refused:
+            self._meter.dead_letter(whole.code)
         return Taken(taken, written)
 
     def report_gap(self, origin: Origin, start: int, end: int) -> None:
@@ -135,7 +142,7 @@ class Intake:
         self._meter.dead_letter("expired")
 
     def _parse(
-        self, origin: Origin, message: ports.Message, errors: list[InputError]
+        self, origin: Origin, message: ports.Message, errors: list[_Fault]
     ) -> Sequence[tuple[str, _Event]]:
         if isinstance(message, Unreadable):
             raise message.error
@@ -155,8 +162,14 @@ class Intake:
                 if fields is not None:
                     rows.append((mapping.model, sources.map_record(mapping, fields, message.key)))
             except InputError as error:
-                errors.append(InputError(f"for model {quoted(mapping.model)}: {error}", error.code))
+                cause = f"for model {quoted(mapping.model)}: {error}"
+                errors.append(_Fault(InputError(cause, error.code), mapping.model))
         return rows
+
+    def _model_of(self, origin: Origin, message: ports.Message) -> str | None:
+        if origin.topic in self._mappings:
+            return _only([each.model for each in self._mappings[origin.topic]])
+        return parse.named_model(message.value or b"")
 
     def _settings_of(self, model: str) -> ModelSettings:
         """Give what the model would be created with. Its own may have changed since."""
@@ -186,6 +199,10 @@ class Intake:
         place = ports.Place(self._topics.dead_letters, origin.partition % self._settings.partitions)
         parts = partial(ports.event_messages, self._log, place, origin.topic.encode())
         self._log.append([message for letter in letters for message in parts(letter)])
+
+
+def _only(models: Sequence[str | None]) -> str | None:
+    return models[0] if len(set(models)) == 1 else None
 
 
 def read_mapped(value: bytes | None, avro: ports.AvroReader | None) -> sources.Fields | None:

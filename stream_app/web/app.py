@@ -20,6 +20,7 @@ from stream_app.web import pages
 from stream_app.web.ledger import read_query, search_places
 from stream_app.web.pipeline import Pipeline
 from stream_app.wire.stored import FormatError
+from stream_app.wire.views import as_row
 
 # Probes carry no token, so they are told nothing but yes or no without one. Nor does a browser
 # that loads the dashboard, whose files hold no data.
@@ -54,9 +55,11 @@ class Site:
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/api/models", self._models)
         app.router.add_get(r"/api/models/{model:[\s\S]+}", self._model)
+        app.router.add_get("/api/overview", self._overview)
         app.router.add_get("/api/history", self._history)
         app.router.add_get("/api/ledger", self._ledger)
         app.router.add_get("/api/pipeline", self._pipeline)
+        app.router.add_get("/api/dead-letters", self._dead_letters)
         app.router.add_get("/api/unreadable", self._unreadable)
         return app
 
@@ -71,9 +74,11 @@ class Site:
         except InputError as error:
             return _json({"error": str(error)}, 400)
         except Outage as error:
-            return _json({"error": str(error)}, 503)
+            return _json({"error": str(error), "server": error.server}, 503)
         except FormatError as error:
             return _json({"error": str(error)}, 500)
+        except InputError as error:
+            return _json({"error": str(error)}, 400)
 
     def _is_trusted(self, request: web.Request) -> bool:
         given = request.headers.get("Authorization", "").encode(errors="replace")
@@ -102,6 +107,10 @@ class Site:
     async def _models(self, _: web.Request) -> web.Response:
         return _json({"models": await asyncio.to_thread(self.directory.models)})
 
+    async def _overview(self, _: web.Request) -> web.Response:
+        rows = await asyncio.to_thread(lambda: list(map(as_row, self.directory.models())))
+        return _json({"models": rows})
+
     async def _model(self, request: web.Request) -> web.Response:
         return await _about(request.match_info["model"], self.directory.model)
 
@@ -118,6 +127,10 @@ class Site:
 
     async def _pipeline(self, _: web.Request) -> web.Response:
         return _json(await self.pipeline.view(self.ailments().obstacles))
+
+    async def _dead_letters(self, request: web.Request) -> web.Response:
+        before = request.query.get("before")
+        return _json(await asyncio.to_thread(self.pipeline.letters.page, before))
 
     async def _unreadable(self, _: web.Request) -> web.Response:
         return _json({"topics": self.ailments().obstacles})

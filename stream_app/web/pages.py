@@ -13,7 +13,7 @@ import msgspec
 
 _STYLES = ("theme.css", "layout.css", "parts.css")
 _LIBRARY = "plotly.min.js"
-_SHARED_SCRIPTS = ("dom.js", "format.js", "theme.js", "charts.js", "verdicts.js")
+_SHARED_SCRIPTS = ("dom.js", "format.js", "theme.js", "charts.js", "judged.js", "verdicts.js")
 _DASHBOARD_SCRIPTS = (*_SHARED_SCRIPTS, "models.js", "model.js", "pipeline.js", "app.js", _LIBRARY)
 _REPORT_SCRIPTS = (*_SHARED_SCRIPTS, _LIBRARY, "report.js")
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

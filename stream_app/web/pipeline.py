@@ -3,18 +3,15 @@
 import asyncio
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 
 from stream_app.adapters.kafka_log import KafkaLog
-from stream_app.runtime.ports import Message, Obstacle, Outage, Place
+from stream_app.runtime.ports import Obstacle, Outage, Place
 from stream_app.settings import Settings
-from stream_app.wire.parts import Heading
+from stream_app.web.letters import DeadLetters, Letter
 
 _FRESH_SECONDS = 3.0
-_LETTERS_SHOWN = 20
 
 
 class TopicLag(Struct, frozen=True):
@@ -25,18 +22,6 @@ class TopicLag(Struct, frozen=True):
     """Why the topic cannot be read."""
 
 
-class Letter(Struct, frozen=True):
-    """A dead letter without its original bytes."""
-
-    reason: str
-    cause: str
-    topic: str
-    partition: int
-    offset: int
-    time: float = 0.0
-    """When the letter was written."""
-
-
 class PipelineView(Struct, frozen=True):
     topics: list[TopicLag]
     dead_letter_topic: str
@@ -44,10 +29,10 @@ class PipelineView(Struct, frozen=True):
     """How many messages that topic holds."""
     recent_dead_letters: list[Letter]
     dead_letter_problem: str | None = None
-
-
-class _LetterEvent(Heading, kw_only=True):
-    data: Letter
+    dead_letter_count: int | None = None
+    """How many letters those are, if they are few enough to count. A large one takes several."""
+    older_dead_letters: str | None = None
+    """Where the page after the recent ones begins."""
 
 
 class Pipeline:
@@ -60,8 +45,7 @@ class Pipeline:
         self._dead_letters, self._log = own.dead_letters, log
         self._survey: asyncio.Task[PipelineView] | None = None
         self._surveyed = 0.0
-        self._read_to: dict[tuple[str, int], int] = {}
-        self._letters: dict[str, Letter] = {}
+        self.letters = DeadLetters(own.dead_letters, log)
 
     async def view(self, obstacles: Sequence[Obstacle] = ()) -> PipelineView:
         """Requests share one survey, and its answer or its Outage, while that is fresh."""
@@ -75,15 +59,15 @@ class Pipeline:
             self._check_kafka()
             known = {each.topic: each for each in obstacles}
             topics = [self._topic(topic, known.get(topic)) for topic in self._topics]
-            count, problem = 0, None
             try:
-                if found := self._log.describe([self._dead_letters]).get(self._dead_letters):
-                    count = sum(self._follow_letters(found.id, n) for n in range(found.partitions))
+                page, messages, count = self.letters.survey()
             except Outage as error:
                 self._check_kafka()
-                problem = str(error)
-            letters = list(self._letters.values())
-            return PipelineView(topics, self._dead_letters, count, letters, problem)
+                return PipelineView(topics, self._dead_letters, 0, [], str(error))
+            recent = page.letters[::-1]
+            return PipelineView(
+                topics, self._dead_letters, messages, recent, None, count, page.next
+            )
         finally:
             self._surveyed = time.monotonic()
 
@@ -111,22 +95,3 @@ class Pipeline:
         if mark is not None and mark.topic_id in ("", topic_id):
             first = max(first, mark.offset)
         return max(0, end - first)
-
-    def _follow_letters(self, topic_id: str, partition: int) -> int:
-        """Read a partition's newest letters, each once, and give how many it holds."""
-        place = Place(self._dead_letters, partition)
-        first, end = self._log.bounds(place)[0], self._log.stable_end(place)
-        start = max(first, end - _LETTERS_SHOWN, self._read_to.get((topic_id, partition), 0))
-        for message in self._log.read(place, start, end):
-            self._keep(message)
-        self._read_to[topic_id, partition] = end
-        return max(0, end - first)
-
-    def _keep(self, message: Message) -> None:
-        # Anyone who may write to the topic can put other things in it.
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            event = msgspec.json.decode(message.value or b"", type=_LetterEvent)
-            letter = msgspec.structs.replace(event.data, time=(message.timestamp or 0) / 1000)
-            self._letters.setdefault(event.whole_id, letter)
-        ordered = sorted(self._letters.items(), key=lambda item: (item[1].time, item[1].offset))
-        self._letters = dict(ordered[-_LETTERS_SHOWN:])

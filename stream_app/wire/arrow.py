@@ -77,6 +77,12 @@ def write_candidates(
     return _write({**header, "ids": ids}, pa.table({"name": names, "values": lists}))
 
 
+def header_of(message: bytes) -> bytes:
+    """Read no further than the schema."""
+    with _refusing():
+        return _open(message)[0]
+
+
 def read_observations(message: bytes) -> tuple[bytes, Rows]:
     with _refusing():
         header, table = _read(message)
@@ -137,12 +143,17 @@ def _refusing() -> Iterator[None]:
         raise InputError(f"not a usable Arrow IPC stream: {error}", "not_arrow") from None
 
 
-def _read(message: bytes) -> tuple[bytes, Any]:
+def _open(message: bytes) -> tuple[bytes, Any]:
     limits.check_count(len(message), limits.EVENT_BYTES, "bytes")
     reader = pa.ipc.open_stream(message)
     header = (reader.schema.metadata or {}).get(_HEADER)
     if header is None:
         raise InputError("the Arrow schema has no metadata `stream_app` to name the model")
+    return header, reader
+
+
+def _read(message: bytes) -> tuple[bytes, Any]:
+    header, reader = _open(message)
     limits.check_count(sum(buffer_sizes(message)), limits.ARROW_BYTES, _BUFFERS)
     batches, size, full = [], 0, 0.0
     for batch in reader:

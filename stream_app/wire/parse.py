@@ -139,6 +139,15 @@ def parse_control(message: bytes, origin: Origin, offset: int) -> tuple[str, Ord
     return event.model, Order(offset, order_id, event.action, event.name, event.settings, *details)
 
 
+def named_model(message: bytes) -> str | None:
+    """Give the model that a refused message names, if that much of it can be read."""
+    try:
+        fields = parse_object(arrow.header_of(message) if arrow.is_arrow(message) else message)
+        return msgspec.convert(fields.get("model"), events_in.Name)  # type: ignore[no-any-return]
+    except (InputError, msgspec.ValidationError):
+        return None
+
+
 def parse_object(message: bytes) -> dict[str, Any]:
     """Read one JSON object."""
     limits.check_count(len(message), limits.EVENT_BYTES, "bytes")

@@ -15,6 +15,15 @@ class EstimateView(Struct, frozen=True):
     error: float
 
 
+class CurveView(Struct, frozen=True):
+    """A curve's effect, on the link's scale and against the average row at its acceptance."""
+
+    knots: list[float]
+    """The feature's values between which the curve is straight."""
+    heights: list[list[float]]
+    """At each knot, for each class or for the one target. Rounded without full disclosure."""
+
+
 class FeatureView(Struct, frozen=True):
     name: str
     coverage: float
@@ -30,6 +39,13 @@ class FeatureView(Struct, frozen=True):
     shape: Annotated[str, so_far("line", "curve", "interaction", "category", "vector")] = "line"
     gain_interval: tuple[float, float] | None = None
     """The share of the loss that it saved when it was accepted, rounded outward."""
+    classes: list[str] = []
+    """Those of a multinomial target. Each term has an estimate for each, in this order."""
+    reference: str | None = None
+    """The level against which a category's others are measured."""
+    partner: str | None = None
+    """The input on which an interaction's slope depends."""
+    curve: CurveView | None = None
 
 
 class HoldoutView(Struct, frozen=True):
@@ -54,6 +70,12 @@ class PendingView(Struct, frozen=True):
     """The first few of the event's candidates."""
     count: int
     expires: float
+    parts_missing: int = 0
+    backfill: bool = False
+    settling: bool = False
+    """It has enough rows, and waits only a little for the rest."""
+    carried: dict[str, int] = {}
+    """For the first few fields that it reads, how many of the window's rows carry each."""
 
 
 class Counts(Struct):
@@ -99,7 +121,7 @@ class ModelView(Struct, frozen=True, kw_only=True):
     wealth: float = 0.0
     next_bid: float = 0.0
     starved: bool = False
-    """Bids have become too small to find anything."""
+    """Some account's bids have become too small to find anything."""
     discovery_rate: float = 0.0
     selected: list[FeatureView] = []
     confirmed: list[str] = []
@@ -128,6 +150,41 @@ class ModelView(Struct, frozen=True, kw_only=True):
     """Rows in the window that have a label and no features yet."""
     counts: Counts
     settings: dict[str, Any] = {}
+
+
+class ModelRow(Struct, frozen=True):
+    """A model's line in the list. Its size does not grow with the model."""
+
+    model: str
+    state: str
+    problem: str | None
+    untestable: str | None
+    drifting: bool
+    updated: float
+    rows: int
+    tested: int
+    wealth: float
+    next_bid: float
+    features: int
+    pending: int
+    held: int
+    passed: int
+    accounts: int
+    starved: int
+    """How many of the accounts are."""
+
+
+def as_row(view: ModelView) -> ModelRow:
+    counts = {
+        "features": len(view.selected),
+        "pending": view.pending_candidates,
+        "held": len(view.held),
+        "passed": len(view.passed),
+        "accounts": len(view.accounts),
+        "starved": sum(each.starved for each in view.accounts),
+    }
+    same = {name: getattr(view, name) for name in ModelRow.__struct_fields__ if name not in counts}
+    return ModelRow(**same | counts)
 
 
 def as_halted(view: ModelView | None, model: str, partition: int, problem: str) -> ModelView:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from stream_app.engine.columns import Floats
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.upkeep.keeper import Change
 from stream_app.engine.verdicts import Status, Verdicts, rounded_gain
@@ -15,6 +16,7 @@ from stream_app.wire.model_settings import ServiceSettings
 
 # About the relative standard error of a root mean square of one batch of rows.
 _ERROR_PRECISION = 0.03
+_CURVE_STEPS = 20
 
 
 def to_answers(
@@ -57,6 +59,18 @@ def disclosed(value: float, error: float, service: ServiceSettings) -> tuple[flo
         return float(f"{value:.2g}"), error
     error = float(f"{error:.0e}")
     return round(value, -math.floor(math.log10(error))) + 0.0, error
+
+
+def disclosed_curve(heights: Floats, service: ServiceSettings) -> list[float]:
+    """Give a curve's heights. Rounded, they lie on about 20 steps from its lowest to its highest.
+
+    A curve that passed its test spans several standard errors, so that says no more than
+    `disclosed` does. The sum of its rounded terms would say less, and could have another shape.
+    """
+    step = float(f"{np.ptp(heights) / _CURVE_STEPS:.0e}")
+    if service.disclosure == "full" or not 0 < step < 1e300:
+        return [float(each) for each in heights]
+    return [float(f"{round(each / step) * step:.12g}") for each in heights.tolist()]
 
 
 def disclosed_error(error: float | None, service: ServiceSettings) -> float | None:

@@ -121,7 +121,8 @@ class ServedModel:
     def view(self) -> ModelView | None:
         if self.state.deleted:
             return None
-        return summarise(self.name, self._partition, self.state, self.selector, self._holdout)
+        parts = self.state, self.selector, self._holdout, self._pieces
+        return summarise(self.name, self._partition, *parts)
 
     def take_writes(self) -> list[TableWrite]:
         state, window = self.state, self.selector.window

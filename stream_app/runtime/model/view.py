@@ -3,22 +3,39 @@
 from collections.abc import Iterator
 
 import msgspec
+import numpy as np
 
+from stream_app.engine.columns import as_numbers
+from stream_app.engine.data.features import Feature
+from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
-from stream_app.runtime.model.disclosure import disclosed, disclosed_error
+from stream_app.runtime.model.disclosure import disclosed, disclosed_curve, disclosed_error
 from stream_app.runtime.model.holdout import Holdout
-from stream_app.wire.model_settings import ModelSettings
+from stream_app.runtime.model.pieces import PendingPieces
+from stream_app.wire.model_settings import ModelSettings, ServiceSettings
 from stream_app.wire.state import ModelState
-from stream_app.wire.views import AccountView, EstimateView, FeatureView, ModelView, PendingView
+from stream_app.wire.views import (
+    AccountView,
+    CurveView,
+    EstimateView,
+    FeatureView,
+    ModelView,
+    PendingView,
+)
 
 _PENDING_SHOWN = 50
 _NAMES_SHOWN = 5
+_MANY_BELOW = 0.05
 
 
 def summarise(
-    name: str, partition: int, state: ModelState, selector: Selector, holdout: Holdout
+    name: str,
+    partition: int,
+    state: ModelState,
+    selector: Selector,
+    holdout: Holdout,
+    pieces: PendingPieces,
 ) -> ModelView:
-    wait = state.service.pending_seconds
     counts, drift = state.counts, selector.upkeep.drift
     usual = None if drift.predictor is None else drift.baseline.mean
     return ModelView(
@@ -48,10 +65,7 @@ def summarise(
         held=selector.held,
         passed=selector.passed,
         withheld=selector.withheld,
-        pending=[
-            PendingView(each.id, each.names[:_NAMES_SHOWN], len(each.names), each.since + wait)
-            for each in state.pending[:_PENDING_SHOWN]
-        ],
+        pending=list(_pending(selector, state, pieces)),
         pending_candidates=sum(len(each.names) for each in state.pending),
         accounts=[AccountView(key, *account) for key, account in selector.accounts.items()],
         waiting=state.waiting.count,
@@ -59,6 +73,28 @@ def summarise(
         counts=msgspec.structs.replace(counts, candidates=dict(counts.candidates)),
         settings=ModelSettings(selector.settings, state.service).flat(),
     )
+
+
+def _pending(selector: Selector, state: ModelState, pieces: PendingPieces) -> Iterator[PendingView]:
+    window = selector.window
+    for entry in state.pending[:_PENDING_SHOWN]:
+        event, names = pieces.events(entry)[0], entry.names[:_NAMES_SHOWN]
+        fields = [] if event.ids else names
+        if event.expression is not None:
+            computed = {each.name for each in selector.features if each.expression}
+            fields = sorted(set(parse_expression(event.expression).fields) - computed)
+        # A vector's first field stands for it.
+        carried = {f: window.count(f) or window.count(f"{f}.0") for f in fields[:_NAMES_SHOWN]}
+        yield PendingView(
+            entry.id,
+            names,
+            len(entry.names),
+            entry.since + state.service.pending_seconds,
+            len(entry.parts_missing),
+            bool(event.ids),
+            entry.settling,
+            carried,
+        )
 
 
 def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
@@ -71,12 +107,12 @@ def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
     coverage = selector.coverage
     for feature in selector.features:
         standing = selector.upkeep.standings[feature.name]
-        values, errors = standing.estimates.values, standing.estimates.errors
+        known = standing.estimates
+        terms = known.names(feature)
+        values = [current.get(*each) for each in zip(terms, known.values, strict=True)]
         estimates = [
-            EstimateView(term, *disclosed(current.get(term, value), error, service))
-            for term, value, error in zip(
-                standing.estimates.names(feature), values, errors, strict=True
-            )
+            EstimateView(term, *disclosed(value, error, service))
+            for term, value, error in zip(terms, values, known.errors, strict=True)
         ]
         yield FeatureView(
             feature.name,
@@ -87,4 +123,25 @@ def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
             feature.expression,
             feature.shape,
             state.gains.get(feature.name),
+            list(known.classes),
+            feature.levels[0] if feature.levels else None,
+            feature.partner.name if feature.partner else None,
+            _curve(feature, values, selector, service) if feature.knots else None,
         )
+
+
+def _curve(
+    feature: Feature, coefficients: list[float], selector: Selector, service: ServiceSettings
+) -> CurveView | None:
+    """`coefficients` has each term's, for each class."""
+    knots, numbers = list(feature.knots), as_numbers(selector.values(feature.name))
+    # A number with few values has no knot at its lowest, where the curve still begins.
+    if len(below := numbers[numbers < knots[0]]) > _MANY_BELOW * np.isfinite(numbers).sum():
+        knots.insert(0, float(below.min()))
+    terms = len(feature.knots)  # the number and its ramps, but not the mark of a missing value
+    with np.errstate(all="ignore"):
+        centred = feature.terms(np.array(knots)).T - feature.fills
+        heights = centred[:, :terms] @ np.reshape(coefficients, (len(feature.fills), -1))[:terms]
+        if not np.isfinite(np.ptp(heights)):
+            return None
+    return CurveView(knots, [disclosed_curve(each, service) for each in heights.T])

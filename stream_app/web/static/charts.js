@@ -1,6 +1,7 @@
 // Line charts, drawn by Plotly. It reads markup in its text, so it is given only numbers and dates.
 "use strict";
 
+const MARK_PIXELS = 6;
 const charts = new Map();
 
 // A spec has:
@@ -8,7 +9,8 @@ const charts = new Map();
 //   line      [{x, y}], in order; if there are none, `nothing` is shown instead
 //   marks     [{x, y, name}], the acceptances
 //   format    y => text
-//   xTitle    what x counts; without one, x is a time in seconds
+//   xTitle    what x counts, in our own words; without one, x is a time in seconds
+//   xFormat   x => text, where x is a measurement and no count
 //   range, log, smooth, ticks   of x; of y; a line with no steps; the d3 format of y
 function drawChart(id, spec) {
   const chart = charts.get(id) ?? newChart(id);
@@ -20,11 +22,14 @@ function drawChart(id, spec) {
 
 function newChart(id) {
   const chart = {
-    area: el("div.plot", { role: "img" }),
+    area: el("div.plot", { role: "img", tabindex: 0 }),
     blank: el("div.empty"),
-    tooltip: el("div.tooltip", { hidden: "" }),
+    cursor: el("div.cursor", { hidden: "" }),
+    tooltip: el("div.tooltip", { hidden: "", role: "status" }),
+    pointed: null,
   };
-  byId(id).append(chart.area, chart.blank, chart.tooltip);
+  byId(id).append(chart.area, chart.blank, chart.cursor, chart.tooltip);
+  listen(chart);
   charts.set(id, chart);
   new ResizeObserver(() => plot(chart)).observe(byId(id));
   return chart;
@@ -35,15 +40,11 @@ function plot(chart) {
   area.hidden = !spec.line.length;
   blank.hidden = !area.hidden;
   fill(blank, spec.nothing);
-  if (!window.Plotly || !area.clientWidth) return;
+  if (!window.Plotly || !area.clientWidth) return pointAt(chart, null);
   const [first, last] = [spec.line[0], spec.line.at(-1)].map((point) => spec.format(point.y));
   area.setAttribute("aria-label", `${spec.label}, from ${first} to ${last}`);
   Plotly.react(area, traces(spec), layout(spec, area), { displayModeBar: false, doubleClick: false });
-  if (!chart.listening) {
-    chart.listening = true;
-    area.on("plotly_hover", (event) => showTooltip(chart, event.points[0]));
-    area.on("plotly_unhover", () => (chart.tooltip.hidden = true));
-  }
+  pointAt(chart, chart.pointed);
 }
 
 function colour(name, opacity = 1) {
@@ -66,7 +67,6 @@ function traces(spec) {
     type: "scatter",
     x: points.map((point) => position(spec, point.x)),
     y: points.map((point) => point.y),
-    hoverinfo: "none",
     cliponaxis: false,
   });
   return [
@@ -88,11 +88,10 @@ function traces(spec) {
 
 function layout(spec, area) {
   const axis = { fixedrange: true, automargin: true, zeroline: false, ticklabelstandoff: 6 };
-  const cursor = { showspikes: true, spikemode: "across", spikesnap: "hovered data", spikethickness: 1, spikedash: "solid", spikecolor: colour("muted", 0.6) };
   const nticks = Math.max(3, Math.floor(area.clientWidth / 90));
   const few = spec.line.at(-1).x <= nticks;
   const x = spec.xTitle
-    ? { type: "linear", title: { text: spec.xTitle, standoff: 4 }, tickformat: ",d", ...(few && { dtick: 1 }) }
+    ? { type: "linear", title: { text: spec.xTitle, standoff: 4 }, ...(!spec.xFormat && { tickformat: ",d", ...(few && { dtick: 1 }) }) }
     : { type: "date", range: spec.range.map((end) => position(spec, end)), tickformat: timeTicks(spec.range) };
   const y = spec.log
     ? { type: "log", tickformat: ".1~g", ...decades(spec.line) }
@@ -106,9 +105,8 @@ function layout(spec, area) {
     font: { family: getComputedStyle(area).fontFamily, size: 11, color: colour("muted") },
     showlegend: false,
     dragmode: false,
-    hovermode: "x",
-    hoverdistance: -1,
-    xaxis: { ...axis, showgrid: false, linecolor: colour("line"), tickangle: 0, nticks, ...cursor, ...x },
+    hovermode: false,
+    xaxis: { ...axis, showgrid: false, linecolor: colour("line"), tickangle: 0, nticks, ...x },
     yaxis: { ...axis, gridcolor: colour("line"), ...y },
   };
 }
@@ -126,22 +124,65 @@ function decades(line) {
   return { range: [low - 0.1, high + 0.1], dtick: Math.ceil((high - low) / 4) };
 }
 
-function showTooltip({ area, tooltip, spec }, hovered) {
-  const point = [spec.line, spec.marks][hovered.curveNumber][hovered.pointIndex];
-  const span = spec.line.at(-1).x - spec.line[0].x;
-  const near = (spec.marks ?? []).filter((mark) => Math.abs(mark.x - point.x) <= span / 200);
+// A mouse, a finger and the arrow keys all move one cursor. What a finger chose stays until it touches elsewhere.
+function listen(chart) {
+  const { area } = chart;
+  const follow = (event) => {
+    const across = scale(chart);
+    if (across) pointAt(chart, nearest(chart, (x) => Math.abs(area.getBoundingClientRect().left + across(x) - event.clientX)).x);
+  };
+  for (const name of ["pointerdown", "pointermove"]) area.addEventListener(name, follow);
+  for (const name of ["pointercancel", "blur"]) area.addEventListener(name, () => pointAt(chart, null));
+  area.addEventListener("pointerleave", (event) => event.pointerType === "touch" || pointAt(chart, null));
+  addEventListener("pointerdown", (event) => area.contains(event.target) || pointAt(chart, null));
+  area.addEventListener("keydown", (event) => {
+    const xs = chart.spec.line.map((point) => point.x);
+    const [first, last, now] = [xs[0], xs.at(-1), chart.pointed];
+    const moves = {
+      ArrowLeft: xs.findLast((x) => x < (now ?? Infinity)) ?? first,
+      ArrowRight: xs.find((x) => x > (now ?? -Infinity)) ?? last,
+      Home: first,
+      End: last,
+      Escape: null,
+    };
+    if (!(event.key in moves) || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    pointAt(chart, moves[event.key]);
+  });
+}
+
+// Of several points at one x, the last holds the value that stood.
+const nearest = ({ spec }, distance) => spec.line.reduce((best, point) => (distance(point.x) <= distance(best.x) ? point : best));
+
+// Gives x => pixels from the chart's left edge, or nothing if it is not drawn.
+function scale({ area, spec }) {
+  const frame = area.clientWidth > 0 && area.querySelector(".nsewdrag")?.getBoundingClientRect();
+  if (!frame) return null;
+  const [low, high] = spec.xTitle ? area.layout.xaxis.range : spec.range;
+  return (x) => frame.left - area.getBoundingClientRect().left + (frame.width * (x - low)) / (high - low);
+}
+
+function pointAt(chart, wanted) {
+  const { area, cursor, tooltip, spec } = chart;
+  const across = wanted !== null && scale(chart);
+  chart.pointed = across ? wanted : null;
+  cursor.hidden = tooltip.hidden = !across;
+  if (!across) return;
+  const point = nearest(chart, (x) => Math.abs(x - wanted));
+  const x = across(point.x);
+  const near = (spec.marks ?? []).filter((mark) => Math.abs(across(mark.x) - x) <= MARK_PIXELS);
   fill(
     tooltip,
-    detail(spec.xTitle ? `${spec.xTitle} ${whole(point.x)}` : moment(point.x)),
+    detail(spec.xTitle ? `${spec.xTitle} ${(spec.xFormat ?? whole)(point.x)}` : moment(point.x)),
     el("strong", spec.format(point.y)),
     near.slice(0, 5).map((mark) => el("div", badge("accepted"), " ", el("span.name", mark.name))),
     near.length > 5 && detail(`and ${whole(near.length - 5)} more`),
   );
-  const x = hovered.bbox.x0;
   const onLeft = x > area.clientWidth / 2;
-  tooltip.style.left = onLeft ? "" : `${x + 16}px`;
+  cursor.style.left = `${x}px`;
+  cursor.style.height = `${area.querySelector(".nsewdrag").getBoundingClientRect().bottom - area.getBoundingClientRect().top}px`;
+  tooltip.style.left = onLeft ? "" : `${x + 12}px`;
   tooltip.style.right = onLeft ? `${area.clientWidth - x + 12}px` : "";
-  tooltip.hidden = false;
 }
 
 // The library loads last, so that the rest of the page need not wait for it.

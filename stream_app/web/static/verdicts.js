@@ -2,7 +2,6 @@
 "use strict";
 
 const VERDICTS_AT_FIRST = 10;
-const INPUTS_LISTED = 12;
 const verdictList = { items: [], limit: VERDICTS_AT_FIRST };
 
 // Each item has a name, a status and a reason, and may have a gain_interval, a shape, a veto, a bid,
@@ -16,21 +15,6 @@ function showVerdicts(items, nothing) {
   choice.value = chosen;
   choice.parentElement.hidden = !items.length;
   listVerdicts();
-}
-
-// What the candidates are judged against: those of these settings that are set, or else nothing.
-function judgedAgainst({ family = "gaussian", baseline, baseline_inputs = [], groups = [], weight, shape, min_gain }) {
-  const rest = baseline_inputs.length - INPUTS_LISTED;
-  const items = [
-    ["Baseline", baseline],
-    ["Its inputs", baseline_inputs.slice(0, INPUTS_LISTED).join(", ") + (rest > 0 ? ` and ${whole(rest)} more` : "")],
-    ["Groups", groups.join(", ")],
-    ["Weight", weight],
-    ["Shape", shape],
-    ["Least gain", min_gain && percent(min_gain)],
-  ].filter(([, value]) => value);
-  if (!items.length && family === "gaussian") return [];
-  return [["Family", family], ...items].map(([term, value]) => el("div", el("dt", term), el("dd.name", value)));
 }
 
 function resetVerdictFilters() {
