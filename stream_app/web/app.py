@@ -77,8 +77,6 @@ class Site:
             return _json({"error": str(error), "server": error.server}, 503)
         except FormatError as error:
             return _json({"error": str(error)}, 500)
-        except InputError as error:
-            return _json({"error": str(error)}, 400)
 
     def _is_trusted(self, request: web.Request) -> bool:
         given = request.headers.get("Authorization", "").encode(errors="replace")

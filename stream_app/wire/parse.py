@@ -143,7 +143,7 @@ def named_model(message: bytes) -> str | None:
     """Give the model that a refused message names, if that much of it can be read."""
     try:
         fields = parse_object(arrow.header_of(message) if arrow.is_arrow(message) else message)
-        return msgspec.convert(fields.get("model"), events_in.Name)  # type: ignore[no-any-return]
+        return msgspec.convert(fields.get("model"), events_in.Name)
     except (InputError, msgspec.ValidationError):
         return None
 

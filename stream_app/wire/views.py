@@ -175,7 +175,7 @@ class ModelRow(Struct, frozen=True):
 
 
 def as_row(view: ModelView) -> ModelRow:
-    counts = {
+    counts: dict[str, Any] = {
         "features": len(view.selected),
         "pending": view.pending_candidates,
         "held": len(view.held),
