@@ -74,6 +74,7 @@ def run(args: argparse.Namespace) -> None:
 
         def announce() -> None:
             say()
+            say(f"Who asked for what: stream-app ledger {MODEL}; stream-app why {MODEL} padding")
             say(f"Still running at {service.address} until Ctrl-C. To use it from another shell:")
             say_exports(service.environment)
 

@@ -36,6 +36,8 @@ COMMANDS = {
     "plan": "say how many held-out rows a number of queries needs",
     "configure": "change a model's settings",
     "status": "show models, their features and their wealth",
+    "why": "tell everything that has happened to a feature",
+    "ledger": "search a model's verdicts and orders",
     "watch": "follow decisions, retrain events and dead letters",
     "pause": "stop a model's tests",
     "resume": "let a paused or halted model go on",

@@ -1,11 +1,10 @@
 """Show all models in brief, or one in full, as a worker's HTTP API gives them."""
 
 import argparse
-from datetime import UTC, datetime
 
 from stream_app.cli import own_model
 from stream_app.cli.service import add_config, settings_of
-from stream_app.cli.terminal import counted, figure, listing, say, say_json, say_table, span
+from stream_app.cli.terminal import counted, figure, listing, moment, say, say_json, say_table, span
 from stream_app.client.api import fetch_model, fetch_models, fetch_obstacles
 from stream_app.wire.views import FeatureView, ModelView
 
@@ -78,14 +77,7 @@ def _say_model(view: ModelView) -> None:
     )
     _say_section(
         ["pending", "candidates", "expires"],
-        [
-            [
-                ", ".join(each.names),
-                f"{each.count:,}",
-                f"{datetime.fromtimestamp(each.expires, UTC):%Y-%m-%d %H:%M} UTC",
-            ]
-            for each in view.pending
-        ],
+        [[", ".join(each.names), f"{each.count:,}", moment(each.expires)] for each in view.pending],
     )
     for warning in _warnings(view):
         say()

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from time import monotonic
 
 # Output that goes to a file or a pipe is never wrapped.
@@ -89,6 +90,10 @@ def listing(names: Sequence[str]) -> str:
 def span(interval: tuple[float, float] | None) -> str:
     """Show the interval of a gain, which is already rounded."""
     return "" if interval is None else " to ".join(f"{100 * end:.4g}%" for end in interval)
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def figure(value: float | None) -> str:

@@ -4,6 +4,7 @@ from stream_app.client.client import Client
 from stream_app.client.errors import ClientError, NoAnswer, ReadFailed, Refused, SendFailed
 from stream_app.engine.definitions import FeatureDefinition
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
+from stream_app.wire.ledger import LedgerEntry, LedgerPage
 from stream_app.wire.views import ModelView
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "Decision",
     "Evaluation",
     "FeatureDefinition",
+    "LedgerEntry",
+    "LedgerPage",
     "ModelView",
     "NoAnswer",
     "ReadFailed",

@@ -3,8 +3,8 @@
 from contextlib import closing
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
-from typing import TypeVar
-from urllib.parse import quote
+from typing import TypedDict, TypeVar, Unpack
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -12,6 +12,8 @@ from stream_app.client.errors import ReadFailed
 from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings
 from stream_app.engine.errors import InputError, quoted
 from stream_app.settings import Settings
+from stream_app.wire import limits
+from stream_app.wire.ledger import LARGEST_LIMIT, LedgerPage
 from stream_app.wire.model_settings import suggestion
 from stream_app.wire.views import ModelView
 
@@ -20,6 +22,23 @@ _T = TypeVar("_T")
 _TIMEOUT_SECONDS = 10
 # A worker that listens on every interface is reached on loopback.
 _ANY_INTERFACE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class LedgerFilter(TypedDict, total=False):
+    """`LedgerQuery` describes them."""
+
+    name: str | None
+    search: str | None
+    status: str | None
+    by: str | None
+    source: str | None
+    ref: str | None
+    before: int | None
+    limit: int | None
+
+
+class _Refusal(msgspec.Struct):
+    error: str
 
 
 class _Models(msgspec.Struct):
@@ -57,6 +76,27 @@ def fetch_model(settings: Settings, model: str) -> ModelView:
     return view
 
 
+def fetch_ledger(settings: Settings, model: str, **query: Unpack[LedgerFilter]) -> LedgerPage:
+    """Give one page of the entries that match, newest first."""
+    given = {key: value for key, value in query.items() if value is not None}
+    path = f"/api/ledger?{urlencode({'model': model} | given, errors='replace')}"
+    if (page := _get(settings, path, LedgerPage)) is None:
+        fetch_model(settings, model)
+        raise ReadFailed(f"the worker at {_address(settings)} keeps no ledger; upgrade it")
+    return page
+
+
+def fetch_story(settings: Settings, model: str, name: str) -> LedgerPage:
+    """Give all of a name's entries as one page."""
+    limits.check_names([name], "the name")
+    entries, before = [], None
+    while True:
+        page = fetch_ledger(settings, model, name=name, before=before, limit=LARGEST_LIMIT)
+        entries += page.entries
+        if (before := page.next) is None:
+            return msgspec.structs.replace(page, entries=entries)
+
+
 def fetch_selector_settings(settings: Settings, model: str) -> SelectorSettings:
     """Give the settings that say what a model's rows must hold, or will once it is created."""
     view = _get_model(settings, model)
@@ -70,6 +110,13 @@ def _get_model(settings: Settings, model: str) -> ModelView | None:
 
 def _address(settings: Settings) -> str:
     return f"{settings.http_host}:{settings.http_port}"
+
+
+def _cause(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=_Refusal).error
+    except msgspec.DecodeError:
+        return quoted(body.decode(errors="replace"))
 
 
 def _get(settings: Settings, path: str, kind: type[_T]) -> _T | None:
@@ -91,9 +138,10 @@ def _get(settings: Settings, path: str, kind: type[_T]) -> _T | None:
         raise ReadFailed(
             f"the worker at {_address(settings)} needs the right STREAM_APP_HTTP_TOKEN"
         )
+    if response.status == HTTPStatus.BAD_REQUEST:
+        raise InputError(_cause(body))
     if response.status != HTTPStatus.OK:
-        answer = quoted(body.decode(errors="replace"))
-        raise ReadFailed(f"{_address(settings)} answered {response.status}: {answer}")
+        raise ReadFailed(f"{_address(settings)} answered {response.status}: {_cause(body)}")
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.DecodeError as error:

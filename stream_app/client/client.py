@@ -7,10 +7,12 @@ from functools import partial
 from typing import Any, Self, TypedDict, Unpack, overload
 
 import msgspec
+import pyarrow as pa
 
 from stream_app.client import api, messages, proposing
 from stream_app.client.call import ClientCall
 from stream_app.client.connection import Connection
+from stream_app.client.dataset import read_dataset
 from stream_app.client.following import Events
 from stream_app.client.requests import Requests
 from stream_app.engine.columns import to_values
@@ -25,6 +27,7 @@ from stream_app.settings import Settings, load_settings
 from stream_app.wire import limits
 from stream_app.wire.events_in import Action
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
+from stream_app.wire.ledger import LedgerEntry, LedgerPage
 from stream_app.wire.observations import check_block
 from stream_app.wire.views import ModelView
 
@@ -304,6 +307,18 @@ class Client:
         """Describe one model, or all of them. It asks a worker's HTTP port."""
         settings = self._settings
         return api.fetch_models(settings) if model is None else api.fetch_model(settings, model)
+
+    def why(self, model: str, name: str) -> list[LedgerEntry]:
+        """Give all that the ledger has on a name, oldest first. It asks a worker's HTTP port."""
+        return api.fetch_story(self._settings, model, name).entries[::-1]
+
+    def ledger(self, model: str, **query: Unpack[api.LedgerFilter]) -> LedgerPage:
+        """Search the verdicts and orders, newest first. For more, pass `next` as `before`."""
+        return api.fetch_ledger(self._settings, model, **query)
+
+    def dataset(self, model: str) -> pa.Table:
+        """Give the window as training data, with no held-out row. It reads Redis."""
+        return read_dataset(self._settings, model)
 
     def decisions(
         self, model: str | None = None, *, from_start: bool = False, timeout: float | None = None

@@ -2,7 +2,7 @@
 
 
 class ClientError(Exception):
-    """Kafka or the service did not do what was asked. The message ends with how to retry."""
+    """Kafka or the service did not do what was asked. For an event, it says how to retry."""
 
     may_be_applied = False
     """Whether any of the event may have been applied, or may yet be. If not, none ever is."""

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +23,8 @@ _TRAINING_FLIGHTS = 18_000  # three weeks
 _WINDOW = 10_000  # the service's default
 _BLOCK = 1_000
 _POLL_SECONDS = 0.1
+
+_DEPLOYER: dict[str, Any] = {"by": "deploy-job"}
 
 _Step = tuple[str, list[Answer]]
 
@@ -55,6 +59,7 @@ class Story:
         self._seconds = seconds
         self._carried = dict(flights.fields)
         self._inputs = list(FIRST_INPUTS)
+        self._pull_requests = count(101)
         self._first = self._flown = min(_TRAINING_FLIGHTS, len(flights) // 4)
 
     def __iter__(self) -> Iterator[Chapter]:
@@ -72,12 +77,12 @@ class Story:
             self._declare_inputs,
             partial(self._weather, "temperature", "pressure"),
         )
-        started, count = time.monotonic(), len(self._flights)
+        started, total = time.monotonic(), len(self._flights)
         yield Chapter(self._flown, *self._deploy())
-        stops = np.linspace(min(self._first + _WINDOW, count // 2), count, len(steps), dtype=int)
+        stops = np.linspace(min(self._first + _WINDOW, total // 2), total, len(steps), dtype=int)
         for stop, step in zip(stops.tolist(), steps, strict=True):
             while self._flown < stop:
-                due = started + self._seconds * self._flown / count
+                due = started + self._seconds * self._flown / total
                 time.sleep(max(0.0, due - time.monotonic()))
                 self._check()
                 self._send(min(self._flown + _BLOCK, stop))
@@ -111,7 +116,7 @@ class Story:
     def _deploy(self) -> _Step:
         trees = self._train()
         self._client.configure(
-            MODEL, baseline="score", baseline_inputs=self._inputs, groups=[_AIRCRAFT]
+            MODEL, baseline="score", baseline_inputs=self._inputs, groups=[_AIRCRAFT], **_DEPLOYER
         )
         return (
             f"Deploying {trees} with {', '.join(self._inputs)}. Each later flight carries their "
@@ -128,22 +133,25 @@ class Story:
         ), []
 
     def _declare_inputs(self) -> _Step:
-        self._client.configure(MODEL, baseline_inputs=self._inputs)
+        self._client.configure(MODEL, baseline_inputs=self._inputs, **_DEPLOYER)
         return f"Setting baseline_inputs to {', '.join(self._inputs)}.", []
 
     def _fields(self, *names: str) -> _Step:
         """Propose columns that every row already carries."""
-        return "Proposing flight fields:", [self._client.propose(MODEL, name) for name in names]
+        asker = self._asker("ana")
+        answers = [self._client.propose(MODEL, name, **asker) for name in names]
+        return "Proposing flight fields:", answers
 
     def _echoes(self, **expressions: str) -> _Step:
         """Propose what the deployed model knows already, in another form."""
-        answers = [self._client.propose(MODEL, n, expression=e) for n, e in expressions.items()]
+        propose, asker = self._client.propose, self._asker("ben")
+        answers = [propose(MODEL, n, expression=e, **asker) for n, e in expressions.items()]
         return "Proposing formulas of the deployed model's own inputs:", answers
 
     def _weather(self, *names: str) -> _Step:
         """Propose columns that the service has not seen, backfilled by row id."""
         columns = {name: self._flights.weather[name] for name in names}
-        return "Proposing weather, backfilled:", self._backfill(columns)
+        return "Proposing weather, backfilled:", self._backfill(columns, **self._asker("chi"))
 
     def _noise(self, numbers: range, *, by_aircraft: bool) -> _Step:
         """Propose backfills of random numbers: to accept one is a false discovery."""
@@ -157,12 +165,16 @@ class Story:
             for number in numbers
         }
         unit = "aircraft" if by_aircraft else "flight"
-        return f"Proposing pure noise, one number for each {unit}:", self._backfill(columns)
+        answers = self._backfill(columns, by="generator", ref=f"noise for each {unit}")
+        return f"Proposing pure noise, one number for each {unit}:", answers
 
-    def _backfill(self, columns: Columns) -> list[Answer]:
+    def _asker(self, person: str) -> dict[str, Any]:
+        return {"by": person, "ref": f"PR {next(self._pull_requests)}"}
+
+    def _backfill(self, columns: Columns, **asker: Any) -> list[Answer]:
         rows = slice(max(self._first, self._flown - _WINDOW), self._flown)
         recent = {name: column[rows] for name, column in columns.items()}
-        answers = self._client.propose_many(MODEL, recent, ids=self._flights.ids[rows])
+        answers = self._client.propose_many(MODEL, recent, ids=self._flights.ids[rows], **asker)
         # The model needs an accepted feature's values from now on, so later rows carry them.
         for answer in answers:
             if answer.status == "accepted":

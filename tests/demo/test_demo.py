@@ -8,7 +8,9 @@ from urllib.request import urlopen
 
 import pytest
 
+from stream_app import Client
 from stream_app.cli.main import main
+from stream_app.settings import load_settings
 
 DEMO = [sys.executable, "-m", "stream_app", "demo", "--flights=60000", "--seconds=0"]
 
@@ -27,9 +29,14 @@ def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
                     break
             with urlopen(re.search(r"Metrics: (\S+)", output)[1]) as response:
                 metrics = response.read().decode()
+            exported = dict(re.findall(r"^export (\w+)=(.*)", output, re.MULTILINE))
+            with Client(settings=load_settings(environ=exported)) as client:
+                story = client.why("arrival_delay", "padding")
         finally:
             demo.send_signal(signal.SIGINT)
     assert demo.returncode == 0
+    assert [each.status for each in story] == ["accepted", "confirmed", "shipped"]
+    assert (story[0].by, story[0].ref) == ("ana", "PR 102")
 
     verdicts = dict(re.findall(r"^  (\w+) +(\w+) +bid", output, re.MULTILINE))
     assert verdicts["dest"] == verdicts["padding"] == "accepted"

@@ -116,6 +116,10 @@ class Service:
             eventually(worker.is_ready)
         return worker
 
+    def reader(self):
+        """Give a client that knows the newest worker's port, which `client` does not."""
+        return Client(settings=self.settings)
+
     def view(self, model):
         """Give what the API says of a model, or {} if it knows none."""
         status, body = self.worker.get(f"/api/models/{quote(model, safe='')}")

@@ -10,6 +10,7 @@ import uuid
 import numpy as np
 import pytest
 
+from stream_app import Client
 from stream_app.local.ports import free_ports
 from tests.cli.harness import run, save
 from tests.service.harness import eventually
@@ -78,6 +79,89 @@ def test_a_leak_is_held_until_released(fed):
     assert "'x'" in run("release", fed, "x").refusal
 
 
+def test_a_check_that_is_pending_at_its_timeout_fails_and_its_rerun_gets_the_verdict(
+    service, model
+):
+    check = ["check", model, "x", "--require", "--event-id=commit"]
+    service.client.configure(model, min_rows=ROWS)
+    code, out, _ = run(*check, "--timeout=2", "--markdown")
+    assert (code, out[:14]) == (3, "### Not passed")
+    assert "x waits for rows" in run("why", model, "x").out
+    service.client.observe(model, Y, {"x": X})
+    assert verdicts(*check) == {"x": "passed"}
+    assert "passed      x;" in run("status", model).out
+    revised = run(*check, "--expression=2 * x")
+    assert (revised.code, "needs a new one" in revised.err) == (3, True)
+    assert service.view(model)["tested"] == 1
+
+
+def test_adopt_takes_only_the_formula_that_was_meant_and_may_fail_its_new_test(fed):
+    for name, formula in [("f", "z ** 2"), ("f", "x"), ("twin", "x + noise / 100")]:
+        assert run("check", fed, name, "--expression", formula, "--require").code == 0
+    assert "was of 'x', not of 'z**2'" in run("adopt", fed, "f", "--expression=z**2").refusal
+    adopt = ["adopt", fed, "f", "--expression=(x)", "--require", "--event-id=merge"]
+    assert verdicts(*adopt) == verdicts(*adopt) == {"f": "accepted"}
+    assert run("adopt", fed, "twin", "--require").code == 3
+
+
+def test_a_name_in_use_says_how_to_go_on(fed, tmp_path):
+    run("propose", fed, "f", "--expression=x")
+    backfill = ["--file", save(tmp_path / "f.csv", id=IDS, f=LATE), "--id=id"]
+    _, out, err = run("propose", fed, *backfill)
+    assert out.splitlines()[1].split()[:2] == ["f", "skipped"]
+    assert f"stream-app why {fed} f" in err
+    assert "add --replace" in err
+    assert verdicts("check", fed, *backfill, "--replace") == {"f": "passed"}
+    assert "is selected, and provisional; it has a passed check" in run("why", fed, "f").out
+    assert verdicts("propose", fed, "f", "--expression=z ** 2", "--replace") == {"f": "accepted"}
+
+
+def test_a_transfer_counts_once_and_never_makes_a_model(service, fed):
+    for _ in range(2):
+        assert run("transfer", fed, "shared", "ana", "--share=0.2", "--event-id=once").code == 0
+    service.client.transfer(fed, "ana", "ben", np.float32(1 / 256))
+    wealth = {each.name: each.wealth for each in service.reader().status(fed).accounts}
+    assert wealth == pytest.approx({"shared": 0.04, "ana": 0.01 - 1 / 256, "ben": 1 / 256})
+    assert "has only" in run("transfer", fed, "ben", "ana", "--amount=1").refusal
+    assert "no model" in run("transfer", f"{fed}x", "shared", "ana", "--share=1").refusal
+    assert f"{fed}x" not in [each.model for each in service.reader().status()]
+
+
+def test_requests_are_signed_and_the_ledger_is_searched_by_page(service, fed, monkeypatch):
+    monkeypatch.setenv("LOGNAME", "login")
+    run("propose", fed, "copy", "--ref=PR é&1")
+    run("release", fed, "copy", "--by=")
+    run("pause", fed, "--by=ops")
+    with Client(by="ana", ref="T-1") as client:
+        client.control(fed, "resume", ref="")
+        client.retire(fed, "copy", by="ben")
+        client.configure(fed, min_rows=500, ref="T-2")
+        # These travel as Arrow.
+        client.propose_many(fed, {"copy": NOISE, "flat": 0 * X}, ids=IDS, check=True)
+    entries = service.reader().ledger(fed).entries[::-1]
+    assert [(each.action, each.by, each.ref) for each in entries] == [
+        ("propose", "login", "PR é&1"),
+        ("release", None, None),
+        ("pause", "ops", None),
+        ("resume", "ana", None),
+        ("retire", "ben", "T-1"),
+        ("configure", "ana", "T-2"),
+        *[("check", "ana", "T-1")] * 2,
+    ]
+    _, out, err = run("ledger", fed, "--by=ana", "--limit=3")
+    assert [line.split()[0] for line in out.splitlines()[1:]] == ["8", "7", "6"]
+    older = run("ledger", fed, "--by=ana", *err.split()[-2:], "--json").json
+    assert ([each["number"] for each in older["entries"]], older["next"]) == ([4], None)
+    assert "held" in run("ledger", fed, "--search=pr E&").out
+    assert "from 1 to 1,000" in run("ledger", fed, "--limit=0").refusal
+    assert "no model" in run("ledger", f"{fed}x").refusal
+
+    monkeypatch.setattr("stream_app.client.api.LARGEST_LIMIT", 3)
+    assert [each["number"] for each in run("why", fed, "copy", "--json").json] == [1, 2, 5, 7]
+    assert "did you mean 'copy'" in run("why", fed, "cpy").refusal
+    assert "empty" in run("why", fed, "").refusal
+
+
 def test_labels_join_features_that_were_sent_earlier(service, model, tmp_path):
     run("send", model, save(tmp_path / "features.csv", id=IDS, x=X), "--id", "id")
     service.await_view(model, waiting=ROWS, rows=0)
@@ -89,6 +173,7 @@ def test_labels_join_features_that_were_sent_earlier(service, model, tmp_path):
     labels = save(tmp_path / "labels.csv", id=IDS[::-1], y=Y[::-1])
     run("send", model, labels, "--id", "id", "--target", "y")
     service.await_view(model, waiting=0, rows=ROWS, joined=ROWS, accepted=1)
+    assert "600 in the window, of 600 received" in run("status", model).out
 
 
 def test_files_with_no_ids_never_overwrite_each_other(service, model, tmp_path):

@@ -21,6 +21,7 @@ LEFT_RUNNING = {"local": 240, "worker": 60, "watch": 30}
 VARYING = {
     r"(?<=127\.0\.0\.1:)\d+": "PORT",
     r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}": "TIME",
+    r"(?m)^\d{4}-\d\d-\d\d \d\d:\d\d UTC": "TIME",
     r"(?<=Data and logs are in ).+": "FOLDER",
 }
 
