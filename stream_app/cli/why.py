@@ -19,9 +19,9 @@ from stream_app.wire.views import ModelView
 _ACTIONS = {
     "propose": "a proposal",
     "check": "a check",
-    "adopt": "an order to adopt it",
-    "release": "an order to release it",
-    "retire": "an order to retire it",
+    "adopt": "an adoption",
+    "release": "a release",
+    "retire": "a request",
     "revisit": "the model's own test",
     "review": "the model's own review",
 }
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
         say()
         say(f"{moment(entry.time)}  {entry.status}, on {_occasion(entry)}")
         if definition := _definition(entry):
-            say(f"  Definition: {definition}")
+            say(f"  {'New definition' if entry.replace else 'Definition'}: {definition}")
         say(f"  {entry.reason}")
         if entry.p_value is not None:
             say(f"  Its p-value was {figure(entry.p_value)}.")
@@ -68,12 +68,11 @@ def _standing(view: ModelView, name: str) -> str | None:
 
 
 def _occasion(entry: LedgerEntry) -> str:
-    words = "its replacement" if entry.code == "replaced" else _ACTIONS.get(entry.action)
-    parts = [words or entry.action, "to replace it" * entry.replace]
+    parts = [_ACTIONS.get(entry.action, entry.action)]
     parts += [f"by {entry.by}"] if entry.by else []
     parts += [f"from the source {entry.source}"] if entry.source else []
     parts += [f"({entry.ref})"] if entry.ref else []
-    return " ".join(filter(None, parts))
+    return " ".join(parts)
 
 
 def _definition(entry: LedgerEntry) -> str | None:
