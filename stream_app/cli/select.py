@@ -14,7 +14,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from stream_app.adapters.files import Field
 from stream_app.cli import own_model, reading
 from stream_app.cli.terminal import (
     counted,
@@ -31,10 +30,11 @@ from stream_app.engine.batch import METHODS, Selection, select
 from stream_app.engine.config import OWN_MODEL_SETTINGS, RULES, TESTS, SelectorSettings
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.verdicts import Status, Verdict, rounded_gain
-from stream_app.web.report import described, render_report
+from stream_app.web.report import SourceFile, described, render_report
 
 _OTHERS_SHOWN = 25
 _SETTINGS = ("test", "rule", "max_features")
+_OPTIONS = ("positive", "interactions", "allow_leaks", *_SETTINGS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,8 +79,11 @@ def run(args: argparse.Namespace) -> None:
     features = reading.read_features(table, args, table.names, [*roles.values(), *fields])
     if not features:
         raise InputError(f"{table.name} has no column left to select from")
+    left_out = reading.find_columns(table, args.ignore) - {*roles.values(), *fields}
+    ignored = [name for name in table.names if name in left_out]
     if not args.json:
-        reading.say_types(table, roles | own_model.described(own), features)
+        uses = roles | own_model.described(own) | ({"ignore": listing(ignored)} if ignored else {})
+        reading.say_types(table, uses, features)
         reading.say_notes(table)
         for hint in own_model.hints(labels, features, args):
             warn(f"hint: {hint}")
@@ -94,20 +97,26 @@ def run(args: argparse.Namespace) -> None:
             times=times,
             allow_leaks=args.allow_leaks,
             progress=report,
+            flags=True,
             **own,
             **{name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None},
         )
-    shapes = selection.shapes
+    source = SourceFile(
+        file=Path(table.name).name,
+        rows=len(table),
+        target=target,
+        types={name: field.kind for name, field in features.items()},
+        ignored=ignored,
+        notes=table.notes,
+        settings=own,
+        options=_options(args, roles),
+    )
     if args.json:
-        say_json(_as_json(selection, features, shapes, table.notes) | {"settings": own})
+        say_json(_as_json(selection, source))
     else:
-        _say_selection(selection, shapes, settings, everything=args.all)
+        _say_selection(selection, settings, everything=args.all)
     if args.report is not None:
-        file = Path(table.name).name
-        page = render_report(
-            selection, file=file, target=target, notes=table.notes, shapes=shapes, settings=own
-        )
-        args.report.write_bytes(page.encode())
+        args.report.write_bytes(render_report(selection, source).encode())
         if not args.json:
             say(f"Report: {args.report}")
 
@@ -120,30 +129,38 @@ def _check_report_path(report: Path, source: Path) -> None:
         raise InputError(f"--report: {report} is the file to select from")
 
 
-def _as_json(
-    selection: Selection, features: Mapping[str, Field], shapes: Mapping[str, str], notes: list[str]
-) -> dict[str, Any]:
+def _options(args: argparse.Namespace, roles: Mapping[str, str]) -> list[str]:
+    """Give the flags that changed the search, but for those that describe the user's model."""
+    given = {name: getattr(args, name) for name in _OPTIONS} | {"time": roles.get("time")}
+    flags = {f"--{name.replace('_', '-')}": value for name, value in given.items() if value}
+    return [flag if value is True else f"{flag} {value}" for flag, value in flags.items()]
+
+
+def _as_json(selection: Selection, source: SourceFile) -> dict[str, Any]:
     return {
         "rows": selection.rows,
         "tested": selection.tested,
         "wealth": selection.wealth,
         "selected": [{"name": name} for name in selection.selected],
-        "warnings": [*notes, *selection.warnings],
+        "warnings": [*source.notes, *selection.warnings],
         "method": selection.method,
         "held": selection.held,
+        "partners": selection.partners,
         "r_squared": selection.r_squared,
         "submodularity": selection.submodularity,
         "intercept": selection.intercept,
         "coefficients": selection.coefficients,
-        "types": {name: field.kind for name, field in features.items()},
+        "effects": selection.effects,
+        "types": source.types,
+        "ignored": source.ignored,
         "classes": selection.classes,
-        "verdicts": [described(verdict, shapes) for verdict in selection.verdicts],
+        "verdicts": list(described(selection, selection.verdicts)),
+        "settings": source.settings,
     }
 
 
-def _say_selection(
-    selection: Selection, shapes: Mapping[str, str], settings: SelectorSettings, *, everything: bool
-) -> None:
+def _say_selection(selection: Selection, settings: SelectorSettings, *, everything: bool) -> None:
+    shapes = selection.shapes
     places = {name: place for place, name in enumerate([*selection.selected, *selection.held])}
 
     def rank(verdict: Verdict) -> tuple[int, bool, bool]:
@@ -155,7 +172,8 @@ def _say_selection(
         if verdict.gain_interval is not None:
             low, _, high = rounded_gain(verdict.gain, *verdict.gain_interval)
             gain = span((low, high))
-        return [verdict.name, verdict.status, gain, shapes.get(verdict.name, ""), verdict.reason]
+        status = verdict.status + " (leak?)" * (verdict.name in selection.caveats)
+        return [verdict.name, status, gain, shapes.get(verdict.name, ""), verdict.reason]
 
     verdicts = sorted(selection.verdicts, key=rank)
     shown = len(verdicts) if everything else len(places) + _OTHERS_SHOWN
@@ -171,7 +189,8 @@ def _say_selection(
     )
     measure = "R-squared" if settings.family == "gaussian" else "Deviance explained"
     beside = "" if settings.baseline is None else ", with the baseline"
-    say(f"{measure} on these rows{beside}: {selection.r_squared:.3f}")
+    doubt = " (it may rest on a leak)" if selection.caveats else ""
+    say(f"{measure} on these rows{beside}: {selection.r_squared:.3f}{doubt}")
     if len(classes := selection.classes) == 2 and settings.family == "binomial":
         say(f"The fit gives the chance of {quoted(classes[1])}, against {quoted(classes[0])}.")
     if selection.method != "stepwise":

@@ -89,7 +89,7 @@ def listing(names: Sequence[str]) -> str:
 
 def span(interval: tuple[float, float] | None) -> str:
     """Show the interval of a gain, which is already rounded."""
-    return "" if interval is None else " to ".join(f"{100 * end:.4g}%" for end in interval)
+    return " to ".join(dict.fromkeys(f"{100 * end:.4g}%" for end in interval or ()))
 
 
 def moment(seconds: float) -> str:

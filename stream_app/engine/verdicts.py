@@ -79,6 +79,23 @@ _VETO_WORDS = np.array([veto.name.lower() if veto else None for veto in Veto], d
 _GAINING = (Code.SIGNIFICANT, Code.PASSED, Code.ADOPTED)
 _BELOW_MIN_GAIN = "below_min_gain"
 
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    """The parts of reasons that name an action or a setting. These are a live model's."""
+
+    allow_leak: str = "release it, or propose it with leaks allowed"
+    all_missing: str = "Check its name, and that rows carry it."
+    constant: str = "Propose it again once it varies."
+    more_rows: str = "wait for more rows"
+    more_time: str = "A window that spans more time"
+    as_category: str = "propose it as a category"
+    groups: str = "groups"
+    baseline_inputs: str = "baseline_inputs"
+    min_gain: str = "min_gain"
+    max_features: str = "max_features"
+
+
 _REASONS = {
     Code.NOT_SIGNIFICANT: "No clear gain over the selected features on {rows:,} rows. {reach}",
     Code.SIGNIFICANT: "It improves the fit on {rows:,} rows, at a bid of {bid}.",
@@ -86,15 +103,15 @@ _REASONS = {
     Code.ADOPTED: "It passed its check on {rows:,} rows, beside the same selected features.",
     Code.SUSPECTED_LEAK: (
         "With it the model explains nearly all of the target, which suggests a leak. If it is "
-        "known before the target is, release it, or propose it with leaks allowed."
+        "known before the target is, {advice.allow_leak}."
     ),
     Code.ALREADY_SELECTED: "A feature of this name is already selected.",
-    Code.ALL_MISSING: "It is missing in all {rows:,} rows. Check its name, and that rows carry it.",
-    Code.CONSTANT: "It is constant over these {rows:,} rows. Propose it again once it varies.",
+    Code.ALL_MISSING: "It is missing in all {rows:,} rows. {advice.all_missing}",
+    Code.CONSTANT: "It is constant over these {rows:,} rows. {advice.constant}",
     Code.REDUNDANT: "It is redundant: the selected features already determine it.",
     Code.RARE_LEVELS: (
         f"Its levels are too rare to compare: that takes a level with {MIN_GROUP_ROWS} rows, and "
-        f"{MIN_GROUP_ROWS} rows outside it. Group the levels, or wait for more rows."
+        f"{MIN_GROUP_ROWS} rows outside it. Group the levels, or {{advice.more_rows}}."
     ),
     Code.TOO_FEW_VALUES: f"Too few rows have a value for it: a test needs {MIN_ROWS}.",
     Code.TOO_FEW_ROWS: (
@@ -111,8 +128,8 @@ _REASONS = {
     ),
     Code.EXACT_FIT: "The selected features fit the target exactly, so nothing is left to explain.",
     Code.MODEL_FULL: (
-        "The model is full: it has as many features, selected or held, as max_features allows, or "
-        f"this one would take it past {MAX_TERMS:,} coefficients."
+        "The model is full: it has as many features, selected or held, as {advice.max_features} "
+        f"allows, or this one would take it past {MAX_TERMS:,} coefficients."
     ),
     Code.NO_BUDGET: (
         "Its source has no wealth: all of it belongs to other sources. Propose it from one of "
@@ -133,8 +150,8 @@ _VETOED = "It would pass on {rows:,} independent, equally noisy rows, but "
 _VETOES = {
     Veto.TIME: _VETOED + (
         "it and the target both move slowly from row to row, so these rows hold too few separate "
-        "episodes to rule out chance. A window that spans more time would settle it. If the rows "
-        "are sorted by entity, name that in groups."
+        "episodes to rule out chance. {advice.more_time} would settle it. If the rows "
+        "are sorted by entity, name that in {advice.groups}."
     ),
     Veto.ENTITIES: _VETOED + (
         "rows of one entity are not separate evidence, and there are too few entities to rule out "
@@ -143,7 +160,7 @@ _VETOES = {
     Veto.REPEATED_VALUES: _VETOED + (
         "rows that share a value of it err together, as one customer's or one hour's rows do, and "
         "it has too few such values to rule out chance. More entities, or more time, would settle "
-        "it. If the values are codes, propose it as a category."
+        "it. If the values are codes, {advice.as_category}."
     ),
     Veto.UNEQUAL_NOISE: _VETOED + (
         "the target is noisiest just where it varies most, so chance could give as much. More "
@@ -159,9 +176,9 @@ _VETOES = {
     ),
     Veto.ABSORBED: (
         "It helps on the older of these {rows:,} rows, but the baseline has changed since, and now "
-        "holds what it says. If the deployed model uses it, add it to baseline_inputs."
+        "holds what it says. If the deployed model uses it, add it to {advice.baseline_inputs}."
     ),
-    Veto.MIN_GAIN: "It improves the fit on {rows:,} rows, but by less than min_gain asks.",
+    Veto.MIN_GAIN: "It improves the fit on {rows:,} rows, but by less than {advice.min_gain} asks.",
 }  # fmt: skip
 
 
@@ -217,6 +234,8 @@ class LazySequence(Sequence[_T]):
 
 class Verdicts:
     """One verdict for each candidate, as columns. Index or iterate to get each as a `Verdict`."""
+
+    advice = Advice()
 
     def __init__(self, names: Sequence[str]) -> None:
         count = len(names)
@@ -303,9 +322,9 @@ class Verdicts:
         code, bid = int(self.codes[index]), float(self.bid[index])
         shape = int(self.rows[index]), int(self.freedom[index]), int(self.degrees[index])
         if veto := int(self.vetoes[index]):
-            reason = _VETOES[Veto(veto)].format(rows=shape[0])
+            reason = _VETOES[Veto(veto)].format(rows=shape[0], advice=self.advice)
         else:
-            reason = _sentence(code, f"{bid:.2g}", *shape)
+            reason = _sentence(code, f"{bid:.2g}", *shape, self.advice)
         return self._with_details(reason, index) if code or self.notes else reason
 
     def _with_details(self, reason: str, index: int) -> str:
@@ -335,7 +354,7 @@ def copy_verdicts(source: Verdicts, into: Verdicts, indices: NDArray[np.int64]) 
 
 # Bids are given to two digits, so long runs of rejections share one sentence.
 @lru_cache(maxsize=1024)
-def _sentence(code: int, bid: str, rows: int, freedom: int, degrees: int) -> str:
+def _sentence(code: int, bid: str, rows: int, freedom: int, degrees: int, advice: Advice) -> str:
     reach = ""
     if code == Code.NOT_SIGNIFICANT:
         gain = smallest_gain(float(bid), freedom, degrees)
@@ -345,7 +364,7 @@ def _sentence(code: int, bid: str, rows: int, freedom: int, degrees: int) -> str
             if gain < 0.99
             else "no effect of any size could have passed with so few rows."
         )
-    return _REASONS[Code(code)].format(rows=rows, bid=bid, reach=reach)
+    return _REASONS[Code(code)].format(rows=rows, bid=bid, reach=reach, advice=advice)
 
 
 def smallest_gain(bid: float, freedom: int, degrees: int = 1) -> float:

@@ -56,7 +56,7 @@ def dashboard_page() -> str:
 
 def report_page(data: object) -> str:
     """Give a page that holds its data and all else that it needs."""
-    styles, scripts = list(map(_read, _STYLES)), list(map(_read, _REPORT_SCRIPTS))
+    styles, scripts = list(map(_read, (*_STYLES, "report.css"))), list(map(_read, _REPORT_SCRIPTS))
     policy = (
         f"{_NOTHING_ELSE}; script-src {_hashes(scripts)}; style-src {_hashes([*styles, ''])}; "
         "img-src data:"

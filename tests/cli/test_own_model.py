@@ -56,7 +56,7 @@ def test_the_text_has_settings_gains_shapes_and_vetoes(path):
     assert "Deviance explained" in out
 
     strict = ["select", path, "--target=churned", *FLAGS, "--min-gain=60%", "--shape=line"]
-    assert "less than min_gain" in run(*strict).out
+    assert "less than --min-gain" in run(*strict).out
     assert by_name(run(*strict, "--json").json)["line"]["veto"] == "min_gain"
 
 

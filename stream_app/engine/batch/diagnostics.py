@@ -1,4 +1,4 @@
-"""What a finished search may have missed, and what its suspected leaks rest on.
+"""What a finished search may have missed.
 
 The submodularity ratio of a set S, given a fit, is
 
@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from stream_app.engine.batch.search import Search, Suspect
+from stream_app.engine.batch.search import Search
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.config import MIN_GROUP_ROWS
 from stream_app.engine.fitting.general import GeneralBasis
@@ -83,31 +83,6 @@ def suppressor_pairs(search: Search) -> list[SuppressorPair]:
         if p_value(basis, directions, gain, search.settings.test, level) <= level:
             pairs.append(SuppressorPair(names, gain, float(separately[a, b]) / gain))
     return pairs
-
-
-def leak_partners(search: Search, suspect: Suspect) -> list[str]:
-    """Name the selected features without which a held candidate would not look like a leak."""
-    earlier = list(search.selected.items())[: suspect.after]
-    groups = [search.terms(*entry) for entry in (*earlier, (suspect.index, suspect.feature))]
-    owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    terms = orthogonal.standardised(np.concatenate(groups))
-    target = search.target
-    gram, products = terms @ terms.T, terms @ target.residual
-    kept = np.ones(len(owners), dtype=bool)
-    partners = []
-    for owner in reversed(range(len(earlier))):
-        rest = kept & (owners != owner)
-        if target.problem is None:
-            r_squared = (
-                products[rest] @ np.linalg.lstsq(gram[np.ix_(rest, rest)], products[rest])[0]
-            )
-        else:
-            r_squared = 1 - target.extended(terms[rest]).rss
-        if r_squared >= (search.settings.leak_r2 or 1):
-            kept = rest
-        else:
-            partners.append(earlier[owner][1].name)
-    return partners[::-1]
 
 
 def _closest_numbers(search: Search, rejected: Integers) -> tuple[Integers, Floats]:

@@ -22,7 +22,7 @@ A pass costs O(nmk) if the fit has changed, and otherwise only the guard's work.
 
 import numpy as np
 
-from stream_app.engine.batch.search import Search, strengths
+from stream_app.engine.batch.search import Search, WealthStep, strengths
 from stream_app.engine.columns import Floats, Integers
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.judgement import Judgement, judge
@@ -89,6 +89,7 @@ class _Ladder:
         level = min(level_for(_LAST_SHARE), max_bid) if last else self._level
         cheap = level <= level_for(_CHEAP_SHARE)
         search.wealth -= count * (level - failed_at) / (unrisked - (level - failed_at))  # (1)
+        search.steps.append(WealthStep(search.wealth, level))
         self._risked += level - failed_at
         return level, last, cheap
 
@@ -140,6 +141,7 @@ class _Pass:
             if search.settle(index, found, self._level):
                 search.wealth += search.settings.payout
                 search.verdicts.wealth[index] = search.wealth
+                search.steps.append(WealthStep(search.wealth, self._level, search.pool.name(index)))
                 return int(at)
         return None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,14 @@ class Suspect:
     """How many features had been selected when it was held."""
 
 
+class WealthStep(NamedTuple):
+    """The wealth at the start, once a pass is paid for, or after an acceptance."""
+
+    wealth: float
+    bid: float = 0.0
+    accepted: str | None = None
+
+
 class Search:
     """A candidate is open until it is accepted or held. Until then its verdict can change."""
 
@@ -44,6 +53,7 @@ class Search:
         self.settings = settings
         self.pool = Pool(columns, settings)
         self.wealth = settings.initial_wealth
+        self.steps = [WealthStep(self.wealth)]
         self.selected: dict[int, Feature] = {}
         """By index, in order of entry."""
         self.suspects: list[Suspect] = []

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.batch import diagnostics
+from stream_app.engine.batch import diagnostics, leaks
+from stream_app.engine.batch.advice import WITH_ARGUMENTS, WITH_FLAGS
 from stream_app.engine.batch.diagnostics import SuppressorPair
+from stream_app.engine.batch.effects import Effect, effects_of
 from stream_app.engine.batch.formula import Formula
 from stream_app.engine.batch.passes import revisit
-from stream_app.engine.batch.search import Search
+from stream_app.engine.batch.search import Search, WealthStep
 from stream_app.engine.batch.stepwise import StepwiseVerdicts, stepwise
 from stream_app.engine.batch.stream import stream
 from stream_app.engine.batch.table import SAMPLE_WEIGHT, PartedTable, part_table
@@ -18,7 +20,7 @@ from stream_app.engine.columns import Floats
 from stream_app.engine.config import OWN_MODEL_SETTINGS, SelectorSettings, name_set
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.investing.trial import category_notes
-from stream_app.engine.verdicts import Code, Verdicts, copy_verdicts
+from stream_app.engine.verdicts import Advice, Code, Verdicts, copy_verdicts
 
 _SEARCHES = {"revisit": revisit, "stream": stream, "stepwise": stepwise}
 METHODS = tuple(_SEARCHES)
@@ -34,7 +36,6 @@ _SETTINGS = (
     "algorithm",
     *OWN_MODEL_SETTINGS,
 )
-_LEAKS_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,12 @@ class Selection:
     """The selected features' gains alone, added up, over their gain together."""
     suppressors: list[SuppressorPair]
     _predictor: Formula = field(repr=False)
+    partners: dict[str, list[str]] = field(default_factory=dict)
+    """For each suspected leak, the selected features that it needs to reproduce the target."""
+    caveats: dict[str, str] = field(default_factory=dict)
+    """A sentence for each selected feature that is such a partner, or a product of one."""
+    steps: list[WealthStep] = field(default_factory=list, repr=False)
+    """The wealth at the start, and then as revisiting spent and earned it."""
 
     def predict(self, features: Any) -> Floats:
         """Predict from a table with the selected columns, or a matrix with all of the columns.
@@ -76,6 +83,11 @@ class Selection:
     def shapes(self) -> dict[str, str]:
         """For each selected feature: line, curve, interaction, category or vector."""
         return {feature.name: feature.shape for feature in self._predictor.features}
+
+    @property
+    def effects(self) -> list[Effect]:
+        """The coefficients by feature, with a category's levels in order and its reference."""
+        return effects_of(self._predictor, self.coefficients)
 
     @property
     def classes(self) -> list[str]:
@@ -95,6 +107,7 @@ def select(
     allow_leaks: bool = False,
     progress: Callable[[str], None] | None = None,
     sample_weight: Any = None,
+    flags: bool = False,
     **settings: Any,
 ) -> Selection:
     """Select among the columns of a mapping, a DataFrame or a matrix.
@@ -103,7 +116,8 @@ def select(
     line of text now and then. `settings` are a `Selector`'s: rule (which only "stream" uses), test,
     initial_wealth, payout, max_bid, leak_r2, max_features, max_levels, algorithm, family, baseline,
     baseline_inputs, groups, weight, shape and min_gain. The columns that they name are no
-    candidates. `sample_weight` gives the weights as an array, in place of `weight`.
+    candidates. `sample_weight` gives the weights as an array, in place of `weight`. With `flags`,
+    advice names the flags of `stream-app select`, and not these arguments.
 
     >>> X = np.random.default_rng(0).normal(size=(500, 5))
     >>> select(X[:, 0] + X[:, 2] + 2 * X[:, 4], X[:, 1:], names=list("abcd")).selected
@@ -124,15 +138,20 @@ def select(
     table = part_table(y, features, names, categorical, times, sample_weight, chosen)
     search = Search(table.first, table.candidates, chosen, progress)
     _SEARCHES[method](search)
-    return _conclude(search, method, table)
+    return _conclude(search, method, table, WITH_FLAGS if flags else WITH_ARGUMENTS)
 
 
-def _conclude(search: Search, method: str, table: PartedTable) -> Selection:
+def _conclude(search: Search, method: str, table: PartedTable, advice: Advice) -> Selection:
     pool = search.pool
     names = [*pool.columns.names, *(product.name for product in pool.products)]
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
     copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
+    verdicts.advice = advice
     verdicts.add_notes(category_notes(pool.columns))
+    partners = leaks.find_partners(search)
+    caveats = leaks.caveats(search, partners)
+    verdicts.add_notes(leaks.notes(search, partners))
+    verdicts.add_notes({i: caveats[names[i]] for i in search.selected if names[i] in caveats})
     suppressors = diagnostics.suppressor_pairs(search)
     formula = Formula.fit(search, table)
     coefficients, intercept = formula.equation()
@@ -144,36 +163,32 @@ def _conclude(search: Search, method: str, table: PartedTable) -> Selection:
         selected=[feature.name for feature in search.selected.values()],
         held=[suspect.feature.name for suspect in search.suspects],
         verdicts=verdicts,
-        warnings=[*table.warnings, *_warnings(search, verdicts, suppressors)],
+        warnings=[*table.warnings, *_warnings(search, verdicts, partners, suppressors)],
         r_squared=formula.solution.r_squared,
         coefficients=coefficients,
         intercept=intercept,
         submodularity=diagnostics.submodularity_ratio(search),
         suppressors=suppressors,
         _predictor=formula,
+        partners=partners,
+        caveats=caveats,
+        steps=search.steps,
     )
 
 
-def _warnings(search: Search, verdicts: Verdicts, pairs: list[SuppressorPair]) -> Iterator[str]:
+def _warnings(
+    search: Search, verdicts: Verdicts, partners: dict[str, list[str]], pairs: list[SuppressorPair]
+) -> Iterator[str]:
+    advice = verdicts.advice
     if search.target.fault is not None:
         yield f"Nothing could be tested. {verdicts.reason[0]}"
     if crowded_out := np.count_nonzero(verdicts.codes == Code.MODEL_FULL):
-        yield f"The model is full, so candidates went untested: {crowded_out:,}. See max_features."
-    for suspect in search.suspects[:_LEAKS_NAMED]:
-        name, partners = quoted(suspect.feature.name), diagnostics.leak_partners(search, suspect)
-        if partners:
-            yield (
-                f"{name} is held as a suspected leak: with {', '.join(map(quoted, partners))} it "
-                "explains nearly all of the target. Leave out whichever of these are not known "
-                "before the target is, or allow leaks."
-            )
-        else:
-            yield (
-                f"{name} is held as a suspected leak: alone it explains nearly all of the target. "
-                "If it is known before the target is, allow leaks."
-            )
-    if (unnamed := len(search.suspects) - _LEAKS_NAMED) > 0:
-        yield f"More candidates are held as suspected leaks: {unnamed:,}."
+        yield (
+            f"The model is full, so candidates went untested: {crowded_out:,}. "
+            f"See {advice.max_features}."
+        )
+    ignore = "Use --ignore on" if advice is WITH_FLAGS else "Leave out"
+    yield from leaks.warnings(search, partners, advice.allow_leak, ignore)
     for pair in pairs:
         yield (
             f"{quoted(pair.names[0])} and {quoted(pair.names[1])} are a suppressor pair, which "

@@ -27,7 +27,7 @@ function percent(share) {
 }
 
 // A gain's interval, as in 4.1% to 6.3%.
-const gainSpan = (interval) => interval && interval.map((end) => `${figure(100 * end, 4)}%`).join(" to ");
+const gainSpan = (interval) => interval && [...new Set(interval.map((end) => `${figure(100 * end, 4)}%`))].join(" to ");
 
 function moment(seconds) {
   const date = new Date(1000 * seconds);

@@ -26,7 +26,7 @@ function listVerdicts() {
   const { items, limit, nothing } = verdictList;
   const [text, status] = [byId("verdict-search").value.toLowerCase(), byId("verdict-status").value];
   const matching = items.filter((item) => item.name.toLowerCase().includes(text) && (!status || item.status === status));
-  const columns = [
+  const columns = verdictList.columns ?? [
     ["Candidate", "lead", (item) => [named(item.name), detail(item.reason)]],
     ["Verdict", "status", (item) => [badge(item.status), item.veto && detail(`veto: ${item.veto.replaceAll("_", " ")}`)]],
     items.some((item) => item.gain_interval) && ["Gain", "number", (item) => [gainSpan(item.gain_interval), item.shape && detail(item.shape)]],
