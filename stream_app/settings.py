@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
-from stream_app.wire.sources import TopicMapping
+from stream_app.wire.sources import SHARED_SETTINGS, TopicMapping
 
 _PREFIX = "STREAM_APP_"
 _FILE_ONLY = ("defaults", "models", "topics")
@@ -196,17 +196,19 @@ def _check(settings: Settings) -> None:
     _check_sign_in(settings)
     own = msgspec.structs.astuple(settings.own_topics)
     uses = Counter((mapping.topic, mapping.model) for mapping in settings.topics)
-    formats = {mapping.topic: mapping.format for mapping in settings.topics}
+    last = {mapping.topic: mapping for mapping in settings.topics}
     for mapping in settings.topics:
         topic = f"the topic {quoted(mapping.topic)}"
         if mapping.topic in own:
             raise InputError(f"{topic} is the service's own, and cannot be mapped")
         if uses[mapping.topic, mapping.model] > 1:
             raise InputError(f"{topic} is mapped twice onto {quoted(mapping.model)}")
-        if formats[mapping.topic] != mapping.format:
-            raise InputError(f"{topic} is given two formats")
-        if mapping.format == "avro" and not settings.schema_registry_url:
-            raise InputError(f"{topic} is Avro, which needs `schema_registry_url`")
+        for name in SHARED_SETTINGS:
+            if getattr(last[mapping.topic], name) != getattr(mapping, name):
+                raise InputError(f"{topic} is given two values of `{name}`")
+        if mapping.registry_formats and not settings.schema_registry_url:
+            format = min(mapping.registry_formats)
+            raise InputError(f"{topic} has {format}, which needs `schema_registry_url`")
 
 
 def _check_sign_in(settings: Settings) -> None:

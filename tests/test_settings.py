@@ -44,6 +44,8 @@ def test_variables_win_over_the_file_and_a_models_table_over_the_defaults(tmp_pa
         (TOPIC, {}, "needs a `target`, or an `id`"),
         ((TOPIC + "id = 'a'\n") * 2, {}, "mapped twice"),
         (TOPIC + "id = 'a'\nformat = 'avro'", {}, "needs `schema_registry_url`"),
+        (TOPIC + "id = '$key'\nkey_format = 'protobuf'", {}, "needs `schema_registry_url`"),
+        (TOPIC + "id = 'a'\nunavailable_value = 'hex:5'", {}, "unavailable_value"),
         ("sasl_username = 'u'", {}, "go with a `security_protocol`"),
         ("", {"REDIS_PORT": "6379"}, "no setting 'STREAM_APP_REDIS_PORT'"),
         ("", {"REDIS_HOST": "tcp://x:1"}, "no setting 'STREAM_APP_REDIS_HOST'"),

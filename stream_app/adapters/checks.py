@@ -3,7 +3,6 @@
 from contextlib import closing, suppress
 from typing import NamedTuple
 
-from stream_app.adapters.avro import RegistryAvro
 from stream_app.adapters.denied import Denied
 from stream_app.adapters.findings import CheckResult
 from stream_app.adapters.kafka_checks import examine_kafka
@@ -11,12 +10,13 @@ from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.kafka_needs import Role
 from stream_app.adapters.redis_checks import examine_redis
 from stream_app.adapters.redis_store import RedisStore
+from stream_app.adapters.registry import SchemaRegistry, needed_formats
 from stream_app.engine.errors import InputError
 from stream_app.runtime.journal.layout import check_layout
 from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
 
-# Avro's framing, with an id that no schema has.
+# The registry's framing, with an id that no schema has.
 _NO_SCHEMA = bytes(5)
 _REGISTRY_SECONDS = 5
 
@@ -61,19 +61,19 @@ def _layout(settings: Settings, *, kafka_works: bool) -> list[CheckResult]:
 
 
 def _registry(settings: Settings) -> list[CheckResult]:
-    """Only Avro topics wait for a registry, so a worker starts without it."""
+    """Only the topics that use a registry wait for it, so a worker starts without it."""
     subject = "Schema registry"
     if not settings.schema_registry_url:
         return []
+    needed = needed_formats(settings)
     try:
-        read = RegistryAvro(settings.schema_registry_url, _REGISTRY_SECONDS)
+        registry = SchemaRegistry(settings.schema_registry_url, needed, _REGISTRY_SECONDS)
         with suppress(InputError):
-            read(_NO_SCHEMA)
+            registry.format_of(_NO_SCHEMA)
     except InputError as error:
-        needed = any(mapping.format == "avro" for mapping in settings.topics)
         return [CheckResult("error" if needed else "warning", subject, str(error))]
     except Outage as error:
         cause = str(error).removeprefix("registry: schema 0: ")
-        advice = "Avro topics wait until the registry at `schema_registry_url` answers"
+        advice = "Topics that use it wait until the registry at `schema_registry_url` answers"
         return [CheckResult("warning", subject, f"{cause}. {advice}")]
     return [CheckResult("ok", subject, "it answers")]

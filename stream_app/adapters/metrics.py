@@ -13,13 +13,14 @@ from prometheus_client.registry import Collector
 
 from stream_app.runtime.journal.arrears import Stuck
 from stream_app.runtime.report import NodeReport
+from stream_app.wire.envelopes import SKIPS
 from stream_app.wire.events_out import STATUSES
 from stream_app.wire.views import ModelView
 
 _PREFIX = "stream_app_"
 _LATENCY_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 _DEAD_LETTER_REASONS = (
-    *("not_json", "not_arrow", "not_avro"),
+    *("not_json", "not_arrow", "not_avro", "not_protobuf"),
     *("wrong_type", "missing_field", "no_label", "length_mismatch", "not_finite", "invalid"),
     *("too_large", "too_many_fields", "too_many_cells", "too_many_models"),
     *("bad_expression", "out_of_range", "expired", "internal"),
@@ -84,6 +85,12 @@ class Metrics(Collector):
         self._dead_letters = Counter(
             _PREFIX + "dead_letters", "Messages refused.", ["reason"], registry=self.registry
         )
+        self._skips = Counter(
+            _PREFIX + "skipped_messages",
+            "Messages with no row.",
+            ["reason"],
+            registry=self.registry,
+        )
         self._outages = Counter(
             _PREFIX + "outages",
             "Attempts that a server failed.",
@@ -102,11 +109,16 @@ class Metrics(Collector):
         # A series that starts at 0 lets `increase` see its first event.
         for reason in _DEAD_LETTER_REASONS:
             self._dead_letters.labels(reason)
+        for reason in SKIPS:
+            self._skips.labels(reason)
         for server in _SERVERS:
             self._outages.labels(server)
 
     def dead_letter(self, reason: str) -> None:
         self._dead_letters.labels(reason).inc()
+
+    def skipped(self, reason: str) -> None:
+        self._skips.labels(reason).inc()
 
     def outage(self, server: str) -> None:
         self._outages.labels(server).inc()

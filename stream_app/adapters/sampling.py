@@ -1,28 +1,28 @@
 """A look at a topic that joins no group, commits nothing and spends nothing."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from typing import NamedTuple
 
-from stream_app.adapters.avro import avro_reader
 from stream_app.adapters.kafka_log import KafkaLog
+from stream_app.adapters.registry import SchemaRegistry, is_framed
 from stream_app.engine.errors import InputError, quoted
-from stream_app.runtime.intake import read_mapped
-from stream_app.runtime.ports import Place
+from stream_app.runtime.ports import Outage, Place
 from stream_app.settings import Settings
-from stream_app.wire.sources import Fields
+from stream_app.wire.formats import KeyFormat, RegistryFormat, ValueFormat
+from stream_app.wire.keys import KEY_WIDTHS, read_key
 
 _REGISTRY_SECONDS = 30
+# Of the keys or values that a format is judged by. Each could name another schema to ask for.
+_JUDGED = 100
 
 
 class Sampled(NamedTuple):
-    """One message: its flat fields, or why it could not be read. A deletion has neither."""
-
     partition: int
     offset: int
     key: bytes | None
-    fields: Fields | None
-    error: InputError | None
+    value: bytes | None
 
 
 def sample_topic(
@@ -33,12 +33,8 @@ def sample_topic(
 ) -> Iterator[Sampled]:
     """Read about `limit` of a topic's newest messages, evenly from its partitions.
 
-    The topic is read as Avro if the settings map it so, and otherwise as JSON. To see the row
-    that a message would give, pass its fields to `wire.sources.map_record`. Like a worker, it
-    reads nothing behind a transaction that is still open, and tells `note` so.
+    Like a worker, it reads nothing behind a transaction that is still open, and tells `note` so.
     """
-    is_avro = any(each.topic == topic and each.format == "avro" for each in settings.topics)
-    avro = avro_reader(settings, _REGISTRY_SECONDS) if is_avro else None
     with closing(KafkaLog(settings)) as log:
         facts = log.describe([topic]).get(topic)
         if facts is None:
@@ -55,8 +51,76 @@ def sample_topic(
         for place, (first, end) in bounds.items():
             share = -(-limit * (end - first) // total)
             for message in log.read(place, max(first, end - share), end):
-                where = (place.partition, message.offset, message.key)
-                try:
-                    yield Sampled(*where, read_mapped(message.value, avro), None)
-                except InputError as error:
-                    yield Sampled(*where, None, error)
+                yield Sampled(place.partition, message.offset, message.key, message.value)
+
+
+class Recogniser:
+    """Tells how the keys and the values of a sample were written."""
+
+    def __init__(self, url: str | None) -> None:
+        self._url = url
+        self._registry: SchemaRegistry | None = None
+
+    @property
+    def registry(self) -> SchemaRegistry:
+        """Made at first use, so that plain JSON needs no extra."""
+        if not self._url:
+            raise InputError("its messages begin with a schema's id: set `schema_registry_url`")
+        self._registry = self._registry or SchemaRegistry(self._url, (), _REGISTRY_SECONDS)
+        return self._registry
+
+    def value_format(self, sample: Sequence[Sampled]) -> ValueFormat | None:
+        """Give the format of most values. None if there are none, or no registry has theirs."""
+        values = _spread([each.value for each in sample if each.value is not None])
+        framed = list(filter(is_framed, values))
+        if 2 * len(framed) <= len(values):
+            return "json" if values else None
+        return self._registry_format(framed)
+
+    def key_format(self, sample: Sequence[Sampled]) -> KeyFormat | None:
+        """Give a format that suits all the keys. None if there are none, or none suits them."""
+        if not (keys := _spread(list(dict.fromkeys(each.key for each in sample if each.key)))):
+            return None
+        if all(map(_is_text, keys)):
+            if all(key.startswith((b"{", b'"')) for key in keys) and _reads(keys, "json"):
+                return "json"
+            return "struct" if _reads(keys, "struct") else "string"
+        number = next((format for format in KEY_WIDTHS if _reads(keys, format)), None)
+        if not all(is_framed(key) and any(key[1:5]) for key in keys):
+            return number
+        if number is None:
+            return self._registry_format(keys)
+        # A long can look like a schema's id and three bytes, and the reverse.
+        with suppress(InputError, Outage):
+            format = self.registry.format_of(keys[0])
+            cut_short = (_reads([key[:-1]], format, self.registry) for key in keys)
+            if _reads(keys, format, self.registry) and not (format == "avro" and any(cut_short)):
+                return format
+        return number
+
+    def _registry_format(self, framed: Sequence[bytes]) -> RegistryFormat | None:
+        registry, formats = self.registry, Counter[RegistryFormat]()
+        for message in framed:
+            with suppress(InputError):
+                formats[registry.format_of(message)] += 1
+        return max(formats, key=formats.__getitem__, default=None)
+
+
+def _spread(messages: list[bytes]) -> list[bytes]:
+    return messages[:: -(-len(messages) // _JUDGED) or 1]
+
+
+def _is_text(key: bytes) -> bool:
+    try:
+        return "".join(key.decode().split()).isprintable()
+    except UnicodeDecodeError:
+        return False
+
+
+def _reads(keys: list[bytes], format: KeyFormat, registry: SchemaRegistry | None = None) -> bool:
+    try:
+        for key in keys:
+            read_key(key, format, registry)
+    except InputError:
+        return False
+    return True

@@ -4,7 +4,8 @@
   stream-app inspect --topic flights --config stream-app.toml
   stream-app inspect --topic flights --id flight --target arr_delay --labels arrivals
 
-A topic that the settings map is read as they say, with the other topics of its models. Nothing is
+A topic that the settings map is read as they say, with the other topics of its models. For any
+other, the formats of keys and values are recognised. The mapping to use is printed. Nothing is
 sent, and no wealth is spent.
 """
 
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         sources, joins = survey_files(args)
     else:
         # Kafka's client is slow to import, and a file does not need it.
-        from stream_app.cli.survey_topics import survey_topics
+        from stream_app.cli.survey_topics import say_topic, survey_topics
 
         sources, joins = survey_topics(args, settings_of(args))
     if args.json:
@@ -55,6 +56,9 @@ def run(args: argparse.Namespace) -> None:
         return
     for source in sources:
         _say_source(source, "row" if args.topic is None else "message")
+        if args.topic is not None:
+            say_topic(source)
+        say()
     for join in joins:
         _say_join(join)
 
@@ -73,7 +77,6 @@ def _say_source(source: Source, unit: str) -> None:
         say(f"Note: {note}")
     for failure in source.failures:
         say(f"Failed: {failure.first}" + f" ({failure.count - 1:,} more)" * (failure.count > 1))
-    say()
 
 
 def _say_join(join: Join) -> None:

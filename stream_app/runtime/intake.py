@@ -1,5 +1,7 @@
 """Intake: check each message, pack runs of rows into blocks, and append them to the journal.
 
+Every message becomes events, a dead letter, or a skip that is counted by its reason.
+
 It keeps no state. A batch ends once it has cost `_BATCH_BYTES`, which bounds both its memory and
 its time. The steps for each batch, which docs/reliability.md continues:
 
@@ -28,7 +30,9 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.runtime import ports
 from stream_app.runtime.dead_letters import Unreadable, gap_letter, refusal
 from stream_app.settings import Settings
-from stream_app.wire import arrow, limits, parse, sources, stored
+from stream_app.wire import arrow, limits, parse, stored
+from stream_app.wire.envelopes import Skip
+from stream_app.wire.formats import MissingExtra, RegistryReader
 from stream_app.wire.journal import (
     Entry,
     InPieces,
@@ -43,6 +47,7 @@ from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.observations import Row, to_block
 from stream_app.wire.packing import pack_integers, pack_rows
 from stream_app.wire.pieces import piece_records
+from stream_app.wire.sources import TopicReader
 
 log = logging.getLogger(__name__)
 
@@ -75,19 +80,20 @@ class Intake:
         log: ports.Log,
         meter: ports.Meter,
         new_seed: Callable[[], str],
-        avro: ports.AvroReader | None,
+        registry: RegistryReader | None,
     ) -> None:
         self._settings, self._topics = settings, settings.own_topics
-        self._log, self._meter, self._new_seed, self._avro = log, meter, new_seed, avro
+        self._log, self._meter, self._new_seed = log, meter, new_seed
         self._for_new_model = lru_cache(maxsize=None)(settings.for_new_model)
-        self._mappings: dict[str, list[sources.TopicMapping]] = {}
-        for mapping in settings.topics:
-            self._mappings.setdefault(mapping.topic, []).append(mapping)
+        self._readers = {
+            topic: TopicReader([each for each in settings.topics if each.topic == topic], registry)
+            for topic in dict.fromkeys(each.topic for each in settings.topics)
+        }
 
     @property
     def topics(self) -> list[str]:
         own = self._topics
-        return [own.observations, own.candidates, own.control, *self._mappings]
+        return [own.observations, own.candidates, own.control, *self._readers]
 
     def take(
         self, origin: Origin, messages: Sequence[ports.Message], meanwhile: Callable[[], None]
@@ -98,6 +104,7 @@ class Intake:
         """
         packers: dict[str, _Packer] = {}
         refused: list[tuple[ports.Message, InputError, str | None]] = []
+        skips: list[Skip] = []
         taken = cost = 0
         for message in messages:
             if cost >= _BATCH_BYTES:
@@ -106,11 +113,13 @@ class Intake:
             cost += len(message.value or b"")
             errors: list[_Fault] = []
             try:
-                for model, event in self._parse(origin, message, errors):
+                for model, event in self._parse(origin, message, errors, skips):
                     packer = packers.get(model) or packers.setdefault(model, self._packer(model))
                     cost += packer.add(event, message)
             except InputError as error:
                 errors.append(_Fault(error, self._model_of(origin, message)))
+            except MissingExtra as error:
+                raise ports.Outage("extra", str(error)) from None
             except (ports.Outage, MemoryError):
                 raise
             except Exception as error:
@@ -134,6 +143,8 @@ class Intake:
             self._report(origin, letters)
         for _, whole, _ in refused:
             self._meter.dead_letter(whole.code)
+        for reason in skips:
+            self._meter.skipped(reason)
         return Taken(taken, written)
 
     def report_gap(self, origin: Origin, start: int, end: int) -> None:
@@ -142,33 +153,37 @@ class Intake:
         self._meter.dead_letter("expired")
 
     def _parse(
-        self, origin: Origin, message: ports.Message, errors: list[_Fault]
+        self, origin: Origin, message: ports.Message, errors: list[_Fault], skips: list[Skip]
     ) -> Sequence[tuple[str, _Event]]:
         if isinstance(message, Unreadable):
             raise message.error
         value, topics = message.value or b"", self._topics
         if origin.topic == topics.observations:
-            return (parse.parse_observation(value),)
+            model, event = parse.parse_observation(value)
+            if isinstance(event, Rows) and not len(event):
+                skips.append("empty_block")
+                return ()
+            return ((model, event),)
         if origin.topic == topics.candidates:
             return (parse.parse_candidate(value, origin, message.offset),)
         if origin.topic == topics.control:
             return (parse.parse_control(value, origin, message.offset),)
-        mappings = self._mappings[origin.topic]
-        avro = self._avro if mappings[0].format == "avro" else None
-        fields = read_mapped(message.value, avro)
+        reader = self._readers[origin.topic]
+        if isinstance(contents := reader.read(message.value), str):
+            skips.append(contents)
+            return ()
         rows = []
-        for mapping in mappings:
+        for mapping in reader.mappings:
             try:
-                if fields is not None:
-                    rows.append((mapping.model, sources.map_record(mapping, fields, message.key)))
+                rows.append((mapping.model, reader.row(mapping, contents, message.key)))
             except InputError as error:
                 cause = f"for model {quoted(mapping.model)}: {error}"
                 errors.append(_Fault(InputError(cause, error.code), mapping.model))
         return rows
 
     def _model_of(self, origin: Origin, message: ports.Message) -> str | None:
-        if origin.topic in self._mappings:
-            return _only([each.model for each in self._mappings[origin.topic]])
+        if origin.topic in self._readers:
+            return _only([each.model for each in self._readers[origin.topic].mappings])
         return parse.named_model(message.value or b"")
 
     def _settings_of(self, model: str) -> ModelSettings:
@@ -205,16 +220,6 @@ def _only(models: Sequence[str | None]) -> str | None:
     return models[0] if len(set(models)) == 1 else None
 
 
-def read_mapped(value: bytes | None, avro: ports.AvroReader | None) -> sources.Fields | None:
-    """Give the fields of a user's message, which is JSON unless `avro`; None for a deletion."""
-    if value is None:
-        return None
-    if avro is not None:
-        limits.check_count(len(value), limits.EVENT_BYTES, "bytes")
-        return sources.unwrap(avro(value))
-    return sources.unwrap(parse.parse_object(value))
-
-
 class _Packer:
     """Gathers one model's events, in order, into the entries of records of bounded size."""
 
@@ -243,7 +248,7 @@ class _Packer:
         self._end_run()
         if not isinstance(event, Rows):
             return self._append(event, checked=True)
-        return self._append(self._observed(event, [message]), checked=True) if len(event) else 0
+        return self._append(self._observed(event, [message]), checked=True)
 
     def finish(self) -> list[list[Entry]]:
         self._end_run()

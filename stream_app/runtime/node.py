@@ -21,8 +21,8 @@ from stream_app.runtime.intake import Intake, Taken
 from stream_app.runtime.journal.arrears import Arrears
 from stream_app.runtime.journal.partition import Owner, Partition
 from stream_app.runtime.ports import (
-    AvroReader,
     Bookmark,
+    Cause,
     Fenced,
     Fetched,
     Jobs,
@@ -39,11 +39,13 @@ from stream_app.runtime.ports import (
 from stream_app.runtime.report import NodeReport, place_name
 from stream_app.settings import Settings
 from stream_app.wire import limits
+from stream_app.wire.formats import RegistryReader
 from stream_app.wire.journal import Origin
 from stream_app.wire.stored import FormatError
 
 log = logging.getLogger(__name__)
 
+_READING_CAUSES: dict[object, Cause] = {"registry": "registry", "extra": "extra"}
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
 _TIDY_SECONDS = 2.0
 _JOB_WAIT_SECONDS = 0.02
@@ -94,14 +96,14 @@ class Node:
         store: Store,
         meter: Meter,
         new_token: Callable[[], str],
-        avro: AvroReader | None = None,
+        registry: RegistryReader | None = None,
         jobs: Jobs | None = None,
     ) -> None:
         self._settings, self._log, self._meter = settings, log, meter
         self._capacity = Capacity(jobs or InlineJobs(), settings.memory_mib * limits.MIB)
         self._owner = Owner(settings, log, store, meter, self._capacity, new_token, new_token())
         self._journal = settings.own_topics.journal
-        self._intake = Intake(settings, log, meter, new_token, avro)
+        self._intake = Intake(settings, log, meter, new_token, registry)
         self._slots: dict[Place, _Slot] = {}
         self.obstacles: Sequence[Obstacle] = ()
         """What the feed knows. The driver sets it."""
@@ -299,7 +301,7 @@ class Node:
             try:
                 return self._intake.take(origin, messages, lambda: self._apply_own(now))
             except Outage as error:
-                if error.server != "registry" or len(messages) == 1:
+                if error.server not in _READING_CAUSES or len(messages) == 1:
                     raise
                 messages = messages[: len(messages) // 2]
 
@@ -357,9 +359,10 @@ class Node:
         slot.drop_journal()  # Its memory may be ahead of Redis.
         server = error.server if isinstance(error, Outage) else None
         problem = str(error) or "another worker claimed it, or Redis went back in time"
-        if server and not isinstance(error, _SourceOutage):
+        if server and server != "extra" and not isinstance(error, _SourceOutage):
             self._meter.outage(server)
-        is_local = server == "registry" or isinstance(error, _SourceOutage)
+        cause = _READING_CAUSES.get(server)
+        is_local = cause or isinstance(error, _SourceOutage)
         if not is_local:
             if problem != slot.problem:
                 log.warning("%s is paused, and will be tried again: %s", place_name(place), problem)
@@ -371,9 +374,7 @@ class Node:
             self.probe()
         if is_local:
             message = f"the topic {place.topic} cannot be read: {problem}"
-            slot.obstacle = Obstacle(
-                place.topic, "registry" if server == "registry" else "failing", message
-            )
+            slot.obstacle = Obstacle(place.topic, cause or "failing", message)
             slot.problem = slot.arrears.stuck = None
         elif place.topic == self._journal and (last := self._measure_lag(place, slot)):
             slot.arrears.failed(now, error, problem, last)

@@ -7,11 +7,14 @@ partition paused, Fenced drops the partition's memory, and all else halts a mode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from stream_app.wire import limits, parts
 
 _T = TypeVar("_T")
+Cause: TypeAlias = Literal[
+    "no_describe", "no_read", "missing", "no_leader", "registry", "extra", "failing"
+]
 
 # What a message takes besides its value: a model's name as its key, a header, and Kafka's frames.
 _FRAME_BYTES = 2048
@@ -189,7 +192,7 @@ class Obstacle:
     """What keeps one topic from being read, while Kafka answers."""
 
     topic: str
-    cause: Literal["no_describe", "no_read", "missing", "no_leader", "registry", "failing"]
+    cause: Cause
     message: str
     """Names the topic, and what would mend it."""
     partitions: tuple[int, ...] = ()
@@ -241,11 +244,9 @@ class Jobs(Protocol):
         """Give the seconds of CPU time that the calling thread has used."""
 
 
-AvroReader: TypeAlias = Callable[[bytes], Mapping[str, Any]]
-
-
 class Meter(Protocol):
     def dead_letter(self, reason: str) -> None: ...
+    def skipped(self, reason: str) -> None: ...
     def outage(self, server: str) -> None: ...
     def committed(self, journalled_at: float) -> None:
         """Note that a batch, whose first record was appended at this time, is published."""

@@ -150,6 +150,12 @@ def named_model(message: bytes) -> str | None:
 
 def parse_object(message: bytes) -> dict[str, Any]:
     """Read one JSON object."""
+    if type(value := parse_json(message)) is not dict:
+        raise InputError(f"an event must be a JSON object, not {quoted(value)}", "wrong_type")
+    return value
+
+
+def parse_json(message: bytes) -> Any:
     limits.check_count(len(message), limits.EVENT_BYTES, "bytes")
     try:
         try:
@@ -162,8 +168,6 @@ def parse_object(message: bytes) -> dict[str, Any]:
         raise InputError("the JSON is nested too deeply", "too_large") from None
     except ValueError as error:
         raise InputError(f"not JSON: {error}", "not_json") from None
-    if type(value) is not dict:
-        raise InputError(f"an event must be a JSON object, not {quoted(value)}", "wrong_type")
     return value
 
 

@@ -2,24 +2,38 @@
 
 import fnmatch
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from datetime import time, timedelta
+from decimal import Decimal
 from functools import lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any
 from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from stream_app.engine.columns import to_id
 from stream_app.engine.errors import InputError, quoted
+from stream_app.wire import limits
+from stream_app.wire.envelopes import Contents, Fields, Skip, Unwrapper, Wrapping
 from stream_app.wire.events_in import Name
+from stream_app.wire.formats import (
+    REGISTRY_FORMATS,
+    KeyFormat,
+    RegistryFormat,
+    RegistryReader,
+    ValueFormat,
+    decode,
+)
+from stream_app.wire.keys import KEY_FIELD, read_key
 from stream_app.wire.model_settings import suggestion
-from stream_app.wire.observations import Row, flatten, to_row
+from stream_app.wire.observations import Row, to_row
+from stream_app.wire.parse import parse_object
+from stream_app.wire.placeholders import UNAVAILABLE
 
-Fields: TypeAlias = Mapping[str, Any]
-
-KEY_FIELD = "$key"
+# A topic's values are read once for all its mappings, which must therefore agree on these.
+SHARED_SETTINGS = ("format", "envelope", "logical_types", "unavailable_value")
 _CACHED_CHARACTERS = 20_000
+_Placeholder = Annotated[str, Meta(pattern=r"^(hex:([0-9a-fA-F]{2})+\Z|(?!hex:).)")]
 
 
 class TopicMapping(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -27,9 +41,14 @@ class TopicMapping(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
 
     topic: str
     model: Name
-    format: Literal["json", "avro"] = "json"
+    format: ValueFormat = "json"
+    key_format: KeyFormat = "string"
+    envelope: Wrapping = "auto"
+    logical_types: bool = True
+    """Whether to read dates, decimals and the like as Connect's or Debezium's schemas say."""
+    unavailable_value: _Placeholder = UNAVAILABLE
     id: str | tuple[str, ...] | None = None
-    """The field that names a row, several that do together, or `$key` for the message's key."""
+    """The field that names a row, or several that do together. `$key` is the message's key."""
     time: str | None = None
     target: str | None = None
     features: tuple[str, ...] = ("*",)
@@ -46,39 +65,89 @@ class TopicMapping(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     def id_fields(self) -> tuple[str, ...]:
         return (self.id,) if isinstance(self.id, str) else self.id or ()
 
+    @property
+    def uses_key(self) -> bool:
+        return any(map(_is_of_key, self.id_fields))
 
-def unwrap(record: Fields) -> Fields | None:
-    """Flatten a record, out of Kafka Connect's and Debezium's envelopes. A deletion gives None."""
-    inner: Any = record["payload"] if record.keys() == {"schema", "payload"} else record
-    if isinstance(inner, dict) and "op" in inner and ("before" in inner or "after" in inner):
-        inner = inner.get("after")
-    if inner is None:
-        return None
-    if not isinstance(inner, dict):
-        raise InputError(f"the envelope holds {quoted(inner)}, not a record", "wrong_type")
-    return None if inner.get("__deleted") in ("true", True) else flatten(inner, lists=True)
+    @property
+    def registry_formats(self) -> set[RegistryFormat]:
+        return {each for each in REGISTRY_FORMATS if each in (self.format, self.key_format)}
 
 
-def map_record(mapping: TopicMapping, fields: Fields, key: bytes | None) -> Row:
-    """Make a row of a record that `unwrap` gave."""
-    parts = [_key(key) if name == KEY_FIELD else _need(fields, name) for name in mapping.id_fields]
-    row_id = _join_id(parts, mapping)
-    if mapping.target is not None and row_id is None:
-        _need(fields, mapping.target)
-    # The cache would keep the names of a huge record alive.
-    small = len("".join(fields)) <= _CACHED_CHARACTERS
-    carried = (_carried if small else _carried.__wrapped__)(mapping, tuple(fields))
-    return to_row(
-        row_id,
-        None if mapping.time is None else _need(fields, mapping.time),
-        None if mapping.target is None else fields.get(mapping.target),
-        {name: _plain(fields[name]) for name in carried},
-        mapping.categorical,
-    )
+class TopicReader:
+    """Reads the messages of one topic, for any of its mappings."""
+
+    def __init__(self, mappings: Sequence[TopicMapping], registry: RegistryReader | None) -> None:
+        self.mappings, self._registry, first = mappings, registry, mappings[0]
+        self._format = first.format
+        named = [n for each in mappings for n in (*each.id_fields, each.time, each.target) if n]
+        self._unwrap = Unwrapper(
+            first.envelope, named, first.logical_types, first.unavailable_value
+        )
+
+    def read(self, value: bytes | None) -> Contents | Skip:
+        if value is None:
+            return "tombstone"
+        if self._format != "json":
+            return self._unwrap(*decode(value, self._format, self._registry))
+        try:
+            return self._unwrap(parse_object(value))
+        except InputError as error:
+            if error.code == "not_json" and value.startswith(b"\0"):
+                advice = "if it begins with a schema's id, set `format`"
+                raise InputError(f"{error}; {advice}", error.code) from None
+            raise
+
+    def row(self, mapping: TopicMapping, contents: Contents, key: bytes | None) -> Row:
+        fields = contents.fields
+        row_id = None if mapping.id is None else self._row_id(mapping, contents, key)
+        if mapping.target is not None and row_id is None:
+            _need(fields, mapping.target)
+        if mapping.time is not None and not contents.partial:
+            _need(fields, mapping.time)
+        # The cache would keep the names of a huge record alive.
+        small = len("".join(fields)) <= _CACHED_CHARACTERS
+        carried = (carried_fields if small else carried_fields.__wrapped__)(mapping, tuple(fields))
+        try:
+            return to_row(
+                row_id,
+                None if mapping.time is None else fields.get(mapping.time),
+                None if mapping.target is None else fields.get(mapping.target),
+                {name: _plain(fields[name]) for name in carried},
+                mapping.categorical,
+            )
+        except InputError:
+            _refuse_misfits(fields, filter(None, [mapping.time, mapping.target, *carried]))
+            raise
+
+    def _row_id(self, mapping: TopicMapping, contents: Contents, key: bytes | None) -> str | None:
+        parts = []
+        for name in mapping.id_fields:
+            fields = contents.fields
+            if name == "_id" and contents.change == "document" and name not in fields:
+                # An update of some of a document's fields has the id only in its key.
+                name = KEY_FIELD
+            if _is_of_key(name):
+                fields = self._key_fields(mapping, contents, key)
+                if name == KEY_FIELD and fields:
+                    parts += [_id_text(fields, each) for each in fields]
+                    continue
+            parts.append(_id_text(fields, name))
+        if len(parts) == 1:
+            return parts[0]
+        return "|".join(text.replace("\\", "\\\\").replace("|", "\\|") for text in parts) or None
+
+    def _key_fields(self, mapping: TopicMapping, contents: Contents, key: bytes | None) -> Fields:
+        format, of_document = mapping.key_format, contents.change == "document"
+        if of_document and format == "string" and key and key.endswith(b"}"):
+            # A document's id is in extended JSON, which as text would match no other.
+            format = "struct" if key.startswith(b"Struct{") else "json"
+        typed = mapping.logical_types
+        return read_key(key, format, self._registry, typed=typed, of_document=of_document)
 
 
 @lru_cache(maxsize=256)
-def _carried(mapping: TopicMapping, names: tuple[str, ...]) -> list[str]:
+def carried_fields(mapping: TopicMapping, names: tuple[str, ...]) -> list[str]:
     # A part of the id may also name the row's entity, and is carried if it is asked for by name.
     special = {*mapping.id_fields}.difference(mapping.features) | {mapping.time, mapping.target}
     wanted, ignored = _pattern(mapping.features), _pattern(mapping.ignore)
@@ -100,26 +169,32 @@ def _need(fields: Fields, name: str) -> Any:
     return fields[name]
 
 
-def _key(key: bytes | None) -> str | None:
-    try:
-        return None if key is None else key.decode()
-    except UnicodeDecodeError:
-        raise InputError(f"the key {quoted(key)} is not UTF-8 text", "wrong_type") from None
+def _is_of_key(name: str) -> bool:
+    return name.partition(".")[0] == KEY_FIELD
 
 
-def _join_id(parts: list[Any], mapping: TopicMapping) -> str | None:
-    texts = []
-    for name, part in zip(mapping.id_fields, parts, strict=True):
-        text = to_id(part)
-        if text is None:
-            raise InputError(f"the id field {quoted(name)} is empty", "missing_field")
-        texts.append(text if len(parts) == 1 else text.replace("\\", "\\\\").replace("|", "\\|"))
-    return "|".join(texts) or None
+def _refuse_misfits(fields: Fields, names: Iterable[str]) -> None:
+    for name in names:
+        if isinstance(error := fields.get(name), InputError):
+            raise InputError(f"{quoted(name)}: {error}", error.code) from None
+
+
+def _id_text(fields: Fields, name: str) -> str:
+    value = _need(fields, name)
+    if type(value) is not str and type(value) is not int:
+        _refuse_misfits(fields, [name])
+        # Databases have decimal keys. The size is checked before the digits are written out.
+        is_decimal = isinstance(value, Decimal) and value.is_finite()
+        if is_decimal and abs(value.adjusted()) < limits.ID_LENGTH and value == int(value):
+            value = int(value)
+    if (text := to_id(value)) is None:
+        raise InputError(f"the id field {quoted(name)} is empty", "missing_field")
+    return text
 
 
 def _plain(value: Any) -> Any:
     """Convert those of Avro's logical types that are neither numbers, text nor dates."""
-    if not isinstance(value, UUID | time | timedelta):
+    if type(value) not in (UUID, time, timedelta):
         return value
     if isinstance(value, time):
         return value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6

@@ -13,10 +13,10 @@ from contextlib import suppress
 from aiohttp import web
 from threadpoolctl import threadpool_limits
 
-from stream_app.adapters.avro import avro_reader
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.adapters.metrics import Metrics
 from stream_app.adapters.redis_store import RedisStore
+from stream_app.adapters.registry import registry_reader
 from stream_app.adapters.threads import ThreadJobs
 from stream_app.engine import compiled
 from stream_app.engine.errors import InputError
@@ -71,7 +71,7 @@ class _Worker:
             self._store,
             self._metrics,
             secrets.token_hex,
-            avro_reader(settings),
+            registry_reader(settings),
             ThreadJobs(),
         )
         self._stopping = threading.Event()

@@ -112,7 +112,7 @@ class _Worker:
     def dead_letter(self, reason):
         """Metrics are not judged here."""
 
-    outage = committed = dead_letter
+    outage = committed = skipped = dead_letter
 
     def _interrupt(self, fault, when):
         if fault == f"kill {when}":

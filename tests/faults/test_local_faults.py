@@ -16,6 +16,7 @@ from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Obstacle, Outage, Outgoing, Place
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
+from stream_app.wire.formats import Decoded
 from stream_app.wire.sources import TopicMapping
 from stream_app.worker.health import ailments
 from tests.faults.fakes import FakeGroup, FakeJobs, FakeLog, FakeStore
@@ -53,11 +54,11 @@ class Bench:
     def clock(self):
         return self.now
 
-    def avro(self, value):
+    def avro(self, value, format):
         self.decoded += 1
         if self.registry_down and b"new" in value:
             raise Outage("registry", "HTTP 503")
-        return json.loads(value)
+        return Decoded(json.loads(value))
 
     def run(self, seconds, step=0.25):
         for _ in range(int(seconds / step)):

@@ -1,7 +1,7 @@
 """The production runtime over a log in memory and a clock that the test moves. Nothing fails."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import count
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Stored(NamedTuple):
 class Rig:
     """It is its own node's log and meter."""
 
-    jobs = None
+    jobs = registry = None
     limit = RECORD_BYTES
 
     def __init__(self, topics=(), **defaults):
@@ -36,13 +36,16 @@ class Rig:
         self.messages, self.firsts = defaultdict(list), {}
         self.store = MemoryStore()
         self.input_topic_id, self.damage = "input", 0
+        self.skips = Counter()
         self._marks, self._tokens = {}, count()
         self.restart()
 
     def restart(self, *, offsets_committed=True):
         self._marks = self.node.bookmarks() if offsets_committed and hasattr(self, "node") else {}
         servers = self, self.store, self
-        self.node = Node(self.settings, *servers, lambda: str(next(self._tokens)), jobs=self.jobs)
+        self.node = Node(
+            self.settings, *servers, lambda: str(next(self._tokens)), self.registry, self.jobs
+        )
         self.node.assign(Place(topic, 0) for topic in self.node.topics)
 
     def load(self, topics):
@@ -134,6 +137,9 @@ class Rig:
 
     def dead_letter(self, reason):
         """Tests read the dead letters themselves."""
+
+    def skipped(self, reason):
+        self.skips[reason] += 1
 
     def damaged(self):
         self.damage += 1

@@ -1,20 +1,17 @@
 """Class labels, and the rows and orders that a model's settings rule out."""
 
 import base64
-import io
 import json
 
-import fastavro
 import numpy as np
 import pytest
 
 from stream_app.client import messages
 from stream_app.engine.data.rows import to_rows
-from stream_app.runtime.intake import read_mapped
 from stream_app.runtime.journal.transfer import append_import, export_model
 from stream_app.runtime.ports import Place
 from stream_app.wire import limits
-from stream_app.wire.sources import TopicMapping, map_record
+from stream_app.wire.sources import TopicMapping
 from tests.runtime.rig import ROOM, Rig
 
 X, NOISE = np.random.default_rng(2).normal(size=(2, 1000))
@@ -222,13 +219,3 @@ def test_a_part_of_the_id_can_be_carried_as_the_entity():
     rig = Rig([mapping], groups=["user"])
     rig.send("t", {"user": "u", "n": 1, "y": 2})
     assert (rig.view["rows"], rig.view["untestable"]) == (1, None)
-
-
-def test_an_avro_enum_is_a_class_label():
-    kinds = {"type": "enum", "name": "kinds", "symbols": ["fine", "fraud"]}
-    schema = {"type": "record", "name": "r", "fields": [{"name": "kind", "type": kinds}]}
-    fastavro.schemaless_writer(written := io.BytesIO(), schema, {"kind": "fraud"})
-    fields = read_mapped(
-        written.getvalue(), lambda v: fastavro.schemaless_reader(io.BytesIO(v), schema)
-    )
-    assert map_record(TopicMapping(topic="t", model="m", target="kind"), fields, None).y == "fraud"

@@ -5,7 +5,7 @@ import re
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 _BAD_ANSWERS = {
     "500": (500, b'{"error_code": 50001, "message": "Error in the backend data store"}'),
@@ -29,6 +29,8 @@ class Registry(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.schemas, self.details, self.subjects = [], {}, {}
         self.fault, self.faulty_path, self.refused = None, "/", 0
+        self.serializes = True
+        """Whether it gives a Protobuf schema as a descriptor, when asked to."""
         self.released = threading.Event()
         """Ends the requests that hang."""
 
@@ -52,12 +54,16 @@ class Registry(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        if not re.fullmatch(r"/subjects/[^/]+/versions", urlsplit(self.path).path):
+        """Register a schema, or look it up."""
+        server, path = self.server, unquote(urlsplit(self.path).path)
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if not (found := re.fullmatch(r"/subjects/(.+?)(/versions)?", path)):
             return self._reply(404, error_code=404, message="HTTP 404 Not Found")
-        schema = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["schema"]
-        if schema not in self.server.schemas:
-            self.server.schemas.append(schema)
-        return self._reply(200, id=self.server.schemas.index(schema) + 1)
+        if body["schema"] not in server.schemas:
+            server.schemas.append(body["schema"])
+        number = server.subjects[found[1]] = server.schemas.index(body["schema"]) + 1
+        server.details[number] = {n: body[n] for n in ("schemaType", "references") if body.get(n)}
+        return self._reply(200, id=number, subject=found[1], version=1, **body)
 
     def do_GET(self):
         server, path = self.server, urlsplit(self.path).path
@@ -71,14 +77,18 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._reply(404, error_code=40403, message="Schema not found")
             return self._reply_with(int(found[1]))
         if found := re.fullmatch(r"/subjects/([^/]+)/versions/1", path):
-            if (number := server.subjects.get(found[1])) is None:
+            if (number := server.subjects.get(unquote(found[1]))) is None:
                 return self._reply(404, error_code=40401, message="Subject not found")
             return self._reply_with(number, id=number, subject=found[1], version=1)
         return self._reply(404, error_code=404, message="HTTP 404 Not Found")
 
     def _reply_with(self, number, **fields):
         details = self.server.details.get(number, {})
-        self._reply(200, schema=self.server.schemas[number - 1], **details, **fields)
+        schema = self.server.schemas[number - 1]
+        serialized = self.server.serializes and "format=serialized" in self.path
+        if details.get("schemaType") == "PROTOBUF" and not serialized:
+            schema = 'syntax = "proto3";\nmessage AsText {}\n'
+        self._reply(200, schema=schema, **details, **fields)
 
     def _reply(self, status, **fields):
         self._send(status, json.dumps(fields).encode())

@@ -6,8 +6,8 @@ from itertools import product
 
 import pytest
 
-from stream_app.adapters import avro
-from stream_app.adapters.avro import RegistryAvro
+from stream_app.adapters import registry as adapter
+from stream_app.adapters.registry import SchemaRegistry
 from stream_app.engine.errors import InputError
 from stream_app.runtime.ports import Outage
 from tests.service.harness import eventually
@@ -23,6 +23,11 @@ def record(name, **kinds):
 
 def message(schema_id, value=1.5):
     return struct.pack(">bI", 0, schema_id) + struct.pack("<d", value)
+
+
+def avro_reader(url, **options):
+    read = SchemaRegistry(url, **options)
+    return lambda value: read(value, "avro").value
 
 
 def outcome(read, value):
@@ -48,8 +53,8 @@ def registry():
     [*product(FAULTS, ["/schemas/ids/3", "/subjects/point"]), ("503", "/subjects/place")],
 )
 def test_any_fault_of_any_request_is_an_outage_that_passes(registry, fault, path, monkeypatch):
-    monkeypatch.setattr(avro, "_TIMEOUT_SECONDS", 0.2)
-    read = RegistryAvro(registry.url.replace("//", "//user:secret@"))
+    monkeypatch.setattr(adapter, "_TIMEOUT_SECONDS", 0.2)
+    read = avro_reader(registry.url.replace("//", "//user:secret@"))
     registry.fault, registry.faulty_path = fault, path
     with pytest.raises(Outage, match="registry: schema 3: ") as caught:
         read(message(3))
@@ -63,12 +68,12 @@ def test_any_fault_of_any_request_is_an_outage_that_passes(registry, fault, path
 def test_a_reference_that_the_registry_lacks_is_no_fault_of_the_message(registry):
     del registry.subjects["point"]
     with pytest.raises(Outage, match="HTTP 404, for it or a schema that it refers to"):
-        RegistryAvro(registry.url)(message(3))
+        avro_reader(registry.url)(message(3))
 
 
 def test_a_hanging_registry_is_waited_for_once_and_known_schemas_need_none(registry, monkeypatch):
-    monkeypatch.setattr(avro, "_TIMEOUT_SECONDS", 3600)
-    read, waits, wait = RegistryAvro(registry.url, patience=0.0625), [], threading.Event.wait
+    monkeypatch.setattr(adapter, "_TIMEOUT_SECONDS", 3600)
+    read, waits, wait = avro_reader(registry.url, patience=0.0625), [], threading.Event.wait
     assert eventually(lambda: outcome(read, message(1))) == {"x": 1.5}
 
     def counted(event, timeout=None):
@@ -90,16 +95,16 @@ def test_a_hanging_registry_is_waited_for_once_and_known_schemas_need_none(regis
 
 
 def test_a_look_up_that_never_ends_is_replaced(registry, monkeypatch):
-    monkeypatch.setattr(avro, "_TIMEOUT_SECONDS", 3600)
-    read, registry.fault = RegistryAvro(registry.url, patience=0), "hang"
+    monkeypatch.setattr(adapter, "_TIMEOUT_SECONDS", 3600)
+    read, registry.fault = avro_reader(registry.url, patience=0), "hang"
     eventually(lambda: outcome(read, message(3)) or registry.refused)
     registry.fault = None
-    monkeypatch.setattr(avro, "_ABANDON_SECONDS", 0.5)
+    monkeypatch.setattr(adapter, "_ABANDON_SECONDS", 0.5)
     assert eventually(lambda: outcome(read, message(3))) == ROW
 
 
 def test_only_a_message_that_is_at_fault_is_refused(registry, monkeypatch):
-    read = RegistryAvro(registry.url)
+    read = avro_reader(registry.url)
     other = registry.add("other", {"type": "object"}, schemaType="JSON")
     causes = {
         message(other): "schema 4 is JSON",
@@ -111,5 +116,5 @@ def test_only_a_message_that_is_at_fault_is_refused(registry, monkeypatch):
             read(value)
         assert caught.value.code == "not_avro"
 
-    monkeypatch.setattr(avro, "_REFUSAL_SECONDS", 0)
+    monkeypatch.setattr(adapter, "_REFUSAL_SECONDS", 0)
     assert read(message(registry.add("late", record("late", y="double")))) == {"y": 1.5}

@@ -23,6 +23,7 @@ from stream_app.web.pipeline import Pipeline
 from stream_app.wire.journal import partition_of
 from tests.service.harness import Service, eventually
 from tests.service.registry import Registry
+from tests.topics.writers import ROW_SCHEMAS, Writers
 
 ROWS = 3000
 FIELDS = ["dep_delay", "distance", "hour", "carrier", "origin"]
@@ -58,6 +59,15 @@ id = "no"
 target = "arr_delay"
 features = []
 """
+TYPED = """\
+[[topics]]
+topic = "{topic}"
+model = "typed"
+format = "protobuf"
+key_format = "long"
+id = "$key"
+target = "y"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -88,9 +98,12 @@ def mapped(servers, registry, tmp_path_factory):
             for prefix in prefixes.values()
             for name, partitions in (("flights", 5), ("arrivals", 3))
         ]
+        typed = f"{service.settings.topic_prefix}-typed"
+        topics.append(NewTopic(typed, 1))
         for created in admin.create_topics(topics).values():
             created.result()
         mappings = [MAPPING.format(prefix=p, format=f) for f, p in prefixes.items()]
+        mappings.append(TYPED.format(topic=typed))
         service.configure("\n".join([f'schema_registry_url = "{registry.url}"', *mappings]))
         service.start_worker()
         yield service
@@ -183,6 +196,26 @@ def test_another_clients_topics_give_the_rows_and_the_fit_of_clean_data(
         ]
     )
     assert letters == [f"not_{format}"]
+
+
+def test_protobuf_with_typed_keys_and_a_tombstone(mapped, registry, capsys, monkeypatch):
+    topic = f"{mapped.settings.topic_prefix}-typed"
+    write = Writers(registry).protobuf(ROW_SCHEMAS["protobuf"])
+    producer = Producer({"bootstrap.servers": mapped.settings.brokers})
+    for number in (1, 2, 3, 3):
+        producer.produce(topic, write({"a": number, "y": 2 * number}), number.to_bytes(8))
+    producer.produce(topic, None, (1).to_bytes(8))
+    assert producer.flush(30) == 0
+    mapped.await_view("typed", observations=4, rows=3)
+    counted = 'stream_app_skipped_messages_total{reason="tombstone"} 1.0'
+    eventually(lambda: counted in mapped.worker.get("/metrics")[1])
+
+    for name, value in mapped.environment.items():
+        monkeypatch.setenv(name, value)
+    main(["inspect", "--topic", topic, "--config", str(mapped.folder / "stream-app.toml")])
+    shown = capsys.readouterr().out
+    assert "Skipped: tombstone 1" in shown
+    assert TYPED.format(topic=topic) in shown
 
 
 def test_inspect_and_the_dashboard_read_up_to_an_open_transaction(own_service, capsys, monkeypatch):

@@ -12,8 +12,8 @@ from aiokafka.record.legacy_records import LegacyRecordBatchBuilder
 from crc32c import crc32c
 
 from stream_app import InputError
-from stream_app.adapters.avro import RegistryAvro
 from stream_app.adapters.kafka_batches import Batches
+from stream_app.adapters.registry import SchemaRegistry
 from stream_app.runtime.dead_letters import Unreadable
 from stream_app.runtime.intake import Intake
 from stream_app.runtime.ports import Outage
@@ -183,10 +183,10 @@ def test_avro_is_counted_before_it_is_read(monkeypatch):
     fastavro.schemaless_writer(count, "long", 10**8)
     with Registry() as registry:
         registry.schemas.append(json.dumps(schema))
-        read = RegistryAvro(registry.url)
-        assert read(message.getvalue()) == record
+        read = SchemaRegistry(registry.url)
+        assert read(message.getvalue(), "avro").value == record
         with within(8), pytest.raises(InputError, match="nested values"):
-            read(message.getvalue()[:-1] + count.getvalue() + b"\0")
+            read(message.getvalue()[:-1] + count.getvalue() + b"\0", "avro")
 
 
 class Sink(Rig):

@@ -6,40 +6,16 @@ from uuid import UUID
 import pytest
 
 from stream_app import InputError
-from stream_app.wire.sources import TopicMapping, map_record, unwrap
+from stream_app.wire.envelopes import Contents
+from stream_app.wire.observations import flatten
+from stream_app.wire.sources import TopicMapping, TopicReader
 
 FLIGHT = {"no": 17, "at": 1_700_000_000_000, "late": 4, "wind": {"speed": 3, "from": "N"}}
 
 
 def row_of(record, key=None, **mapping):
-    return map_record(TopicMapping(topic="t", model="m", **mapping), unwrap(record), key)
-
-
-@pytest.mark.parametrize(
-    "record",
-    [
-        FLIGHT,
-        {"schema": {}, "payload": FLIGHT},
-        {"before": None, "after": FLIGHT, "op": "c", "source": {"db": "x"}, "ts_ms": 5},
-        {"schema": {}, "payload": {"before": {"no": 1}, "after": FLIGHT, "op": "u"}},
-    ],
-)
-def test_envelopes_are_unwrapped(record):
-    row = row_of(record, id="no", time="at", target="late")
-    assert (row.id, row.time, row.y) == ("17", 1_700_000_000, 4)
-    assert row.cells == {"wind.speed": 3, "wind.from": "N"}
-
-
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"before": FLIGHT, "after": None, "op": "d"},
-        {"schema": None, "payload": None},
-        FLIGHT | {"__deleted": "true"},
-    ],
-)
-def test_a_deletion_gives_no_row(record):
-    assert unwrap(record) is None
+    mapping = TopicMapping(topic="t", model="m", **mapping)
+    return TopicReader([mapping], None).row(mapping, Contents(flatten(record, lists=True)), key)
 
 
 @pytest.mark.parametrize(
