@@ -88,7 +88,7 @@ async def _bare_read_seconds(brokers: str, topic: str, messages: int) -> float:
         return time.perf_counter() - start
 
 
-def _backfill(rng: np.random.Generator, number: int, width: int) -> bytes:
+def backfill(rng: np.random.Generator, number: int, width: int) -> bytes:
     names = [f"c{number}-{j}" for j in range(width)]
     ids = list(map(str, range(ROWS)))
     header = {"model": "m", "id": f"e{number}"}
@@ -109,7 +109,7 @@ def _candidate_blocks(stack: LocalStack, rng: np.random.Generator, blocks: int) 
         topic = service.topics.candidates
         writing = 0.0
         for number in range(blocks):
-            block, start = _backfill(rng, number, BLOCK), time.perf_counter()
+            block, start = backfill(rng, number, BLOCK), time.perf_counter()
             service.send(topic, block)
             writing += time.perf_counter() - start
         # Without the worker's allocator settings, page faults can halve the bare reader's rate.

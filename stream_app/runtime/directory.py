@@ -55,7 +55,7 @@ class Directory:
         listing = stored.load(value, Listing, "the model's listing", name)
         if listing.restoring:
             raise Outage("redis", f"the model {quoted(name)} is being restored; try again shortly")
-        return listing.view and LedgerSearch(self._store, listing.view, query).page()
+        return LedgerSearch(self._store, listing.view, query).page() if listing.view else None
 
 
 def _view(name: str, partition: int, value: bytes) -> ModelView | None:

@@ -4,12 +4,14 @@ import json
 
 import pytest
 
+from stream_app.runtime.directory import Directory
 from stream_app.runtime.journal.audit import audit_partition
 from stream_app.runtime.journal.transfer import append_import, check_export
 from stream_app.runtime.ports import Place
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.wire import stored
+from stream_app.wire.ledger import LedgerQuery
 from tests.compatibility import story, streams
 from tests.compatibility.alike import WORDS, assert_alike
 from tests.compatibility.freeze import moment
@@ -128,3 +130,14 @@ def test_stored_state_gains_checksums_and_a_snapshot_and_then_needs_no_journal(u
     story.carry_on(upgraded)
     assert_output_alike(upgraded, frozen.after)
     assert_views_alike(upgraded, frozen.after)
+
+
+def test_a_ledger_begins_at_the_upgrade_and_says_how_much_is_older(upgraded, frozen):
+    model, view = max(frozen.before.views.items(), key=lambda each: each[1]["tested"])
+    directory, earlier = Directory(upgraded.store, 1), sum(view["counts"]["candidates"].values())
+    page = directory.ledger(model, LedgerQuery())
+    assert (page.entries, page.forgotten, page.forgotten_until) == ([], earlier, view["updated"])
+    upgraded.propose(model=model, name="after")
+    page = directory.ledger(model, LedgerQuery())
+    assert [(each.number, each.name) for each in page.entries] == [(1, "after")]
+    assert page.forgotten == earlier > 0

@@ -28,15 +28,8 @@ from stream_app.wire.journal import (
 )
 from stream_app.wire.packing import pack_rows
 from stream_app.wire.state import Listing
-
-
-class Violation(AssertionError):
-    """The promise was broken."""
-
-
-def require(holds, message):
-    if not holds:
-        raise Violation(message)
+from tests.faults.ledgers import check_ledgers
+from tests.faults.violation import require
 
 
 def check(log, store, settings, *, earlier=None):
@@ -46,7 +39,7 @@ def check(log, store, settings, *, earlier=None):
     applied = check_intake(log, settings, inputs, (earlier or {}) | inputs)
     check_answers(applied, events, store, settings)
     check_replay(log, store, settings, events)
-    return Counter(
+    return check_ledgers(applied, events, store, settings) + Counter(
         inputs=len(inputs),
         pieces=len(read_topic(log, settings.own_topics.journal)) - len([*records(log, settings)]),
         parts=sum(b'"parts":' in m.value for m in read_topic(log, settings.own_topics.decisions)),
@@ -190,7 +183,7 @@ def check_outputs(log, settings):
         for event in events.values()
         if event["data"].get("cause") == "candidate"
         for answer in event["data"]["candidates"]
-        if answer["status"] in ("accepted", "rejected")
+        if answer["status"] in ("accepted", "rejected", "passed")
     )
     require(max(paid.values(), default=1) == 1, f"paid more than once: {paid.most_common(1)}")
     return events

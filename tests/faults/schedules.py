@@ -18,9 +18,9 @@ from stream_app.wire import stored
 from stream_app.wire.journal import Record, partition_of
 from stream_app.wire.state import Listing
 from tests.faults import checker
-from tests.faults.checker import require
 from tests.faults.fakes import flip_bit
 from tests.faults.simulation import MODELS, Killed, World
+from tests.faults.violation import require
 from tests.faults.workload import DEFAULTS, Workload
 
 
@@ -149,6 +149,8 @@ class ExpiringJournal(World):
                     # The stored state of a model that is being restored is the snapshot's.
                     if stored.load(value, Listing, "a listing", name).restoring:
                         manifest = checker.manifests(self.log, self.settings)[number]
+                        if manifest.position(name) < min(needed):
+                            self.note("expiry held back by a restore")
                         needed.append(manifest.position(name))
                 journal = Place(self.topics.journal, number)
                 self.log.truncate(journal, checker.with_pieces(self.log, journal, min(needed)))

@@ -15,12 +15,14 @@ from msgspec.structs import astuple, replace
 
 from stream_app.engine.errors import InputError
 from stream_app.runtime.journal.layout import check_layout
+from stream_app.runtime.model.ledger_shelf import RETENTION, Retention
 from stream_app.runtime.node import Node
 from stream_app.runtime.ports import Outage, Outgoing
 from stream_app.runtime.pump import Pump
 from stream_app.settings import Settings
 from tests.faults import checker
 from tests.faults.fakes import FakeGroup, FakeJobs, FakeLog, FakeStore
+from tests.faults.violation import Violation
 from tests.faults.workload import DEFAULTS, Workload
 
 log = logging.getLogger(__name__)
@@ -184,6 +186,7 @@ class World:
     def scaled_down(self):
         """Give limits so small that these few rows meet them."""
         draw, own = self.random.choice, self.topics
+        kept = draw((4, 1000))
         if self.cramped:
             written = own.journal, own.decisions, own.retrain, own.dead_letters
             self.log.limits = dict.fromkeys(written, 2048 + _CRAMPED_BYTES)
@@ -200,6 +203,8 @@ class World:
             "ports._SURE_BYTES": _CRAMPED_BYTES if self.cramped else 10**6,
             "ports.parts._PART_BYTES": 100,
             "journal.gathering._RECENT_BYTES": 2000,
+            "model.ledger_shelf.VOLUME_ENTRIES": draw((2, 5)),
+            "model.ledger_shelf.RETENTION": dict.fromkeys(RETENTION, Retention(kept, 10**6)),
         }
 
     def play(self):
@@ -331,7 +336,7 @@ class World:
         with suppress(InputError):
             wrong = replace(self.settings, partitions=self.random.choice((1, 3)))
             check_layout(wrong, self.store, self.log)
-            raise checker.Violation("a worker with another partition count would have started")
+            raise Violation("a worker with another partition count would have started")
         return None
 
     def _any_source(self):

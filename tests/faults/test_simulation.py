@@ -6,14 +6,15 @@ import pytest
 
 from stream_app.runtime.intake import Intake
 from stream_app.runtime.journal.attempts import Attempts
+from stream_app.runtime.model.ledger import Ledger
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Outage
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.wire.snapshot import Manifest
-from tests.faults.checker import Violation
 from tests.faults.fakes import FakeStore
 from tests.faults.schedules import play
+from tests.faults.violation import Violation
 
 _WRITES = (
     "append to journal",
@@ -41,6 +42,8 @@ def test_a_hundred_schedules():
         "recreated journal",
     }
     expected |= {"accepted", "rejected", "pending", "skipped", "confirmed", "evaluations"}
+    expected |= {"passed", "retired", "entries forgotten", "entries of replacements"}
+    expected |= {f"entries of {action}" for action in ("check", "adopt", "retire", "transfer")}
     assert expected | {"pieces", "parts"} <= tally.keys()
 
 
@@ -115,6 +118,16 @@ def break_count_of_deaths(patch):
     patch.setattr(Attempts, "verdict", lambda *_: None)
 
 
+def break_ledger_of_orders(patch):
+    note = Ledger.note
+
+    def without_orders(ledger, decision, request, statuses):
+        if decision.cause != "control":
+            note(ledger, decision, request, statuses)
+
+    patch.setattr(Ledger, "note", without_orders)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "seeds", "symptom"),
     [
@@ -128,6 +141,7 @@ def break_count_of_deaths(patch):
         (break_checksums, range(8, 500, 10), "halted|, not |replay|never settled|counted"),
         (break_positions_in_snapshots, range(2, 900, 10), "halted|, not |replay|counted|got no"),
         (break_count_of_deaths, range(7, 500, 10), "never settled"),
+        (break_ledger_of_orders, range(0, 500, 10), "ledger"),
     ],
 )
 def test_a_broken_safeguard_is_caught(sabotage, seeds, symptom, monkeypatch):

@@ -3,6 +3,8 @@
 import json
 from itertools import count
 
+from stream_app.engine.config import SHARED_ACCOUNT
+
 DEFAULTS = {
     "window": 80,
     "min_rows": 30,
@@ -14,6 +16,8 @@ DEFAULTS = {
 }
 
 _DRIFT_ROW = 2500
+_SOURCES = (None, "people")
+_REVISIONS = ("a + b", "a + 0.9 * b", "0.9 * a + b", "a * b")
 _ACTIONS = {
     "configure": 3,
     "evaluate": 2,
@@ -22,6 +26,7 @@ _ACTIONS = {
     "reset": 1,
     "release": 1,
     "delete": 1,
+    "transfer": 2,
 }
 _BAD = (b"", b"not json", b"[1]", b'{"model": ""}', b'{"model": "m0", "y": 1, "typo": 2}', b"\xff")
 
@@ -52,7 +57,11 @@ class Workload:
                 author.early_backfill: 1,
                 author.parts: 1,
                 author.repeat: 2,
+                author.check: 2,
+                author.replace: 3,
                 author.order: 2 * self.orders,
+                author.adopt: 2 * self.orders,
+                author.retire: self.orders,
                 self._bad: 1,
             }
             events += self._random.choices(list(weights), list(weights.values()))[0]()
@@ -72,6 +81,7 @@ class _Author:
         self._model, self._topics, self._random = model, topics, random
         self._rows, self._sent, self._unlabelled = [], 0, []
         self._ids, self._repeatable = count(), []
+        self._checked, self._asker, self._source = ["a"], {}, None
 
     def block(self, size=None):
         rows = self._next_rows(self._scale * (size or self._random.randint(2, 25)))
@@ -117,21 +127,50 @@ class _Author:
         self._random.shuffle(events)
         return self._keep(events[: self._random.choice((2, 3, 3, 3))])
 
+    def check(self):
+        if self._random.random() < 0.5:
+            self._checked.append(name := self._random.choice("ab"))
+            events = [self._event("candidates", id=self._id(), name=name, check=True)]
+        else:
+            rows = self._rows[max(0, self._sent - 60) : self._sent]
+            events = self._backfill(rows, self._id(), 1, check=True)
+            self._checked.append(json.loads(events[0][1])["name"])
+        return self._keep(events)
+
+    def replace(self):
+        """Give one name a definition, and later others, at once or by way of a check."""
+        expression, check = self._random.choice(_REVISIONS), self._random.random() < 0.3
+        self._checked += ["revised"] * check
+        fields = {"name": "revised", "expression": expression, "replace": True, "check": check}
+        return self._keep([self._event("candidates", id=self._id(), **fields)])
+
+    def adopt(self):
+        return self._about("adopt", self._checked[-2:])
+
+    def retire(self):
+        return self._about("retire", ["a", "b", "revised", self._checked[-1]])
+
     def repeat(self):
         return self._random.choice(self._repeatable) if self._repeatable else []
 
     def order(self):
         (action,) = self._random.choices(list(_ACTIONS), list(_ACTIONS.values()))
         changes = ({"max_bid": 0.02}, {"revisit": True}, {"interactions": True}, {"window": 70})
+        giver, taker = self._random.sample((SHARED_ACCOUNT, *_SOURCES[1:]), 2)
         details = {
             "configure": {"settings": self._random.choice(changes)},
             "evaluate": {"features": ["a", "b"]},
             "release": {"name": "a"},
+            "transfer": {"giver": giver, "taker": taker, "share": 0.3},
         }
         events = [self._event("control", id=self._id(), action=action, **details.get(action, {}))]
         return events if action == "delete" else self._keep(events)
 
-    def _backfill(self, rows, event_id, parts):
+    def _about(self, action, names):
+        name = self._random.choice(names)
+        return self._keep([self._event("control", id=self._id(), action=action, name=name)])
+
+    def _backfill(self, rows, event_id, parts, **more):
         name, real = f"x{next(self._ids)}", self._random.random() < 0.3
         return [
             self._event(
@@ -142,6 +181,7 @@ class _Author:
                 values=[row["hidden"] if real else self._noise() for row in rows[part::parts]],
                 part=part,
                 parts=parts,
+                **more,
             )
             for part in range(parts)
         ]
@@ -167,11 +207,17 @@ class _Author:
         return round(self._random.gauss(0, 1), 3)
 
     def _id(self):
-        return f"c{next(self._ids)}"
+        """Begin a new request, from somebody."""
+        number, choice = next(self._ids), self._random.choice
+        self._asker = {"by": choice((None, "ann", "Zoë")), "ref": choice((None, f"#{number}"))}
+        self._source = choice(_SOURCES)
+        return f"c{number}"
 
     def _keep(self, events):
         self._repeatable.append(events)
         return events
 
     def _event(self, topic, **fields):
+        fields |= {} if topic == "observations" else self._asker
+        fields |= {"source": self._source} if topic == "candidates" else {}
         return getattr(self._topics, topic), json.dumps({"model": self._model, **fields}).encode()

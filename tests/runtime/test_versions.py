@@ -14,6 +14,7 @@ from stream_app.wire import stored
 from stream_app.wire.events_out import Decision, read_event
 from stream_app.wire.history import Acceptance, Digest, Point
 from stream_app.wire.journal import Proposed, Record
+from stream_app.wire.ledger import LedgerExtent, Slip
 from stream_app.wire.state import Aged, Chunk, Head, Listing, ModelState, Remembered, WaitingRow
 from tests.compatibility.sample import make_sample
 from tests.runtime.rig import Rig
@@ -30,6 +31,9 @@ KINDS = {
     "point": Point,
     "acceptance": Acceptance,
     "decision": Digest,
+    "extent": LedgerExtent,
+    "lasting": Slip,
+    "routine": Slip,
 }
 
 
@@ -117,8 +121,8 @@ def test_state_with_an_unknown_field_halts_its_model_and_is_left_as_it_is(rig):
 
 def test_an_export_with_an_unknown_table_is_refused(rig):
     export = open_export(export_model(rig.store, rig.settings, "m"))
-    export.tables["ledger"] = {"a": b""}
-    with pytest.raises(InputError, match="table 'ledger', from a newer release"):
+    export.tables["later"] = {"a": b""}
+    with pytest.raises(InputError, match="table 'later', from a newer release"):
         check_export(zlib.compress(stored.dump(export)), "file")
 
 

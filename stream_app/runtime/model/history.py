@@ -53,6 +53,7 @@ class History:
         """`statuses` counts the decision's candidates, and the model's totals include them."""
         if self._state.deleted:
             return
+        self._basis = None  # A transfer or an adoption may change the bid, and nothing else.
         now, answers = self._state.clock, decision.candidates
         if statuses["accepted"]:
             accepted = [each for each in answers if each.status == "accepted"]

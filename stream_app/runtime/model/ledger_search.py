@@ -71,9 +71,9 @@ class LedgerSearch:
         shelves = self._sieve.shelves
         keys = [EXTENT, *(slip_key(each, n) for each in shelves for n in range(VOLUME_ENTRIES))]
         values = dict(zip(keys, self._get(keys), strict=True))
-        if values[EXTENT] is None:
+        if (extent := values[EXTENT]) is None:
             return self._unbegun()
-        self._extent = self._latest = stored.load(values[EXTENT], LedgerExtent, WHAT, EXTENT)
+        self._extent = self._latest = stored.load(extent, LedgerExtent, WHAT, EXTENT)
         self._unbound: dict[ShelfName, tuple[VolumeIndex, list[Answer]]] = {}
         for shelf in shelves:
             keys = [slip_key(shelf, n) for n in range(self._extent.shelves[shelf].slips)]
@@ -191,9 +191,8 @@ class _Sieve:
         for occasion, end in zip(reversed(index.occasions), reversed(ends), strict=True):
             if not self._is_asker(occasion):
                 continue
-            whole = not search or (
-                in_texts and any(search in folded(t) for t in _texts([occasion]))
-            )
+            texts = _texts([occasion]) if in_texts else ()
+            whole = not search or any(search in folded(text) for text in texts)
             start = end - occasion.count
             if query.before is not None:
                 end = min(end, start + query.before - occasion.first)
