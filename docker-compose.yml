@@ -57,6 +57,7 @@ services:
       STREAM_APP_BROKERS: kafka:19092
       STREAM_APP_REDIS_URL: redis://redis:6379/0
       STREAM_APP_CONFIG: /etc/stream-app/stream-app.toml
+      # STREAM_APP_WEBHOOK_TRAIN_SECRET: ${STREAM_APP_WEBHOOK_TRAIN_SECRET}
     # The folder, since a mounted file would not follow an editor that saves by renaming.
     volumes:
       - ./deploy/compose:/etc/stream-app:ro

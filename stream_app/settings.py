@@ -16,9 +16,11 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
 from stream_app.wire.sources import SHARED_SETTINGS, TopicMapping
+from stream_app.wire.webhooks import WebhookSettings, check_webhook
 
 _PREFIX = "STREAM_APP_"
-_FILE_ONLY = ("defaults", "models", "topics")
+_FILE_ONLY = ("defaults", "models", "topics", "webhooks")
+_WEBHOOK_VARIABLE = re.compile(r"STREAM_APP_WEBHOOK_([A-Z0-9_]+)_(URL|SECRET)")
 _OTHER_VARIABLES = ("STREAM_APP_CONFIG", "STREAM_APP_CACHE_DIR")
 # For each Service of its namespace, Kubernetes gives a pod variables that begin with its name.
 _KUBERNETES_NAME = re.compile(
@@ -33,6 +35,7 @@ _SECRET = (
     "oauth_client_secret",
     "http_token",
     "schema_registry_url",
+    "webhooks",
 )
 _OAUTH_NEEDS = ("oauth_token_url", "oauth_client_id", "oauth_client_secret")
 # RFC 7628 allows these, but for the commas that part them here.
@@ -95,6 +98,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     defaults: dict[str, Any] = {}
     models: dict[str, dict[str, Any]] = {}
     topics: list[TopicMapping] = []
+    webhooks: dict[str, WebhookSettings] = {}
 
     def __repr__(self) -> str:
         return f"Settings({', '.join(f'{k}={v!r}' for k, v in self.__rich_repr__())})"
@@ -132,7 +136,7 @@ def load_settings(
     path = path or environ.get("STREAM_APP_CONFIG")
     values = (_read_file(Path(path)) if path else {}) | _read_variables(environ)
     try:
-        settings = msgspec.convert(values, Settings)
+        settings = _with_webhook_variables(msgspec.convert(values, Settings), environ)
         _check(settings)
     except (msgspec.ValidationError, InputError) as error:
         raise InputError(f"{path or 'settings'}: {error}") from None
@@ -147,6 +151,10 @@ def _read_file(path: Path) -> dict[str, Any]:
         for table in tables if isinstance(tables, list) else ():
             if isinstance(table, dict):
                 refuse_unknown(table, TopicMapping.__struct_fields__, "topic setting")
+        tables = values.get("webhooks")
+        for table in tables.values() if isinstance(tables, dict) else ():
+            if isinstance(table, dict):
+                refuse_unknown(table, WebhookSettings.__struct_fields__, "webhook setting")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except ValueError as error:
@@ -164,7 +172,12 @@ def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
         name: text
         for name, text in environ.items()
         if name.startswith(_PREFIX) and not _is_from_kubernetes(name, text)
+        if not _WEBHOOK_VARIABLE.fullmatch(name)
     }
+    for name in given:
+        if name.startswith(f"{_PREFIX}WEBHOOK"):
+            forms = f"{_PREFIX}WEBHOOK_NAME_URL and {_PREFIX}WEBHOOK_NAME_SECRET"
+            raise InputError(f"there is no setting {quoted(name)}; a webhook has {forms}")
     refuse_unknown(given, [*fields, *_OTHER_VARIABLES], "setting")
     values = {}
     for name, field in fields.items():
@@ -176,6 +189,16 @@ def _read_variables(environ: Mapping[str, str]) -> dict[str, Any]:
             except msgspec.ValidationError as error:
                 raise InputError(f"{name}: {error}") from None
     return values
+
+
+def _with_webhook_variables(settings: Settings, environ: Mapping[str, str]) -> Settings:
+    webhooks = dict(settings.webhooks)
+    for variable, text in environ.items():
+        if text and (found := _WEBHOOK_VARIABLE.fullmatch(variable)):
+            name, key = map(str.lower, found.groups())
+            earlier = webhooks.get(name, WebhookSettings())
+            webhooks[name] = msgspec.structs.replace(earlier, **{key: text.strip()})
+    return msgspec.structs.replace(settings, webhooks=webhooks)
 
 
 def _is_from_kubernetes(name: str, text: str) -> bool:
@@ -194,6 +217,8 @@ def _check(settings: Settings) -> None:
         if not (found := _BROKER.fullmatch(address)) or not 0 < int(found[1] or 1) < 65536:
             raise InputError("write `brokers` as host:port,host:port")
     _check_sign_in(settings)
+    for name, webhook in settings.webhooks.items():
+        check_webhook(name, webhook)
     own = msgspec.structs.astuple(settings.own_topics)
     uses = Counter((mapping.topic, mapping.model) for mapping in settings.topics)
     last = {mapping.topic: mapping for mapping in settings.topics}

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import pytest
 
 from stream_app import InputError
 from stream_app.settings import load_settings
+from tests.service.receiver import SECRET
 
 TOPIC = "[[topics]]\ntopic = 't'\nmodel = 'm'\n"
 OAUTH = {
@@ -58,6 +60,17 @@ def test_variables_win_over_the_file_and_a_models_table_over_the_defaults(tmp_pa
         ("", OAUTH | {"OAUTH_EXTENSIONS": "a=1,auth=2"}, "name=value"),
         ("", OAUTH | {"SASL_MECHANISM": "AWS_MSK_IAM"}, "`aws_region` goes with"),
         ("oauth_scope = 's'", {}, "`oauth_scope` goes with"),
+        ("", {"WEBHOOK_URL": "https://x/hunter2"}, "a webhook has STREAM_APP_WEBHOOK_NAME_URL"),
+        ("", {"WEBHOOK_CI_URL": "ftp://x/hunter2"}, "`url` of the webhook ci must be an https://"),
+        ("", {"WEBHOOK_CI_URL": "https://x:hunter2/"}, "must be an https://"),
+        ("", {"WEBHOOK_CI_URL": "https://x/a\nhunter2"}, "with no spaces"),
+        ("", {"WEBHOOK_CI_SECRET": "whsec_hunter2"}, "24 to 64 random bytes"),
+        ("", {"WEBHOOK_CI_SECRET": f"{SECRET} {'hunter2' * 8}"}, "must be whsec_"),
+        ("", {"WEBHOOK_CI_SECRET": f"{SECRET},{SECRET}"}, "must be whsec_"),
+        ("[webhooks.'*']", {}, "name the webhook '*' with"),
+        ("[webhooks.ci]\nmodel = ['m']", {}, "did you mean 'models'"),
+        ("[webhooks.ci]\nmodels = []", {}, "length >= 1"),
+        ("[models.m.webhooks.ci]\nurl = 'https://x/hunter2'", {}, "no model setting"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, variables, cause):
@@ -86,6 +99,15 @@ def test_what_kubernetes_adds_to_the_environment_is_no_mistake(tmp_path, service
 def test_secrets_stay_out_of_the_repr(tmp_path):
     settings = load(tmp_path, REDIS_URL="redis://:hunter2@localhost", HTTP_TOKEN="hunter2", **OAUTH)
     assert "hunter2" not in repr(settings)
+
+
+def test_a_webhook_takes_its_address_and_secret_from_variables_and_shows_neither(tmp_path):
+    table = "[webhooks.night_ly]\nmodels = ['m']\nurl = 'https://old'"
+    variables = {"WEBHOOK_NIGHT_LY_URL": "https://x/hunter2", "WEBHOOK_B_SECRET": f"{SECRET}\n"}
+    settings = load(tmp_path, table, **variables)
+    nightly, other = settings.webhooks["night_ly"], settings.webhooks["b"]
+    assert (nightly.url, nightly.models, other.keys) == ("https://x/hunter2", ("m",), [b"\1" * 32])
+    assert not re.search("hunter2|whsec", f"{settings} {settings.webhooks}")
 
 
 def test_the_python_api_loads_neither_faust_nor_redis():

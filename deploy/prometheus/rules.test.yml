@@ -268,3 +268,46 @@ tests:
             exp_annotations:
               summary: The topic bad cannot be read (no_read).
               runbook: docs/monitoring.md#streamapptopicunreadable
+
+  - interval: 1m
+    input_series:
+      - series: 'stream_app_webhook_wait_seconds{webhook="dead", instance="a"}'
+        values: 0+60x20
+      - series: 'stream_app_webhook_wait_seconds{webhook="dead", instance="b"}'
+        values: 0x20
+      - series: 'stream_app_webhook_wait_seconds{webhook="catching_up", instance="a"}'
+        values: 0x15 86400 86460 0x2
+    alert_rule_test:
+      - {alertname: StreamAppWebhookStuck, eval_time: 14m, exp_alerts: []}
+      - alertname: StreamAppWebhookStuck
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: dead}
+            exp_annotations:
+              summary: The webhook dead does not get its retrain triggers.
+              runbook: docs/monitoring.md#streamappwebhookstuck
+
+  - interval: 10m
+    input_series:
+      - series: 'stream_app_webhook_lost_total{webhook="at_start", job="j", instance="a"}'
+        values: 2x20
+      - series: 'stream_app_webhook_lost_total{webhook="later", job="j", instance="a"}'
+        values: 0x12 1x7
+      - series: 'process_start_time_seconds{job="j", instance="a"}'
+        values: 0x20
+    alert_rule_test:
+      - alertname: StreamAppWebhookLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, webhook: at_start}
+            exp_annotations:
+              summary: Retrain triggers left Kafka before the webhook at_start got them.
+              runbook: docs/monitoring.md#streamappwebhooklost
+      - {alertname: StreamAppWebhookLost, eval_time: 100m, exp_alerts: []}
+      - alertname: StreamAppWebhookLost
+        eval_time: 140m
+        exp_alerts:
+          - exp_labels: {severity: critical, webhook: later}
+            exp_annotations:
+              summary: Retrain triggers left Kafka before the webhook later got them.
+              runbook: docs/monitoring.md#streamappwebhooklost

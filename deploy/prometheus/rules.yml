@@ -130,3 +130,21 @@ groups:
         annotations:
           summary: "The worker {{ $labels.instance }} found damaged state in Redis."
           runbook: docs/monitoring.md#streamappstatedamaged
+      - alert: StreamAppWebhookStuck
+        expr: max by (webhook) (stream_app_webhook_wait_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The webhook {{ $labels.webhook }} does not get its retrain triggers."
+          runbook: docs/monitoring.md#streamappwebhookstuck
+      - alert: StreamAppWebhookLost
+        expr: |
+          sum by (webhook) (increase(stream_app_webhook_lost_total[1h])) > 0
+          or sum by (webhook) (
+            stream_app_webhook_lost_total
+              and on (job, instance) time() - process_start_time_seconds < 3600
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Retrain triggers left Kafka before the webhook {{ $labels.webhook }} got them."
+          runbook: docs/monitoring.md#streamappwebhooklost

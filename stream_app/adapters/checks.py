@@ -11,10 +11,12 @@ from stream_app.adapters.kafka_needs import Role
 from stream_app.adapters.redis_checks import examine_redis
 from stream_app.adapters.redis_store import RedisStore
 from stream_app.adapters.registry import SchemaRegistry, needed_formats
+from stream_app.adapters.webhook import trust_for
 from stream_app.engine.errors import InputError
 from stream_app.runtime.journal.layout import check_layout
 from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
+from stream_app.wire.webhooks import WebhookSettings
 
 # The registry's framing, with an id that no schema has.
 _NO_SCHEMA = bytes(5)
@@ -42,6 +44,7 @@ def diagnose(settings: Settings, role: Role) -> Diagnosis:
         if redis.can_work and kafka_answers and not diagnosis.at("unreachable"):
             redis.results.extend(_layout(settings, kafka_works=diagnosis.can_work))
         diagnosis.results.extend(redis.results + _registry(settings))
+        diagnosis.results.extend(_webhook(*each) for each in settings.webhooks.items())
     return diagnosis
 
 
@@ -77,3 +80,17 @@ def _registry(settings: Settings) -> list[CheckResult]:
         advice = "Topics that use it wait until the registry at `schema_registry_url` answers"
         return [CheckResult("warning", subject, f"{cause}. {advice}")]
     return [CheckResult("ok", subject, "it answers")]
+
+
+def _webhook(name: str, webhook: WebhookSettings) -> CheckResult:
+    """Nothing is sent, since any request may start a training."""
+    subject = f"Webhook {name}"
+    for key in ("url", "secret"):
+        if not getattr(webhook, key):
+            variable = f"STREAM_APP_WEBHOOK_{name}_{key}".upper()
+            return CheckResult("error", subject, f"it has no `{key}`; set {variable}")
+    try:
+        trust_for(webhook)
+    except InputError as error:
+        return CheckResult("error", subject, str(error))
+    return CheckResult("ok", subject, "it has an address and a secret, and was sent nothing")

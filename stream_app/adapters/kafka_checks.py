@@ -73,6 +73,7 @@ def _examine(
     yield from judge_topics(settings, role, [(t, found[t.name]) for t in own])
     if role == "worker":
         yield _group(admin, settings)
+        yield from _webhook_groups(admin, settings)
 
 
 def _security(settings: Settings) -> Iterator[CheckResult]:
@@ -196,7 +197,8 @@ def _mapped(names: list[str], found: _Found) -> Iterator[CheckResult]:
 
 
 def _group(admin: Any, settings: Settings) -> CheckResult:
-    subject, answer = "Kafka's consumer group", knock_at_group(admin, settings)
+    subject = "Kafka's consumer group"
+    answer = knock_at_group(admin, settings, settings.topic_prefix)
     session = f"a `session_seconds` of {settings.session_seconds:g}"
     if answer is None:
         return CheckResult("warning", subject, "it cannot be checked: its coordinator is silent")
@@ -212,3 +214,10 @@ def _group(admin: Any, settings: Settings) -> CheckResult:
     if answer in (errors.UnknownMemberIdError, errors.InconsistentGroupProtocolError):
         return CheckResult("ok", subject, f"this user may join it, with {session}")
     return CheckResult("warning", subject, f"it cannot be checked: Kafka answers {answer.message}")
+
+
+def _webhook_groups(admin: Any, settings: Settings) -> Iterator[CheckResult]:
+    for acl in (needs.webhook_acl(settings, name) for name in settings.webhooks):
+        if knock_at_group(admin, settings, acl.name) is errors.GroupAuthorizationFailedError:
+            message = f"grant this user {acl}; until then {acl.without}"
+            yield CheckResult("warning", "Kafka's ACLs", message)

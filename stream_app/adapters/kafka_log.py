@@ -13,9 +13,12 @@ from typing import Any, TypeAlias, TypeVar
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
 from kafka.protocol.consumer import FetchRequest
+from kafka.structs import OffsetAndMetadata
 
+from stream_app.adapters.denied import Denied
 from stream_app.adapters.kafka_batches import Batches
 from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, ClientPool, connect, reaching
+from stream_app.adapters.kafka_needs import READ, Acl
 from stream_app.adapters.kafka_patience import FAILOVER_SECONDS, outlast_failover
 from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
 from stream_app.settings import Settings
@@ -121,13 +124,25 @@ class KafkaLog:
     def describe(self, topics: Sequence[str]) -> dict[str, TopicFacts]:
         return self._ask(partial(_describe, topics=topics))
 
-    def bookmark(self, place: Place) -> Bookmark | None:
-        group, partition = self._settings.topic_prefix, TopicPartition(*place)
-        offsets = self._ask(lambda admin: admin.list_group_offsets({group: [partition]}))
+    def bookmark(self, place: Place, group: str | None = None) -> Bookmark | None:
+        """The group is the workers' own, unless it is named."""
+        group, partition = group or self._settings.topic_prefix, TopicPartition(*place)
+        offsets = self._ask_group(group, lambda a: a.list_group_offsets({group: [partition]}))
         found = offsets[group].get(partition)
         if found is None or found.offset < 0:
             return None
         return Bookmark(found.offset, found.metadata or "")
+
+    def set_bookmark(self, place: Place, group: str, mark: Bookmark) -> None:
+        """Commit an offset for a group that has no members."""
+        offsets = {TopicPartition(*place): OffsetAndMetadata(*mark, -1)}
+
+        def commit(admin: Any) -> None:
+            (error,) = admin.alter_group_offsets(group, offsets).values()
+            if error.errno:
+                raise error(place.topic)
+
+        self._ask_group(group, commit)
 
     def close(self) -> None:
         self._producers.close()
@@ -155,6 +170,15 @@ class KafkaLog:
                 raise
         # A broker has joined since the client last looked. The error has closed that client.
         return self._persist(attempt)
+
+    def _ask_group(self, group: str, question: Callable[[Any], _T]) -> _T:
+        try:
+            return self._ask(question)
+        except Denied as error:
+            if not isinstance(error.__cause__, errors.GroupAuthorizationFailedError):
+                raise
+            needed = f"Kafka denies this user: a worker needs {Acl(READ, 'group', group)}"
+            raise Denied("kafka", needed) from error.__cause__
 
     def _offset(self, place: Place, spec: Any, isolation: int = 0) -> int:
         wanted = {TopicPartition(*place): spec}

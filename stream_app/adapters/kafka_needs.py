@@ -100,8 +100,15 @@ def least_acls(settings: Settings, role: Role) -> list[Acl]:
         ),
         *(Acl(READ, "topic", name, "its models get no rows") for name in mapped_topics(settings)),
         group_acl(settings),
+        *(webhook_acl(settings, name) for name in settings.webhooks),
     ]
 
 
 def group_acl(settings: Settings) -> Acl:
     return Acl(READ, "group", settings.topic_prefix)
+
+
+def webhook_acl(settings: Settings, name: str) -> Acl:
+    """This group has no members. Its offsets say how far the webhook's deliveries have come."""
+    group = f"{settings.topic_prefix}.webhook.{name}"
+    return Acl(READ, "group", group, f"the webhook {name} gets no triggers")

@@ -88,7 +88,7 @@ def _configs(admin: Any, names: list[str]) -> dict[str, dict[str, str]]:
     }
 
 
-def knock_at_group(admin: Any, settings: Settings) -> Any:
+def knock_at_group(admin: Any, settings: Settings, group: str) -> Any:
     """Give the class of the error with which the group turns away a member that it never had.
 
     A broker first checks the ACL and the session's length, and only then finds the member unknown.
@@ -98,11 +98,11 @@ def knock_at_group(admin: Any, settings: Settings) -> Any:
     session_ms = int(settings.session_seconds * 1000)
     deadline = time.monotonic() + _COORDINATOR_SECONDS
     while True:
-        found = _ask(admin, FindCoordinatorRequest(key=settings.topic_prefix, max_version=3))
+        found = _ask(admin, FindCoordinatorRequest(key=group, max_version=3))
         code = found.error_code
         if not code:
             join = JoinGroupRequest(
-                group_id=settings.topic_prefix,
+                group_id=group,
                 session_timeout_ms=session_ms,
                 rebalance_timeout_ms=session_ms,
                 member_id="stream-app-check",

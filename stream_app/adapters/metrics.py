@@ -6,8 +6,9 @@ here when a partition moves. Its counters come from its stored state, and outliv
 
 import time
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -76,6 +77,15 @@ _MODEL_COUNTERS: dict[str, _Reading] = {
 }
 
 
+class WebhookMeter(NamedTuple):
+    """One webhook's series. All start at 0."""
+
+    delivered: Counter
+    failures: Counter
+    lost: Counter
+    waiting: Gauge
+
+
 class Metrics(Collector):
     def __init__(self, status: Callable[[], NodeReport]) -> None:
         self._status = status
@@ -106,6 +116,13 @@ class Metrics(Collector):
             buckets=_LATENCY_BUCKETS,
             registry=self.registry,
         )
+        options: dict[str, Any] = {"labelnames": ["webhook"], "registry": self.registry}
+        self._webhooks = WebhookMeter(
+            Counter(_PREFIX + "webhook_deliveries", "Triggers that it accepted.", **options),
+            Counter(_PREFIX + "webhook_failures", "Attempts that it failed.", **options),
+            Counter(_PREFIX + "webhook_lost", "Messages that expired unsent.", **options),
+            Gauge(_PREFIX + "webhook_wait_seconds", "The oldest unsent trigger's age.", **options),
+        )
         # A series that starts at 0 lets `increase` see its first event.
         for reason in _DEAD_LETTER_REASONS:
             self._dead_letters.labels(reason)
@@ -113,6 +130,9 @@ class Metrics(Collector):
             self._skips.labels(reason)
         for server in _SERVERS:
             self._outages.labels(server)
+
+    def webhook(self, name: str) -> WebhookMeter:
+        return WebhookMeter._make(each.labels(name) for each in self._webhooks)
 
     def dead_letter(self, reason: str) -> None:
         self._dead_letters.labels(reason).inc()

@@ -4,7 +4,6 @@ from contextlib import closing
 
 import pyarrow as pa
 
-from stream_app.adapters.redis_store import RedisStore
 from stream_app.client.errors import ReadFailed
 from stream_app.engine.dataset import with_facts
 from stream_app.engine.errors import InputError, quoted
@@ -25,6 +24,8 @@ def read_dataset(settings: Settings, model: str) -> pa.Table:
 
     It raises InputError if there is no such model, and ReadFailed if it cannot be read now.
     """
+    from stream_app.adapters.redis_store import RedisStore  # No other call of a client needs it.
+
     try:
         with closing(RedisStore(settings)) as store:
             return stored_dataset(store, partition_of(model, settings.partitions), model)

@@ -25,7 +25,7 @@ class NoAnswer(ClientError, TimeoutError):
 
 
 class ReadFailed(ClientError, OSError):
-    """A worker's HTTP port gave no answer that can be used."""
+    """A worker's HTTP port, or Redis for a dataset, gave no answer that can be used."""
 
 
 class Refused(ClientError):

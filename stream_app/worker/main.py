@@ -34,6 +34,7 @@ from stream_app.worker.internals import check_internals
 from stream_app.worker.logs import set_up_logging
 from stream_app.worker.memory import tune_memory
 from stream_app.worker.startup import Startup
+from stream_app.worker.webhooks import Dispatcher
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ class _Worker:
             registry_reader(settings),
             ThreadJobs(),
         )
+        self._webhooks = Dispatcher(settings, KafkaLog(settings), self._status, self._metrics)
         self._stopping = threading.Event()
         self._drained = threading.Event()
         self._joining_since: float | None = None
@@ -95,6 +97,7 @@ class _Worker:
         finally:
             self._stopping.set()
             starting.cancel()
+            self._webhooks.stop()
             if self._pump and not await asyncio.to_thread(self._drained.wait, _DRAIN_SECONDS):
                 die(f"its batch was not done {_DRAIN_SECONDS} s after the signal")
             if app.started:
@@ -131,6 +134,7 @@ class _Worker:
 
     async def _start(self, app: App) -> None:
         await self._startup.prepare()
+        self._webhooks.start()
         self._joining_since = time.time()
         watching = asyncio.create_task(self._startup.watch_joining(lambda: self._pump is not None))
         starting = asyncio.create_task(app.start())

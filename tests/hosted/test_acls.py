@@ -31,6 +31,7 @@ from stream_app.settings import load_settings
 from tests.cli.harness import run
 from tests.hosted.guarded import SECURITY, guarded_servers
 from tests.service.harness import Service, eventually
+from tests.service.receiver import SECRET, Receiver
 
 ROLES = ("worker", "producer", "analyst")
 MAPPED = "[[topics]]\ntopic = '{}'\nmodel = 'mapped'\ntarget = 'y'\n"
@@ -216,6 +217,31 @@ def test_doctor_names_each_acl_that_is_taken_away(company):
             f"grant this user {named(acl)}",
         )
         company.grant(acl)
+
+
+def test_a_webhook_needs_one_more_acl_and_its_triggers_wait_for_it(company):
+    with Receiver() as receiver:
+        company.environment["STREAM_APP_WEBHOOK_CI_URL"] = receiver.url
+        company.environment["STREAM_APP_WEBHOOK_CI_SECRET"] = SECRET
+        acls = company.set_up(create=False)
+        (acl,) = [each for each in acls if "webhook" in each[3]]
+        assert company.problems("worker") == (0, [])
+        worker = company.start_worker()
+        x, error = np.random.default_rng(0).normal(size=(2, 600))
+        with company.client_for("producer") as producer, company.client_for("analyst") as analyst:
+            analyst.configure("m", retrain_on="accepted", retrain_seconds=0)
+            producer.observe("m", x + error, {"x": x})
+            assert producer.propose("m", "x").status == "accepted"
+            eventually(lambda: receiver.taken("m"))
+            company.revoke(acl)
+            code, (message,) = company.problems("worker")
+            assert (code, message.split(";")[0]) == (0, f"grant this user {named(acl)}")
+            analyst.retire("m", "x")
+        eventually(lambda: named(acl) in worker.log_file.read_text())
+        assert worker.metric("stream_app_webhook_wait_seconds", webhook="ci") > 0
+        assert worker.is_ready()
+        company.grant(acl)
+        eventually(lambda: 2 in receiver.taken("m"))
 
 
 def test_a_worker_stops_for_each_acl_that_it_cannot_do_without(company):

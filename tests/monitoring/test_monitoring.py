@@ -15,6 +15,7 @@ import yaml
 from stream_app.local.ports import HOST, free_ports
 from stream_app.local.servers import Server
 from tests.service.harness import Service, eventually
+from tests.service.receiver import SECRET, Receiver
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "deploy/prometheus"
@@ -43,8 +44,10 @@ def promtool(*arguments, text=None):
 @pytest.fixture(scope="module")
 def worker(servers, tmp_path_factory):
     """A worker whose model has a feature, and has scored rows since."""
-    variables = {"STREAM_APP_LOG_FORMAT": "json"}
-    with Service(servers, tmp_path_factory.mktemp("scraped"), variables) as service:
+    variables = {"STREAM_APP_LOG_FORMAT": "json", "STREAM_APP_WEBHOOK_CI_SECRET": SECRET}
+    folder = tmp_path_factory.mktemp("scraped")
+    with Receiver() as receiver, Service(servers, folder, variables) as service:
+        service.environment["STREAM_APP_WEBHOOK_CI_URL"] = receiver.url
         service.start_worker()
         x, error = np.random.default_rng(0).normal(size=(2, 6000))
         service.client.observe("m", (x + error)[:1000], {"x": x[:1000]})

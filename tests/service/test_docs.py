@@ -45,7 +45,7 @@ def pages_with(language):
 def test_python_examples_run_and_print_what_is_shown(page, service, tmp_path):
     result = subprocess.run(
         [sys.executable, "-c", "\n".join(blocks(page, "python"))],
-        env=os.environ | service.environment,
+        env=os.environ | service.environment | {"OMP_NUM_THREADS": "1"},
         cwd=tmp_path,
         capture_output=True,
         text=True,
