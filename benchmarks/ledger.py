@@ -63,8 +63,9 @@ def _search_seconds(service: Service, query: dict[str, str]) -> float:
     status, body = service.worker.get(f"/api/ledger?{urlencode({'model': 'm', **query})}")
     seconds = time.perf_counter() - start
     assert status == 200, body
-    names = [each["name"] for each in json.loads(body)["entries"]]
-    assert names == ["Größe"] * (query != _QUERIES[-1]), names
+    page = json.loads(body)
+    is_there = query != _QUERIES[-1] and not page["forgotten"]
+    assert [each["name"] for each in page["entries"]] == ["Größe"] * is_there, page
     return seconds
 
 
@@ -116,6 +117,7 @@ def _growth(
                 *(f"{1000 * each:,.0f}" for each in times),
                 f"{1000 * busy:,.0f}" if total else "",
                 *(f"{each:.1f}" for each in sizes),
+                f"{json.loads(service.worker.get('/api/ledger?model=m')[1])['forgotten']:,}",
             ]
 
 
@@ -164,11 +166,13 @@ def main() -> None:
     args = parser.parse_args()
     rng = np.random.default_rng(args.seed)
     header = ["Later candidates", "By name, ms", "By search", "No match", "By search, while busy"]
-    header += ["Worker's peak, MiB", "Ledger in Redis", "Export"]
+    header += ["Worker's peak, MiB", "Ledger in Redis", "Export", "Forgotten"]
     # The workers' logs would break up the tables.
     with LocalStack(progress=None) as stack, redirect_stderr(StringIO()):
         if "blocks" in args.only:
-            rows = _growth(stack, rng, _blocks, [0, 100_000, 1_000_000], args.runs)
+            rows = _growth(
+                stack, rng, _blocks, [0, 100_000, 1_000_000, 2_000_000, 3_000_000], args.runs
+            )
             print_table(f"Finding the first candidate, after blocks of {BLOCK}", header, rows)
         if "singles" in args.only:
             rows = _growth(stack, rng, _singles, [100_000], args.runs)

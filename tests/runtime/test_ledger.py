@@ -292,3 +292,13 @@ def test_a_lost_value_is_reported_and_then_mended(rig, small_volumes, key):
         page(rig)
     rig.wait(rig.settings.snapshot_seconds)
     assert page(rig) == before
+
+
+def test_a_ledger_that_was_lost_with_its_model_is_not_shown_as_empty(rig):
+    rig.propose(name="a")
+    journal = Place(rig.topics.journal, 0)
+    rig.firsts[journal], rig.store = len(rig.messages[journal]), MemoryStore()
+    rig.restart()
+    rig.propose(name="noise")
+    with pytest.raises(Damaged, match=r"ledger is missing\. The journal no longer reaches back"):
+        page(rig)

@@ -92,7 +92,7 @@ class LedgerSearch:
         name, partition = self._model.model, self._model.partition
         (value,) = self._store.get(partition, tables.STATES, [name])
         if value is None:
-            return LedgerPage([])
+            raise Damaged(f"{WHAT} is missing. {self._model.problem or ''}".strip())
         state = stored.load(value, ModelState, "the model's stored state", name)
         if state.ledger is not None:
             raise Damaged(f"{WHAT} is missing")
