@@ -80,6 +80,8 @@ class Unwrapper:
             record = read_types(record, shape, self._placeholder.matches)
             if type(record) is not dict:
                 raise InputError(f"the message holds {quoted(record)}, not a record", "wrong_type")
+        if self._placeholder.is_flat_without(record):
+            return Contents(record, connect, change, partial)
         if wrapped and (unchanged := self._placeholder.found_in(record)):
             partial = True
             for name in unchanged:

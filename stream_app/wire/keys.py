@@ -1,12 +1,12 @@
 """A message's key, as the fields `$key` or `$key.NAME`."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire import limits
 from stream_app.wire.envelopes import Fields, has_schema
-from stream_app.wire.formats import Decoded, KeyFormat, RegistryReader, decode
+from stream_app.wire.formats import Decoded, KeyFormat, RegistryReader, ValueFormat, decode
 from stream_app.wire.logical import connect_shape, read_types
 from stream_app.wire.mongodb import read_document
 from stream_app.wire.observations import flatten
@@ -29,6 +29,8 @@ def read_key(
     if key is None:
         return {KEY_FIELD: None}
     try:
+        if format == "string":
+            return {KEY_FIELD: _text(key)}
         value, shape = _decode_key(key, format, registry)
         if has_schema(value):
             value, shape = value["payload"], connect_shape(value["schema"])
@@ -41,15 +43,13 @@ def read_key(
         raise InputError(f"the key {quoted(key)}: {error}", error.code) from None
 
 
-def _decode_key(key: bytes, format: KeyFormat, registry: RegistryReader | None) -> Decoded:
+def _decode_key(key: bytes, format: Literal["long", "int", "struct", ValueFormat], registry: RegistryReader | None) -> Decoded:
     match format:
         case "long" | "int":
             if len(key) != KEY_WIDTHS[format]:
                 problem = f"a {format} has {KEY_WIDTHS[format]} bytes, not {len(key):,}"
                 raise InputError(problem, "wrong_type")
             return Decoded(int.from_bytes(key, signed=True))
-        case "string":
-            return Decoded(_text(key))
         case "struct":
             limits.check_count(len(key), limits.TEXT_LENGTH, "bytes")
             return Decoded(_struct(_text(key)))

@@ -33,9 +33,12 @@ class Placeholder:
             return value in self._single
         return (kind is list or kind is dict) and value in self._nested
 
+    def is_flat_without(self, record: dict[str, Any]) -> bool:
+        """Tell in one pass that a record has neither a placeholder nor a nested value."""
+        try:
+            return self._single.isdisjoint(record.values())
+        except TypeError:
+            return False
+
     def found_in(self, record: dict[str, Any]) -> list[str]:
-        return [
-            name
-            for name, value in record.items()
-            if type(value) is not float and type(value) is not int and self.matches(value)
-        ]
+        return [name for name, value in record.items() if self.matches(value)]

@@ -121,6 +121,10 @@ class TopicReader:
             raise
 
     def _row_id(self, mapping: TopicMapping, contents: Contents, key: bytes | None) -> str | None:
+        if mapping.id == KEY_FIELD and mapping.key_format == "string" and not contents.change:
+            return _id_text(read_key(key, "string", None), KEY_FIELD)
+        if type(mapping.id) is str and mapping.id in contents.fields and "$" not in mapping.id:
+            return _id_text(contents.fields, mapping.id)
         parts = []
         for name in mapping.id_fields:
             fields = contents.fields
