@@ -5,7 +5,7 @@ WORKDIR /source
 COPY pyproject.toml setup.py constraints.txt README.md LICENSE ./
 COPY stream_app stream_app
 # For a smaller image, name fewer extras or none: --build-arg EXTRAS=
-ARG EXTRAS=avro,msk
+ARG EXTRAS=avro,json-schema,mongodb,msk,protobuf
 RUN python -m venv /opt/stream-app \
     && /opt/stream-app/bin/pip install --no-cache-dir --constraint constraints.txt \
     ".${EXTRAS:+[$EXTRAS]}"

@@ -20,6 +20,7 @@ from stream_app.cli.terminal import say
 from stream_app.engine import columns
 from stream_app.engine.columns import Cell, to_time
 from stream_app.engine.errors import InputError, quoted
+from stream_app.runtime.ports import Outage
 from stream_app.settings import Settings
 from stream_app.wire.envelopes import Contents, Fields
 from stream_app.wire.formats import MissingExtra
@@ -93,7 +94,7 @@ def _reader(
     key_format = None
     try:
         source.key_format = key_format = recogniser.key_format(sample)
-    except (InputError, MissingExtra) as error:
+    except (InputError, MissingExtra, Outage) as error:
         source.notes.append(f"the keys were not read: {error}")
     own = own or [TopicMapping(topic=source.name, model="", id=KEY_FIELD)]
     if not own[0].model:

@@ -141,7 +141,7 @@ def _skipped(record: Fields) -> Skip | None:
 
 def _skipped_change(event: Fields) -> Skip | None:
     operation, after = event["op"], event.get("after")
-    if type(operation) is str and operation in _OTHER_OPERATIONS:
+    if operation == "d" or (type(after) is not dict and operation in ("t", "m")):
         return _OTHER_OPERATIONS[operation]
     if after is None and operation not in _ROW_OPERATIONS and event.get("before") is not None:
         return "deletion"

@@ -43,7 +43,11 @@ def read_key(
         raise InputError(f"the key {quoted(key)}: {error}", error.code) from None
 
 
-def _decode_key(key: bytes, format: Literal["long", "int", "struct", ValueFormat], registry: RegistryReader | None) -> Decoded:
+def _decode_key(
+    key: bytes,
+    format: Literal["long", "int", "struct", ValueFormat],
+    registry: RegistryReader | None,
+) -> Decoded:
     match format:
         case "long" | "int":
             if len(key) != KEY_WIDTHS[format]:

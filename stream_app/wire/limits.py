@@ -28,7 +28,7 @@ BLOCK_BYTES = 64 * MIB
 ARROW_BYTES = 16 * MIB
 # An event's values or the paths of its nested fields, with every repeat written in full.
 SPELLED_OUT_BYTES = 128 * MIB
-# Of one JSON or Avro record, counting those that its mapping ignores.
+# Of one record in any format, counting those that its mapping ignores.
 NESTED_VALUES = 500_000
 
 EVENT_ROWS = 1_000_000

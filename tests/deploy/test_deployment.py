@@ -62,7 +62,9 @@ def test_every_dependency_is_pinned_to_a_version_that_it_allows():
         assert versions[canonicalize_name(needed.name)] in needed.specifier
 
 
-@pytest.mark.parametrize(("extras", "installed"), [(IMAGE_EXTRAS, ".[avro,msk]"), ("", ".")])
+@pytest.mark.parametrize(
+    ("extras", "installed"), [(IMAGE_EXTRAS, ".[avro,json-schema,mongodb,msk,protobuf]"), ("", ".")]
+)
 def test_the_image_installs_the_extras_of_its_build_argument(extras, installed):
     (word,) = re.findall(r'pip install .* \\\n +(".*")', DOCKERFILE)
     shell = ["/bin/sh", "-c", f"printf %s {word}"]

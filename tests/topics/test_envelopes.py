@@ -54,6 +54,7 @@ SKIPPED = [
         change(FLIGHT, "c", added_by_a_transform=1),
         {"before": None, "after": FLIGHT, "op": "c", "source": {"db": "x"}, "ts_ms": 5},
         {"schema": {}, "payload": {"before": {"no": 1}, "after": FLIGHT, "op": "u"}},
+        {"after": FLIGHT, "op": "m"},
         {"after": FLIGHT, "op": "INSERT", "table": "flights", "no": 99},
     ],
 )
