@@ -37,6 +37,7 @@ _PARTS = ("blocks", "singles", "backfills")
 _IDS = list(map(str, range(50)))
 _SETTINGS = "snapshot_seconds = 30\n[defaults]\nmin_rows = 40\n"
 _QUERIES = ({"name": "Größe"}, {"search": "GROSS"}, {"search": "nothing has this"})
+_TOTALS = [0, 100_000, 1_000_000, 2_000_000, 3_000_000]
 _AT_ONCE = 25_000
 _PATIENCE_SECONDS = 1200
 
@@ -170,9 +171,7 @@ def main() -> None:
     # The workers' logs would break up the tables.
     with LocalStack(progress=None) as stack, redirect_stderr(StringIO()):
         if "blocks" in args.only:
-            rows = _growth(
-                stack, rng, _blocks, [0, 100_000, 1_000_000, 2_000_000, 3_000_000], args.runs
-            )
+            rows = _growth(stack, rng, _blocks, _TOTALS, args.runs)
             print_table(f"Finding the first candidate, after blocks of {BLOCK}", header, rows)
         if "singles" in args.only:
             rows = _growth(stack, rng, _singles, [100_000], args.runs)
