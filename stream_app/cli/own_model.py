@@ -65,11 +65,18 @@ def find_settings(table: Table, args: argparse.Namespace, target: str | None) ->
     for name, stems in (("baseline_inputs", True), ("groups", False)):
         if name in chosen:
             chosen[name] = reading.find_columns(table, chosen[name], stems=stems)
+    if target is not None and has_classes(table, args, target):
+        chosen["family"] = "multinomial"
     settings = SelectorSettings(**chosen)
     if target in settings.fields:
         flag = settings.fields[target].replace("_", "-")
         raise InputError(f"{quoted(target)} cannot be both --target and --{flag}")
     return settings
+
+
+def has_classes(table: Table, args: argparse.Namespace, target: str) -> bool:
+    """Tell whether the file types the target as several classes, and no flag says what it is."""
+    return args.family is None and args.positive is None and table.has_classes(target)
 
 
 def use_of(name: str, settings: SelectorSettings) -> str | None:

@@ -111,7 +111,7 @@ def _backfills(args: argparse.Namespace) -> dict[str, Any]:
     for name in [*args.names, *vectors] if args.names else ():
         found = table.find(name, stems=bool(vectors))
         names += vectors.get(found) or [table.find(found)]
-    features = reading.read_features(table, args, names or table.names, [id_name])
+    features = reading.read_features(table, args, names, [id_name])
     if not features:
         raise InputError(f"{table.name} has no column to propose, besides the ids")
     reading.say_notes(table)

@@ -2,13 +2,14 @@
 
 import argparse
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import fields
 from fnmatch import fnmatchcase
 from functools import partial
 
 from stream_app.adapters.files import Field, Kind, ReadOptions, Table, read_table
 from stream_app.cli.terminal import counted, listing, progress, say, warn
+from stream_app.engine.data.order import ORDERS
 from stream_app.engine.errors import InputError, quoted
 
 FILE_HELP = "CSV, TSV, JSON Lines, Parquet or xlsx, compressed or not; - for standard input"
@@ -21,6 +22,16 @@ def add_role_options(parser: argparse.ArgumentParser) -> None:
         "--positive", metavar="LEVEL", help="predict whether the target is this level"
     )
     add_column_options(parser)
+
+
+def add_order_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--order",
+        choices=ORDERS,
+        default="auto",
+        help="without --time: whether the rows are in time order, or in none (default: in time "
+        "order, unless they are sorted by the target)",
+    )
 
 
 def add_column_options(parser: argparse.ArgumentParser) -> None:
@@ -98,14 +109,15 @@ def split_names(given: Iterable[str], known: Collection[str]) -> list[str]:
 
 
 def read_features(
-    table: Table, args: argparse.Namespace, names: Iterable[str], used: Iterable[str]
+    table: Table, args: argparse.Namespace, names: Sequence[str], used: Iterable[str]
 ) -> dict[str, Field]:
-    """Read the named columns, but for those that are ignored or have another use.
+    """Read the named columns, or else all, but for those that are ignored or have another use.
 
     A vector stands where its first column does.
     """
     left_out = find_columns(table, args.ignore).union(used)
     categorical = find_columns(table, args.categorical)
+    names = names or table.without_index(left_out)
     vectors = find_vectors(table, args)
     vector_of = {part: name for name, parts in vectors.items() for part in parts}
     features: dict[str, Field] = {}

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help=reading.FILE_HELP)
     add("--target", required=True, metavar="COLUMN", help="what to predict: numbers or classes")
     reading.add_role_options(parser)
+    reading.add_order_option(parser)
     add(
         "--method",
         choices=METHODS,
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
     labels = table.target(target, args.positive, settings.family)
     times = table.times(roles["time"]) if "time" in roles else None
     fields = own_model.read_fields(table, args, settings)
-    features = reading.read_features(table, args, table.names, [*roles.values(), *fields])
+    features = reading.read_features(table, args, (), [*roles.values(), *fields])
     if not features:
         raise InputError(f"{table.name} has no column left to select from")
     left_out = reading.find_columns(table, args.ignore) - {*roles.values(), *fields}
@@ -95,6 +96,7 @@ def run(args: argparse.Namespace) -> None:
             interactions=args.interactions,
             categorical=reading.categories(features | fields),
             times=times,
+            order=args.order,
             allow_leaks=args.allow_leaks,
             progress=report,
             flags=True,

@@ -24,11 +24,13 @@ from stream_app.cli.service import add_model, settings_of
 from stream_app.cli.terminal import counted, progress, say, warn
 from stream_app.client import Client
 from stream_app.client.api import fetch_selector_settings
-from stream_app.engine.columns import missing, spread
+from stream_app.engine.data.order import check_order, judge_order
+from stream_app.engine.columns import Integers, missing, spread
 from stream_app.engine.config import FAMILY_NAMES, SelectorSettings
+from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.checks import check_rows
 from stream_app.engine.data.rows import Rows
-from stream_app.engine.errors import InputError
+from stream_app.engine.errors import InputError, quoted
 from stream_app.settings import Settings
 from stream_app.wire.observations import check_block
 
@@ -44,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--family", choices=FAMILY_NAMES, help="the model's (default: ask a worker)"
     )
     reading.add_role_options(parser)
+    reading.add_order_option(parser)
     reading.add_reading_options(parser)
 
 
@@ -51,11 +54,11 @@ def run(args: argparse.Namespace) -> None:
     if args.target is None and args.id is None:
         raise InputError("name the labels with --target, or pass --id so that they can come later")
     settings = settings_of(args)
-    rows = _read(args, settings)
+    known = _model_settings(args, settings)
+    rows = _read(args, known)
     # The whole file is checked first, so that a mistake in it sends nothing.
     check_block(rows)
-    # The window keeps the rows that came last, which should be the newest.
-    order = np.arange(len(rows)) if rows.times is None else np.argsort(rows.times, kind="stable")
+    order = _in_order(rows, args.order, known or SelectorSettings())
     unlabelled = missing(rows.y)
     if rows.ids is None:
         order = order[~unlabelled[order]]
@@ -80,6 +83,20 @@ def run(args: argparse.Namespace) -> None:
         say("Without --id, sending again adds the rows again, and no backfill can name them.")
 
 
+def _in_order(rows: Rows, asked: str, settings: SelectorSettings) -> Integers:
+    """The window keeps the rows that came last, which should be the newest, or else any."""
+    check_order(asked, rows.times is not None)
+    times = rows.times
+    if times is None and (settings.switches.doubts_order or asked == "none"):
+        names = [name for name in rows.features if not settings.reserves(name)]
+        fields = Candidates.of_columns(names, [rows.features[n] for n in names], rows.categorical)
+        judged = judge_order(asked, rows.y, fields, may_leave_out=False)
+        if judged.note:
+            warn(f"note: {judged.note}")
+        times = judged.times(len(rows))
+    return np.arange(len(rows)) if times is None else np.argsort(times, kind="stable")
+
+
 def _model_settings(args: argparse.Namespace, service: Settings) -> SelectorSettings | None:
     """Give what is known of the model's settings. Sending needs only Kafka, so maybe nothing."""
     try:
@@ -96,17 +113,21 @@ def _model_settings(args: argparse.Namespace, service: Settings) -> SelectorSett
     return known or SelectorSettings(family=args.family)
 
 
-def _read(args: argparse.Namespace, service: Settings) -> Rows:
+def _read(args: argparse.Namespace, known: SelectorSettings | None) -> Rows:
     table = reading.open_table(args.file, args)
     roles = reading.find_roles(table, args, "target", "id", "time")
-    known = _model_settings(args, service)
     settings, target = known or SelectorSettings(), roles.get("target")
     labels = np.full(len(table), np.nan)
     if target is not None:
         labels = table.target(target, args.positive, settings.family)
+        if settings.family == "gaussian" and own_model.has_classes(table, args, target):
+            raise InputError(
+                f"the target {quoted(target)} is a category; configure the model with --family "
+                "multinomial, or pass --family gaussian to send it as numbers"
+            )
     ids = table.ids(roles["id"]) if "id" in roles else None
     times = table.times(roles["time"]) if "time" in roles else None
-    features = reading.read_features(table, args, table.names, roles.values())
+    features = reading.read_features(table, args, (), roles.values())
     for name in features.keys() & settings.groups:
         table.entities(name)  # It refuses ids that have lost digits.
     if not features and target is None:

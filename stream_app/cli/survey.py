@@ -105,6 +105,7 @@ def _survey(
     """Describe a table. Also give the values of the columns that have a role."""
     source = Source(table.name, len(table), [], [], table.notes)
     ignored, declared = (reading.find_columns(table, given) for given in (ignore, categorical))
+    ignored |= set(table.names).difference(table.without_index([*ignored, *roles.values()]))
     read = {}
     for name in table.names:
         uses = [role for role, column in roles.items() if column == name]

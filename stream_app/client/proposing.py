@@ -9,6 +9,7 @@ import msgspec
 
 from stream_app.client import messages
 from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
+from stream_app.engine.data.frames import check_paired
 from stream_app.engine.data.rows import common_length, to_ids
 from stream_app.engine.errors import InputError
 from stream_app.wire import limits, parse
@@ -59,7 +60,8 @@ def backfills(
     """Check all the candidates, before the first of their events is made."""
     if X is None or ids is None:
         raise InputError("a backfill needs both its values and the `ids` of their rows")
-    candidates, row_ids = to_candidates(X, names, declared), _backfill_ids(ids)
+    check_paired(values=X, ids=ids)
+    candidates, row_ids = to_candidates(X, names, declared, keeps_text=True), _backfill_ids(ids)
     check_categorical(declared, candidates.names)
     if not len(candidates):
         return None

@@ -32,6 +32,10 @@ class Switches(NamedTuple):
     """A backfill's values for rows that await their label wait with them."""
     adds_sources: bool = False
     """`configure` may add a source after the first test, and an empty account bids nothing."""
+    reads_text: bool = False
+    """Text in a frame or an event means what it does in a file: a date, a flag or a blank."""
+    doubts_order: bool = False
+    """A table that is sorted by its target is not in time order, and its index is no candidate."""
 
 
 ALGORITHMS = {1: Switches(), 2: Switches(*(True for _ in Switches._fields))}

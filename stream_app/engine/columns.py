@@ -1,7 +1,5 @@
 """The one reader of values: what is missing, a number, a level, a label, an id or a time.
 
-Frames, events and topics come here as they are. Files first undo their writer's local spelling.
-
 A column is a 1-D array: float64 with NaN for missing, or, once it holds text, objects that are
 each a float, a str or None. Every cell is converted on its own, and nothing is lost: text becomes
 a float only if that float prints as the same text. So the meaning of a column never depends on how
@@ -15,7 +13,7 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import date, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from itertools import filterfalse
@@ -28,6 +26,17 @@ from numpy.typing import NDArray
 
 from stream_app.engine import compiled
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import (
+    LARGEST_VALUE,
+    MISSING_WORDS,
+    PADDING,
+    TIME,
+    epoch_seconds,
+    iso_seconds,
+    plain_number,
+    spelled,
+    unmistakable,
+)
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
@@ -36,20 +45,7 @@ Column: TypeAlias = NDArray[Any]
 Cell: TypeAlias = float | str | None
 _T = TypeVar("_T")
 
-# "None" is left out on purpose: it is a real level in too many categories.
-MISSING_WORDS = frozenset(
-    {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL"}
-)
-# Among numbers these mean "no value", in any case. Among words they may be real levels, so only a
-# reader that sees a whole column can use them.
-NO_NUMBER_WORDS = ("none", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "\\n", ".")
-TRUE_WORDS, FALSE_WORDS = ("true", "t", "yes", "y"), ("false", "f", "no", "n")
-EXPONENT = r"([eE][+-]?\d+)?"
-# Sums of squares of anything larger overflow.
-LARGEST_VALUE = 1e150
-
 _INFINITE_WORDS = frozenset({"inf", "+inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity"})
-_NUMBER = re.compile(rf"\s*[+-]?(\d+\.?\d*|\.\d+){EXPONENT}\s*", re.ASCII)
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 # As seconds this is the year 5138, and as milliseconds 1973. Anything larger is in a finer unit.
 _LARGEST_EPOCH_SECONDS = 1e11
@@ -130,6 +126,9 @@ def to_array(values: Any, name: str) -> NDArray[Any]:
         return np.fromiter(values, dtype=object, count=len(values))
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
+    # NumPy would give a null in an Arrow dictionary the value of some level.
+    if hasattr(kind := getattr(values, "type", None), "index_type"):
+        values = values.cast(kind.value_type)  # type: ignore[union-attr]
     array = np.asarray(values)
     if array.ndim != 1:
         raise InputError(
@@ -147,6 +146,8 @@ def to_cell(value: object) -> Cell:
         return number if number == number else None
     if isinstance(value, str):
         return _text_cell(str(value))
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return to_cell(float(seconds(np.array([value]))[0]))
     if isinstance(value, int | np.integer | np.bool_):
         whole = int(value)
         if abs(whole) > LARGEST_VALUE:
@@ -156,6 +157,14 @@ def to_cell(value: object) -> Cell:
         return None
     if isinstance(value, date):
         return epoch_seconds(value)
+    if isinstance(value, time):
+        return iso_seconds(f"1970-01-01T{value.isoformat()}")
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if _is_pandas(value, "Period"):
+        return epoch_seconds(value.start_time)  # type: ignore[attr-defined]
+    if isinstance(value, UUID) or _is_pandas(value, "Interval"):
+        return str(value)
     raise InputError(
         f"a {type(value).__name__} is neither a number nor text: {quoted(value)}", "wrong_type"
     )
@@ -164,7 +173,7 @@ def to_cell(value: object) -> Cell:
 def to_class(value: object) -> Cell:
     """Convert one value of the target: a number however it is written, or a class's name."""
     cell = to_cell(value)
-    number = _parse_number(cell) if isinstance(cell, str) else math.nan
+    number = plain_number(cell) if isinstance(cell, str) else math.nan
     return cell if math.isnan(number) else number
 
 
@@ -191,20 +200,15 @@ def to_id(value: object) -> str | None:
 
 
 def to_time(value: object) -> float:
-    """Convert ISO 8601, a datetime, or epoch seconds, milli-, micro- or nanoseconds."""
-    if isinstance(value, date) and not is_null(value):
-        return epoch_seconds(value)
+    """Convert an unmistakable date, or epoch seconds, milli-, micro- or nanoseconds."""
+    if isinstance(value, date | np.datetime64) or _is_pandas(value, "Period"):
+        return to_label(value)
     if isinstance(value, str) and _COMPACT_DATE.fullmatch(value):
         value = f"{value}T00"
     try:
         number = to_label(value)
     except InputError:
-        try:
-            return iso_seconds(str(value).strip())
-        except (ValueError, OverflowError):
-            raise InputError(
-                f"a time must be ISO 8601 or a number since 1970, not {quoted(value)}", "wrong_type"
-            ) from None
+        return _text_time(value)
     while abs(number) >= _LARGEST_EPOCH_SECONDS:
         number /= 1000
     return number
@@ -216,8 +220,8 @@ def is_whole(number: float) -> bool:
 
 
 def is_null(value: object) -> bool:
-    """Tell whether a value is None or one of pandas' markers, without importing pandas."""
-    return value is None or type(value).__name__ in ("NAType", "NaTType")
+    """Tell whether a value is None or one of pandas' markers."""
+    return value is None or _is_pandas(value, "NAType", "NaTType")
 
 
 def from_cells(cells: list[Cell]) -> Column:
@@ -245,12 +249,18 @@ def missing(column: Column) -> Mask:
     return absent if absent.ndim == 1 else np.logical_or.reduce(absent, axis=1)
 
 
+def texts_of(column: Column) -> list[str]:
+    """Give the distinct texts, in the order in which they come."""
+    cells = dict.fromkeys(column.tolist()) if column.dtype == object else ()
+    return [cell for cell in cells if isinstance(cell, str)]
+
+
 def first_word(column: Column) -> str | None:
-    """Find the first text that is not a number, if there is any."""
+    """Find the first text that is not a plain number, if there is any."""
     if column.dtype != object:
         return None
     texts = (cell for cell in column.tolist() if isinstance(cell, str))
-    return next((text for text in texts if math.isnan(_parse_number(text))), None)
+    return next((text for text in texts if math.isnan(plain_number(text))), None)
 
 
 def is_numeric(column: Column) -> bool:
@@ -258,12 +268,16 @@ def is_numeric(column: Column) -> bool:
     return first_word(column) is None
 
 
-def as_numbers(column: Column) -> Floats:
-    """Read the column as numbers. Text that is no number counts as missing."""
+def as_numbers(column: Column, spelling: str = "") -> Floats:
+    """Read the column as numbers. Text that is no number counts as missing.
+
+    With a `spelling`, text is read in that, or else in any that is unmistakable.
+    """
     if column.dtype != object:
         return column
-    cells = [_parse_number(cell) if isinstance(cell, str) else cell for cell in column.tolist()]
-    return np.array(cells, dtype=np.float64)
+    numbers: dict[Cell, float] = {text: _read(text, spelling) for text in texts_of(column)}
+    cells = column.tolist()
+    return np.array(list(map(numbers.get, cells, cells)), dtype=np.float64)
 
 
 def as_levels(column: Column) -> list[str | None]:
@@ -274,22 +288,36 @@ def as_levels(column: Column) -> list[str | None]:
     ]
 
 
-def epoch_seconds(moment: date) -> float:
-    """Give a date or time as seconds since 1970. One with no zone is taken as UTC."""
-    if not isinstance(moment, datetime):
-        moment = datetime(moment.year, moment.month, moment.day)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def iso_seconds(text: str) -> float:
-    """Read ISO 8601 as seconds since 1970, or raise ValueError."""
-    return epoch_seconds(datetime.fromisoformat(text))
-
-
 def seconds(array: NDArray[Any]) -> Floats:
     """Give NumPy times as seconds since 1970, and durations as seconds."""
     spans = array - np.datetime64(0, "s") if array.dtype.kind == "M" else array
     return np.asarray(spans / np.timedelta64(1, "s"), dtype=np.float64)
+
+
+def _is_pandas(value: object, *kinds: str) -> bool:
+    """Tell one of pandas' scalars without importing pandas."""
+    return type(value).__name__ in kinds
+
+
+def _read(text: str, spelling: str) -> float:
+    if not spelling:
+        return plain_number(text)
+    number = spelled(text, spelling)
+    return number if number == number else unmistakable(text)
+
+
+def _text_time(value: object) -> float:
+    text = str(value).strip(PADDING)
+    if text in MISSING_WORDS or text == "NaT":
+        return math.nan
+    for number in (spelled(text, TIME), iso_seconds(text)):
+        if number == number:
+            return number
+    raise InputError(
+        "a time must be ISO 8601, another date with the year first or the month's name, or a "
+        f"number since 1970, not {quoted(value)}",
+        "wrong_type",
+    )
 
 
 def _is_absent(cell: object) -> bool:
@@ -318,13 +346,8 @@ def _text_cell(text: str) -> Cell:
             text.encode()
         except UnicodeEncodeError:
             raise InputError(f"{quoted(text)} is not valid Unicode", "wrong_type") from None
-    number = _parse_number(text)
+    number = plain_number(text)
     return number if number == number and _print_number(number) == text else text
-
-
-def _parse_number(text: str) -> float:
-    number = float(text) if len(text) <= 400 and _NUMBER.fullmatch(text) else math.nan
-    return number if abs(number) <= LARGEST_VALUE else math.nan
 
 
 def _print_number(number: float) -> str:

@@ -183,7 +183,9 @@ class SelectorSettings:
 
 
 def name_set(names: object, what: str) -> frozenset[str]:
-    """Read one name, or several."""
+    """Read one name, several, or None for none."""
+    if names is None:
+        return frozenset()
     if isinstance(names, str):
         return frozenset({names})
     if not isinstance(names, Iterable):

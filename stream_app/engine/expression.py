@@ -20,8 +20,9 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from stream_app.engine.columns import LARGEST_VALUE, Column, Floats, as_numbers, missing, to_cell
+from stream_app.engine.columns import Column, Floats, as_numbers, missing, to_cell
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import LARGEST_VALUE
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 50
@@ -60,11 +61,14 @@ class Expression:
                 return frozenset(self.fields)
         return frozenset()
 
-    def evaluate(self, columns: Mapping[str, Column]) -> Floats:
-        """Compute one value a row. A field that `columns` lacks is missing in every row."""
+    def evaluate(self, columns: Mapping[str, Column], spelling: str = "") -> Floats:
+        """Compute one value a row. A field that `columns` lacks is missing in every row.
+
+        Text is read as by `as_numbers`.
+        """
         rows = len(next(iter(columns.values()), ()))
         with np.errstate(all="ignore"):
-            return _in_range(as_numbers(_evaluate(self.root, columns, rows)))
+            return _in_range(as_numbers(_evaluate(self.root, columns, rows, spelling), spelling))
 
 
 @lru_cache(maxsize=1024)
@@ -96,12 +100,17 @@ def written_out(text: str, formulas: Mapping[str, str]) -> str:
     return _TOKEN.sub(replacement, text)
 
 
-def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int) -> Column:
-    if isinstance(node, _Call):
-        return node.operation(*(_evaluate(each, columns, rows) for each in node.operands))
+def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int, spelling: str) -> Column:
     if isinstance(node, _FieldName):
         return columns[node.name] if node.name in columns else np.full(rows, np.nan)
-    return np.full(rows, node, object if isinstance(node, str) else np.float64)
+    if not isinstance(node, _Call):
+        return np.full(rows, node, object if isinstance(node, str) else np.float64)
+    operands = [_evaluate(each, columns, rows, spelling) for each in node.operands]
+    if node.operation is _is_among:
+        return _is_among(*operands, spelling=spelling)
+    if node.operation is _is_missing:
+        return _is_missing(*operands)
+    return node.operation(*(as_numbers(each, spelling) for each in operands))
 
 
 def _in_range(numbers: Floats) -> Floats:
@@ -111,36 +120,36 @@ def _in_range(numbers: Floats) -> Floats:
 def _numeric(function: Callable[..., Any]) -> _Operation:
     """Make an operation on numbers that is missing wherever an operand is."""
 
-    def operation(*operands: Column) -> Floats:
-        numbers = [as_numbers(operand) for operand in operands]
+    def operation(*numbers: Floats) -> Floats:
         absent = reduce(np.logical_or, map(np.isnan, numbers))
         return _in_range(np.where(absent, np.nan, function(*numbers)))
 
     return operation
 
 
-def _equal(left: Column, right: Column) -> Floats:
+def _equal(left: Column, right: Column, spelling: str) -> Floats:
     """Compare text with text as it is written, and anything else as numbers."""
-    same = as_numbers(left) == as_numbers(right)
+    same = as_numbers(left, spelling) == as_numbers(right, spelling)
     if left.dtype == object and right.dtype == object:
         texts = [type(a) is type(b) is str for a, b in zip(left, right, strict=True)]
         same = np.where(texts, left == right, same)
     return np.where(missing(left) | missing(right), np.nan, same)
 
 
-def _is_among(values: Column, *choices: Column) -> Column:
-    return _any(*(_equal(values, choice) for choice in choices))
+def _is_among(values: Column, *choices: Column, spelling: str) -> Column:
+    return _any(*(_equal(values, choice, spelling) for choice in choices))
 
 
-def _where(condition: Column, then: Column, otherwise: Column) -> Floats:
-    truth = as_numbers(condition)
-    chosen = np.where(truth != 0, as_numbers(then), as_numbers(otherwise))
-    return np.where(np.isnan(truth), np.nan, chosen)
+def _is_missing(values: Column) -> Floats:
+    return missing(values).astype(np.float64)
 
 
-def _fill(values: Column, fallback: Column) -> Floats:
-    numbers = as_numbers(values)
-    return np.where(np.isnan(numbers), as_numbers(fallback), numbers)
+def _where(truth: Floats, then: Floats, otherwise: Floats) -> Floats:
+    return np.where(np.isnan(truth), np.nan, np.where(truth != 0, then, otherwise))
+
+
+def _fill(numbers: Floats, fallback: Floats) -> Floats:
+    return np.where(np.isnan(numbers), fallback, numbers)
 
 
 _not = _numeric(np.logical_not)
@@ -173,7 +182,7 @@ _FUNCTIONS: dict[str, tuple[_Operation, int | None]] = {
     "fill": (_fill, 2),
     "max": (_numeric(lambda *terms: np.max(terms, axis=0)), None),
     "min": (_numeric(lambda *terms: np.min(terms, axis=0)), None),
-    "missing": (lambda values: missing(values).astype(np.float64), 1),
+    "missing": (_is_missing, 1),
     "pow": (_OPERATORS[ast.Pow], 2),
     "where": (_where, 3),
 }

@@ -11,16 +11,17 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, as_levels, missing
+from stream_app.engine.columns import Floats, Integers, as_levels, missing
 from stream_app.engine.config import MAX_TERMS, MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
-from stream_app.engine.data.features import Feature, to_curve, to_feature
+from stream_app.engine.data.features import Feature, to_curve
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.fitting.design import Design
 from stream_app.engine.fitting.fit import Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.fitting.problem import row_weights
+from stream_app.engine.spelling import LARGEST_VALUE
 
 Metric: TypeAlias = Literal["r2", "accuracy"]
 
@@ -192,8 +193,9 @@ def _field_feature(name: str, window: Window, settings: SelectorSettings) -> Fea
     column = window.values(name, settings.switches.own_model and window.width(name))
     if missing(column).all():
         raise InputError(f"{quoted(name)} is not selected, and no row in the window carries it.")
-    one = Candidates.of_columns([name], [column], {*window.categorical, *settings.categorical})
-    feature = to_feature(name, one.column(0), bool(one.categories), settings.max_levels)
+    declared = {*window.categorical, *settings.categorical}
+    one = Candidates.of_columns([name], [column], declared, settings.switches.reads_text)
+    feature = one.feature(0, one.column(0), settings.max_levels)
     if feature is None:
         raise InputError(f"The levels of {quoted(name)} are too rare to fit.")
     curved = settings.finds_curves and feature.is_number

@@ -10,7 +10,8 @@ import numpy as np
 from stream_app.engine.columns import Integers, missing, to_values
 from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings, name_set
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
-from stream_app.engine.data.checks import check_rows
+from stream_app.engine.data.checks import check_family, check_rows
+from stream_app.engine.data.reading import read_rows
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError, quoted
@@ -123,14 +124,21 @@ class Selector(SelectorSummary):
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
+        check_family(y, self.settings)
         self.observe_rows(to_rows(y, features, ids=ids, times=times))
+
+    def read(self, rows: Rows) -> Rows:
+        """Give rows as they will be stored. A category of algorithm 1 keeps its levels' text."""
+        features = self._fitted.features
+        old = (name for name, each in features.items() if each.levels and not each.spelling)
+        return read_rows(rows, self.settings, set(old))
 
     def observe_rows(self, rows: Rows, backfilled: Iterable[str] = ()) -> Integers:
         """Add rows that are already converted, and give their numbers as `Window.write` does.
 
         `backfilled` names the fields that they have only from a backfill.
         """
-        check_rows(rows, self.settings)
+        check_rows(rows := self.read(rows), self.settings)
         numbers = self.upkeep.write(rows)
         self._proposals.names.note_carried(rows.features, backfilled)
         self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
@@ -154,7 +162,8 @@ class Selector(SelectorSummary):
         Values that differ from those of a feature or an observed field of that name are skipped.
         """
         categorical = name_set(categorical, "categorical")
-        candidates = to_candidates(X, names, self._categorical | categorical, self._proposals.count)
+        declared, count = self._categorical | categorical, self._proposals.count
+        candidates = to_candidates(X, names, declared, count, self._reads_text)
         check_categorical(categorical, candidates.names)
         if len(candidates.wide) > len(candidates.categories):
             self.settings.require_own_model("A vector")
@@ -202,7 +211,8 @@ class Selector(SelectorSummary):
 
         def read(fitted: FittedWindow) -> Candidates:
             columns = LazySequence(len(fields), lambda index: fitted.values(fields[index]))
-            return Candidates.of_columns(fields, columns, self._categorical | categorical)
+            declared = self._categorical | categorical
+            return Candidates.of_columns(fields, columns, declared, self._reads_text)
 
         decide = partial(self._proposals.decide_fields, fields, read)
         return self._answer(decide, Request(source, allow_leak, **asking))
@@ -221,7 +231,7 @@ class Selector(SelectorSummary):
 
         def read(fitted: FittedWindow) -> Candidates:
             values = [fitted.evaluate(formula)]
-            return Candidates.of_columns(names, values, self.settings.categorical)
+            return Candidates.of_columns(names, values, self.settings.categorical, self._reads_text)
 
         decide = partial(self._proposals.decide_fields, names, read)
         return self._answer(decide, Request(source, allow_leak, expression, **asking))
@@ -313,6 +323,7 @@ class Selector(SelectorSummary):
             expected = f"{feature.width} values" if feature.width else "one value"
             raise InputError(f"{quoted(name)} has {expected} for each row", "wrong_type")
         common_length([("positions", len(covered)), (quoted(name), len(column))])
+        column = self.read(Rows(np.full(len(column), np.nan), {name: column})).features[name]
         covered, column = covered[given := ~missing(column)], column[given]
         check_rows(Rows(np.full(len(column), np.nan), {name: column}), self.settings)
         if correct:
@@ -340,6 +351,10 @@ class Selector(SelectorSummary):
     @property
     def _categorical(self) -> frozenset[str]:
         return self.window.categorical.union(self.settings.categorical)
+
+    @property
+    def _reads_text(self) -> bool:
+        return self.settings.switches.reads_text
 
     def _decide_again(self, order: str, name: str, by: str | None, ref: str | None) -> Verdicts:
         held = self.waiting(name)

@@ -8,9 +8,10 @@ import numpy as np
 from msgspec import Struct
 
 from stream_app.engine import columns
-from stream_app.engine.columns import LARGEST_VALUE, Cell, Column, to_class, to_id, to_time
+from stream_app.engine.columns import Cell, Column, to_class, to_id, to_time
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import LARGEST_VALUE
 from stream_app.wire import limits
 
 _NAN = float("nan")

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stream_app.adapters.files import raw
-from stream_app.engine.columns import EXPONENT, Integers, Mask
+from stream_app.engine.columns import Integers, Mask
 from stream_app.engine.errors import quoted
+from stream_app.engine.spelling import EXPONENT
 
 HEAD_ROWS = 100
 """How many rows are looked at to find the delimiter and the header."""
@@ -109,7 +110,8 @@ def to_table(
             if name in named:
                 origin.refuse(f"two columns are named {quoted(name)}; rename one", header.number)
             named[name] = column if keep.all() else column.filter(keep)
-    return raw.RawTable(named, lines[keep])
+    has_index = not names[0] and len(names) > 1 and all(names[1:2]) and "column1" not in names
+    return raw.RawTable(named, lines[keep], index="column1" if has_index else None)
 
 
 def _rows_equal_to(cells: list[str], columns: list[raw.Array]) -> Mask:

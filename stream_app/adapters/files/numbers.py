@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stream_app.adapters.files.raw import Array, RawColumn, among, marked, matches, without
-from stream_app.engine.columns import EXPONENT, NO_NUMBER_WORDS, Floats, Mask
+from stream_app.engine.columns import Floats, Mask
+from stream_app.engine.spelling import (
+    EXPONENT,
+    GROUPING,
+    LOCAL_FORMS,
+    NO_NUMBER_WORDS,
+    SHEET_ERROR,
+    SPACES,
+    UNITS,
+)
 
-_SPACES = " \xa0\u202f\u2009'’"
-_FORMS = {
-    # The middle groups may have two digits, as in India.
-    "point": rf"[+-]?((\d+|[1-9]\d?\d?(,\d\d)*([,{_SPACES}]\d\d\d)+)(\.\d*)?|\.\d+){EXPONENT}",
-    "comma": rf"[+-]?((\d+|[1-9]\d?\d?([.{_SPACES}]\d\d\d)+)(,\d*)?|,\d+){EXPONENT}",
-}
-_GROUPING = {"point": f"[,{_SPACES}]", "comma": f"[.{_SPACES}]"}
-_UNITS = "$€£¥₹%"
 _INFINITE = r"(?i)[+-]?(inf|infinity|∞)"
-_SHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)"
 _SAMPLE = 1000
 # A column with this many different numbers and this few different words is no category.
 _MANY_NUMBERS, _FEW_WORDS = 20, 3
@@ -29,7 +29,7 @@ def decimal_marks(columns: Iterable[Array]) -> set[str]:
     marks = set()
     for column in columns:
         sample = pc.utf8_trim_whitespace(column[:_SAMPLE])
-        point, comma = (matches(sample, form) for form in _FORMS.values())
+        point, comma = (matches(sample, form) for form in LOCAL_FORMS.values())
         if (point | comma).mean() > 0.5 * marked(pc.not_equal(sample, "")).mean():
             marks |= {"point"} if (point & ~comma).any() else set()
             marks |= {"comma"} if (comma & ~point).any() else set()
@@ -55,12 +55,12 @@ def read_numbers(
     if _is_words(column.values):
         return None
 
-    errors = matches(column.values, _SHEET_ERROR)
+    errors = matches(column.values, SHEET_ERROR)
     texts = without(column.values, errors | among(pc.utf8_lower(column.values), NO_NUMBER_WORDS))
     texts, unit = _without_unit(texts)
     texts = _with_leading_minus(texts)
     present = marked(texts.is_valid())
-    fits = {mark: matches(texts, form) for mark, form in _FORMS.items()}
+    fits = {mark: matches(texts, form) for mark, form in LOCAL_FORMS.items()}
     numeric = fits["point"] | fits["comma"]
     infinite = matches(texts, _INFINITE)
     words = present & ~numeric & ~infinite
@@ -84,7 +84,7 @@ def read_numbers(
         column.note(f"spreadsheet errors, such as {column.describe(errors)}, count as missing")
     if mark == "comma" and _holds(texts, "[.,]"):
         column.origin.note("numbers were read with a decimal comma; see --decimal")
-    texts = pc.replace_substring_regex(texts, _GROUPING[mark], "")
+    texts = pc.replace_substring_regex(texts, GROUPING[mark], "")
     texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "∞", "inf")
     numbers = np.asarray(texts.cast(pa.float64()))
     return numbers / 100 if unit == "%" else numbers
@@ -123,10 +123,10 @@ def _mostly_numbers(texts: Array, numeric: Mask, words: Mask) -> bool:
 
 def _without_unit(texts: Array) -> tuple[Array, str | None]:
     """Drop a currency or per cent sign that most values have."""
-    for unit in _UNITS if _holds(texts[:_SAMPLE], f"[{_UNITS}]") else "":
+    for unit in UNITS if _holds(texts[:_SAMPLE], f"[{UNITS}]") else "":
         has_unit = pc.match_substring(texts, unit)
         if marked(has_unit).sum() > (len(texts) - texts.null_count) / 2:
-            sign = f"[{_SPACES}]?[{unit}][{_SPACES}]?"
+            sign = f"[{SPACES}]?[{unit}][{SPACES}]?"
             bare = pc.replace_substring_regex(texts, sign, "", max_replacements=1)
             # A value without the sign is on an unknown scale, so it must not pass as a number.
             return pc.if_else(has_unit, bare, pc.utf8_replace_slice(texts, 0, 0, "?")), unit

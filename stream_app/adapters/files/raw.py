@@ -62,6 +62,8 @@ class RawTable:
     lines: Integers
     points_may_group: bool = False
     """Whether this kind of file is often written where 1.234 means 1234."""
+    index: str | None = None
+    """The column that has no name of its own, where a saved frame has its index."""
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import NoReturn
@@ -15,15 +15,22 @@ import pyarrow.compute as pc
 
 from stream_app.adapters.files import raw
 from stream_app.adapters.files.numbers import decimal_marks, read_numbers, read_plain
-from stream_app.adapters.files.times import read_times
+from stream_app.adapters.files.times import read_durations, read_times
 from stream_app.engine import columns
-from stream_app.engine.columns import FALSE_WORDS, TRUE_WORDS, Cell, Column, Floats
+from stream_app.engine.columns import Cell, Column, Floats
+from stream_app.engine.data.frames import INDEX_NAMES
+from stream_app.engine.data.reading import EARLIEST_LIKELY_TIME
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import (
+    FALSE_WORDS,
+    LARGEST_VALUE,
+    MISSING_WORDS,
+    NO_NUMBER_WORDS,
+    PADDING,
+    TRUE_WORDS,
+)
 
-_PADDING = " \t\n\0\xa0\u3000\u200b\ufeff"
 _SAMPLE = 1000
-# In 1973. Below it lie row numbers, 20240131 and the serial dates of spreadsheets.
-_EARLIEST_LIKELY_TIME = 1e8
 _MANY_LEVELS = 20
 _INEXACT = 2**53
 _OUT_OF_RANGE = "is infinite or too large; pass --missing with that value to leave it out"
@@ -35,6 +42,7 @@ class Kind(StrEnum):
     NUMBER = "number"
     FLAG = "flag"
     TIME = "time"
+    DURATION = "duration"
     CATEGORY = "category"
     EMPTY = "empty"
     VECTOR = "vector"
@@ -42,7 +50,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Field:
-    """A column with its type. Flags are 0 or 1, and times are seconds since 1970."""
+    """A column with its type. Flags are 0 or 1, and times and durations are seconds."""
 
     kind: Kind
     values: Column
@@ -67,6 +75,21 @@ class Table:
         before = (each.rpartition(".")[0] for each in self.names if stems)
         names = list(dict.fromkeys([*self.names, *filter(None, before)]))
         return raw.find_name(name, names, "column", self._origin)
+
+    def without_index(self, used: Collection[str]) -> list[str]:
+        """Name all columns but a saved frame's index, which is no feature."""
+        index = {self._raw.index, *INDEX_NAMES}
+        for name in sorted(index.intersection(self.names).difference(used), key=str):
+            self._origin.note(
+                f"column {quoted(name)} has no name of its own, as a saved frame's index, and was "
+                "left out; see --id and --time, or give it a name"
+            )
+        return [name for name in self.names if name not in index]
+
+    def has_classes(self, name: str) -> bool:
+        """Tell whether a column has the file's type for categories, and more than two."""
+        values = self._raw.columns[name]
+        return pa.types.is_dictionary(values.type) and len(values.drop_null().unique()) > 2
 
     def find_vector(self, name: str) -> tuple[str, list[str]]:
         """Give the file's own spelling of a vector's name, and its columns in order."""
@@ -176,11 +199,11 @@ class Table:
             return field.values
         if field.kind is Kind.EMPTY:
             self._origin.refuse(f"the time {quoted(name)} has no values")
-        if field.kind is not Kind.NUMBER:
+        if field.kind not in (Kind.NUMBER, Kind.DURATION):
             cause = "is not a time; write ISO 8601, a date or a number since 1970"
             column.refuse(raw.marked(column.values.is_valid()), cause)
         _check_range(column, field.values)
-        if np.nanmax(field.values) < _EARLIEST_LIKELY_TIME:
+        if np.nanmax(field.values) < EARLIEST_LIKELY_TIME:
             column.note("small numbers count as seconds since 1970, which keeps only their order")
         numbers, index = np.unique(field.values, return_inverse=True)
         return np.array([columns.to_time(number) for number in numbers.tolist()])[index]
@@ -189,9 +212,7 @@ class Table:
     def _decimal_marks(self) -> set[str]:
         return decimal_marks(each for each in self._raw.columns.values() if each.type == raw.TEXT)
 
-    def _column(
-        self, name: str, missing_words: frozenset[str] = columns.MISSING_WORDS
-    ) -> raw.RawColumn:
+    def _column(self, name: str, missing_words: frozenset[str] = MISSING_WORDS) -> raw.RawColumn:
         """Give a column as trimmed text, numbers, flags or times, with null where it is missing."""
         values = self._raw.columns[name]
         if pa.types.is_dictionary(values.type):
@@ -208,7 +229,7 @@ class Table:
                 values = raw.from_values(values.to_pylist())
         markers = self._origin.options.missing
         if values.type == raw.TEXT:
-            values = pc.utf8_trim(values, _PADDING)
+            values = pc.utf8_trim(values, PADDING)
             values = raw.without(values, raw.among(values, missing_words.union(markers)))
         elif markers and not _is_time(kind):
             values = raw.without(values, np.isin(np.asarray(values), _as_floats(markers)))
@@ -231,9 +252,11 @@ class Table:
         true, false = raw.among(lower, ["true"]), raw.among(lower, ["false"])
         if (true | false).sum() == present.sum():
             return Field(Kind.FLAG, np.where(present, true, np.nan))
-        times = read_times(column)
-        if times is not None:
-            return Field(Kind.TIME, times)
+        blank = replace(column, values=raw.without(values, raw.among(lower, NO_NUMBER_WORDS)))
+        readers = (Kind.TIME, read_times), (Kind.DURATION, read_durations)
+        for kind, read in readers if blank.values.null_count < len(values) else ():
+            if (found := read(blank)) is not None:
+                return Field(kind, found)
         amounts = raw.matches(values, r"\D{0,4}\d[\d.,]* \D+|\D{0,4}\d+[.,]\d+\D*")
         if amounts.sum() > present.sum() / 2 and len(values.unique()) > _MANY_LEVELS:
             column.note(f"values like {column.describe(amounts)} are text, so it is a category")
@@ -302,7 +325,7 @@ def _check_exact(column: raw.RawColumn, *, whole: bool = False) -> None:
 
 
 def _check_range(column: raw.RawColumn, numbers: Floats) -> None:
-    beyond = np.abs(numbers) > columns.LARGEST_VALUE
+    beyond = np.abs(numbers) > LARGEST_VALUE
     if beyond.any():
         column.refuse(beyond, _OUT_OF_RANGE)
 

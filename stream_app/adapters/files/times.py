@@ -1,53 +1,55 @@
-"""Read text as times, in seconds since 1970. A time with no zone is taken as UTC."""
+"""Read a column of text as times or as durations, in seconds."""
 
 import math
-import re
 from contextlib import suppress
-from datetime import datetime
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
 from stream_app.adapters.files.raw import RawColumn, distinct, marked, matches
-from stream_app.engine.columns import Floats, epoch_seconds, iso_seconds, seconds
-
-_DAY = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?"
-    r"|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d(?:\d\d)?"
-    r"|[A-Za-z]{3,9} \d\d?,? \d{4}"
+from stream_app.engine.columns import Floats, seconds
+from stream_app.engine.spelling import (
+    CLOCK,
+    DATE_FORM,
+    DAY_FIRST,
+    DURATION,
+    MONTH_FIRST,
+    TIME,
+    spelled,
 )
-_TIME = rf"({_DAY}|\d{{8}}T)(?:(?:,? +|T)?(\d\d?:\d\d.*|\d{{4}}.*))?"
+
 _ZONED = r".*:.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)"
-_MONTH_NAMES = ("%d %b %Y", "%d %b %y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
-_NUMBERED = {
-    "day-first": ("%d %m %Y", "%d %m %y"),
-    "month-first": ("%m %d %Y", "%m %d %y"),
-}
+_SAMPLE = 100
 
 
 def read_times(column: RawColumn) -> Floats | None:
-    """Read trimmed text as times. Give None if it is not mostly dates."""
+    """Read trimmed text as times. Give None if it is not mostly dates, or all months or weeks."""
     present = marked(column.values.is_valid())
-    if matches(column.values, _TIME).sum() <= present.sum() / 2:
-        return None
+    if matches(column.values, DATE_FORM).sum() <= present.sum() / 2:
+        return _all_in(column, TIME)
     for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us")):
         with suppress(pa.ArrowInvalid):
-            column.values[:100].cast(kind)
+            column.values[:_SAMPLE].cast(kind)
             return seconds(np.asarray(column.values.cast(kind)))
 
     texts, index = distinct(column.values)
     asked = column.origin.options.dates
-    readings = {order: _read(texts, order)[index] for order in ([asked] if asked else _NUMBERED)}
+    orders = [asked] if asked else [DAY_FIRST, MONTH_FIRST]
+    readings = {order: _read(texts, order)[index] for order in orders}
     failures = {order: present & np.isnan(times) for order, times in readings.items()}
     best = min(readings, key=lambda order: failures[order].sum())
     if failures[best].any():
+        # 18.00.00 has the form of a date, and is a time of day.
+        clocks = present & ~np.isnan(_read(texts, CLOCK)[index])
+        if clocks.sum() > (present & ~failures[best]).sum():
+            if (present & ~clocks).any():
+                column.refuse_stray(present & ~clocks, "time of day")
+            return None
         agree = len({tuple(np.flatnonzero(rows)) for rows in failures.values()}) == 1
         column.refuse_stray(failures[best], "date" if agree and not asked else f"{best} date")
     if not asked and not any(rows.any() for rows in failures.values()):
         # Nobody writes the month first with points between.
-        differ = readings["day-first"] != readings["month-first"]
+        differ = readings[DAY_FIRST] != readings[MONTH_FIRST]
         differ &= present & ~matches(column.values, r"\d+\..*")
         if differ.any():
             column.refuse(
@@ -61,33 +63,26 @@ def read_times(column: RawColumn) -> Floats | None:
     return readings[best]
 
 
-def _read(texts: list[str], order: str) -> Floats:
-    """Give each text's time, or NaN, and one more NaN for the index -1."""
-    day_of = cache(lambda day: _day(day, order))
-    clock_of = cache(_clock)
-    parts = map(re.compile(_TIME).fullmatch, texts)
-    times = [day_of(part[1]) + clock_of(part[2]) if part else math.nan for part in parts]
-    return np.array([*times, math.nan])
+def read_durations(column: RawColumn) -> Floats | None:
+    """Read trimmed text as durations or times of day, if all of it is."""
+    found = _all_in(column, DURATION)
+    return _all_in(column, CLOCK) if found is None else found
 
 
-def _day(text: str, order: str) -> float:
-    spaced = re.sub(r"[-/., ]+", " ", text)
-    forms: tuple[str, ...] = _MONTH_NAMES if re.search("[A-Za-z]", text) else _NUMBERED[order]
-    for form in ("%Y %m %d", "%Y%m%dT") if text[:4].isdigit() else forms:
-        with suppress(ValueError):
-            return epoch_seconds(datetime.strptime(spaced, form))
-    return math.nan
+def _all_in(column: RawColumn, spelling: str) -> Floats | None:
+    first = column.values.drop_null()[:_SAMPLE].to_pylist()
+    if np.isnan(_read(first, spelling)[:-1]).mean() > 0.5:
+        return None
+    texts, index = distinct(column.values)
+    numbers = _read(texts, spelling)
+    # Seasons such as 2011-12 look like months, so a stray is no error here.
+    if (strays := np.isnan(numbers)[index] & (index >= 0)).any():
+        what = "month" if spelling == TIME else "duration or time of day"
+        column.note(f"{column.describe(strays)} is no {what}, so it is a category; see --missing")
+        return None
+    return numbers[index]
 
 
-def _clock(text: str | None) -> float:
-    """Give the seconds from midnight UTC."""
-    if text is None:
-        return 0.0
-    text = re.sub(" ?(UTC|GMT)$", "Z", text.upper()).replace(" ", "").replace("\u202f", "")
-    with suppress(ValueError):
-        padded = "0" + text if text[1] == ":" else text
-        return iso_seconds(f"1970-01-01T{padded}")
-    for form in ("%I:%M%p", "%I:%M:%S%p"):
-        with suppress(ValueError):
-            return epoch_seconds(datetime.strptime(text, form).replace(year=1970))
-    return math.nan
+def _read(texts: list[str], spelling: str) -> Floats:
+    """Give each text's number, or NaN, and one more NaN for the index -1."""
+    return np.array([*(spelled(text, spelling) for text in texts), math.nan])

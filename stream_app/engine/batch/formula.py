@@ -9,18 +9,21 @@ import numpy as np
 
 from stream_app.engine.batch.search import Search
 from stream_app.engine.batch.table import PartedTable, to_window
-from stream_app.engine.columns import Column, Floats, first_word, to_column
+from stream_app.engine.columns import Column, Floats, as_numbers, texts_of, to_column
 from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data import frames
 from stream_app.engine.data.checks import check_rows
 from stream_app.engine.data.classes import Classes
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import Product
+from stream_app.engine.data.reading import tidied
 from stream_app.engine.data.rows import common_length, to_rows, to_table
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.fitting.design import Design
 from stream_app.engine.fitting.fit import Equation, Fit, coefficient_names
 from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.linalg.sliding import Solution
+from stream_app.engine.spelling import is_no_number
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,13 @@ class Formula:
 
     def predict(self, table: Any) -> Floats:
         columns, rows = self._read(table)
+        if self.settings.switches.reads_text:
+            columns = {name: tidied(column) for name, column in columns.items()}
         read = []
         for feature in self.features:
             product = self.products.get(feature.name)
             column = product.values(columns.__getitem__) if product else columns[feature.name]
-            if not feature.levels and (word := first_word(column)) is not None:
+            if not feature.levels and (word := _stray(column, feature)) is not None:
                 raise InputError(
                     f"{quoted(feature.name)} was selected as a number, but holds {quoted(word)}",
                     "wrong_type",
@@ -100,17 +105,30 @@ class Formula:
         return means.T if len(means) > 1 else means[0]
 
     def _read(self, table: Any) -> tuple[dict[str, Column], int]:
-        if isinstance(table, np.ndarray) and table.ndim == 2:
+        is_sparse = frames.is_sparse(table)
+        if is_sparse or (isinstance(table, np.ndarray) and table.ndim == 2):
             if table.shape[1] != self.width:
                 raise InputError(
                     f"the matrix has {table.shape[1]:,} columns, but the selection was made from "
                     f"{self.width:,}",
                     "length_mismatch",
                 )
-            return {n: to_column(table[:, at], n) for n, at in self.positions.items()}, len(table)
+            some = (
+                table.tocsc()[:, [*self.positions.values()]].toarray()
+                if is_sparse
+                else table[:, [*self.positions.values()]]
+            )
+            return {n: to_column(some[:, at], n) for at, n in enumerate(self.positions)}, len(some)
         columns, _ = to_table(table)
         for name in self.positions:
             if name not in columns:
                 why = "the baseline needs" if self.settings.reserves(name) else "was selected"
                 raise InputError(f"there is no column {quoted(name)}, which {why}")
         return columns, common_length([(quoted(n), len(column)) for n, column in columns.items()])
+
+
+def _stray(column: Column, feature: Feature) -> str | None:
+    """Find a text that a selected number cannot read."""
+    texts = np.array(texts_of(column), dtype=object)
+    unread = texts[np.isnan(as_numbers(texts, feature.spelling))].tolist()
+    return next((text for text in unread if not (feature.spelling and is_no_number(text))), None)

@@ -70,12 +70,12 @@ class Pool:
         categories: dict[int, str | None] = {}
         if self.columns.categories or listed[-1] >= len(self.columns):
             categories = {at: None for at, index in enumerate(listed) if self.is_category(index)}
-        matrix = self.columns.values
+        matrix, guesses = self.columns.values, self.columns.guesses_at(listed)
         if not isinstance(matrix, np.ndarray) or listed[-1] >= len(self.columns):
-            return Candidates(names, list(map(self.column, listed)), categories)
+            return Candidates(names, list(map(self.column, listed)), categories, guesses)
         unbroken = listed[-1] - listed[0] < len(listed)
         values = matrix[:, listed[0] : listed[-1] + 1] if unbroken else matrix[:, block]
-        return Candidates(names, values, categories)
+        return Candidates(names, values, categories, guesses)
 
     def score(self, basis: Basis, indices: Integers) -> Scores:
         """Run the VIF test on the candidates at these ascending indices."""

@@ -1,7 +1,7 @@
 """`select`: from a whole table to its selected features, a verdict on each column, and a fit."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,9 @@ from stream_app.engine.batch.stream import stream
 from stream_app.engine.batch.table import SAMPLE_WEIGHT, PartedTable, part_table
 from stream_app.engine.columns import Floats
 from stream_app.engine.config import OWN_MODEL_SETTINGS, SelectorSettings, name_set
+from stream_app.engine.data.frames import typed_classes
+from stream_app.engine.data.order import assumed_order
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.investing.trial import category_notes
 from stream_app.engine.verdicts import Advice, Code, Verdicts, copy_verdicts
 
 _SEARCHES = {"revisit": revisit, "stream": stream, "stepwise": stepwise}
@@ -108,11 +109,15 @@ def select(
     progress: Callable[[str], None] | None = None,
     sample_weight: Any = None,
     flags: bool = False,
+    order: str = "auto",
     **settings: Any,
 ) -> Selection:
     """Select among the columns of a mapping, a DataFrame or a matrix.
 
-    Rows are taken to be in time order unless `times` gives another. `progress` is called with a
+    Rows are taken to be in time order, unless `times` gives another, or they are sorted by the
+    target. `order` settles that: "time" or "none".
+
+    `progress` is called with a
     line of text now and then. `settings` are a `Selector`'s: rule (which only "stream" uses), test,
     initial_wealth, payout, max_bid, leak_r2, max_features, max_levels, algorithm, family, baseline,
     baseline_inputs, groups, weight, shape and min_gain. The columns that they name are no
@@ -134,8 +139,10 @@ def select(
             raise InputError("give `weight` or `sample_weight`, not both")
         settings["weight"] = SAMPLE_WEIGHT
     chosen = SelectorSettings(interactions=interactions, **settings)
+    if "family" not in settings and chosen.switches.reads_text and typed_classes(y) > 2:
+        chosen = replace(chosen, family="multinomial")
     categorical = name_set(categorical, "categorical")
-    table = part_table(y, features, names, categorical, times, sample_weight, chosen)
+    table = part_table(y, features, names, categorical, times, sample_weight, chosen, order)
     search = Search(table.first, table.candidates, chosen, progress)
     _SEARCHES[method](search)
     return _conclude(search, method, table, WITH_FLAGS if flags else WITH_ARGUMENTS)
@@ -147,7 +154,7 @@ def _conclude(search: Search, method: str, table: PartedTable, advice: Advice) -
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
     copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
     verdicts.advice = advice
-    verdicts.add_notes(category_notes(pool.columns))
+    verdicts.add_notes(pool.columns.notes)
     partners = leaks.find_partners(search)
     caveats = leaks.caveats(search, partners)
     verdicts.add_notes(leaks.notes(search, partners))
@@ -163,7 +170,7 @@ def _conclude(search: Search, method: str, table: PartedTable, advice: Advice) -
         selected=[feature.name for feature in search.selected.values()],
         held=[suspect.feature.name for suspect in search.suspects],
         verdicts=verdicts,
-        warnings=[*table.warnings, *_warnings(search, verdicts, partners, suppressors)],
+        warnings=[*table.warnings, *assumed_order(verdicts, table.order_is_assumed), *_warnings(search, verdicts, partners, suppressors)],
         r_squared=formula.solution.r_squared,
         coefficients=coefficients,
         intercept=intercept,

@@ -1,5 +1,6 @@
 """A whole table, parted into the rows that count, the fields that settings name, and candidates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,9 +8,12 @@ import numpy as np
 
 from stream_app.engine.columns import Column, missing, to_column
 from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data import frames
 from stream_app.engine.data.candidates import Candidates, to_candidates
 from stream_app.engine.data.checks import check_carried, check_rows
 from stream_app.engine.data.classes import check_classes, classes_of
+from stream_app.engine.data.order import RowOrder, check_order, judge_order
+from stream_app.engine.data.reading import read_rows
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
@@ -29,6 +33,8 @@ class PartedTable:
     names: list[str] | None
     """Of all the table's columns, where some are no candidates."""
     warnings: list[str]
+    order_is_assumed: bool
+    """Whether the rows are taken to be in time order only because nothing says otherwise."""
 
 
 def part_table(
@@ -39,29 +45,40 @@ def part_table(
     times: Any,
     sample_weight: Any,
     settings: SelectorSettings,
+    order: str = "auto",
 ) -> PartedTable:
-    rows = to_rows(y, times=times)
-    columns, all_names = _read_columns(features, names, categorical, len(rows)), None
+    frames.check_paired(y=y, features=features, times=times, sample_weight=sample_weight)
+    check_order(order, times is not None)
+    doubts, warnings = settings.switches.doubts_order, []
+    if doubts and times is None and order == "auto":
+        times = frames.time_index(features)
+        if times is not None and not times.is_monotonic_increasing:
+            warnings.append("The rows were put in the order of the frame's index of times.")
+    rows = read_rows(to_rows(y, times=times), settings)
+    columns = whole = _read_columns(features, names, categorical, len(rows), settings)
     if len(columns.wide) > len(columns.categories):
         settings.require_own_model("A vector")
     if settings.fields:
-        all_names = list(columns.names)
-        named = {name: at for at, name in enumerate(all_names) if settings.reserves(name)}
-        fields = {name: columns.column(at) for name, at in named.items()}
-        if sample_weight is not None:
-            fields[SAMPLE_WEIGHT] = to_column(sample_weight, SAMPLE_WEIGHT)
-        categories = frozenset(name for name, at in named.items() if at in columns.categories)
-        rows = replace(to_rows(rows.y, fields), times=rows.times, categorical=categories)
-        columns = columns.only([at for at, name in enumerate(all_names) if name not in named])
-        if not len(columns):
-            raise InputError(
-                "there are no columns to select from, besides those that settings name"
-            )
+        rows, columns = _with_named_fields(rows, columns, sample_weight, settings)
     check_rows(rows, settings)
+    if doubts and (index := _index_columns(columns)):
+        name = quoted(columns.names[index[0]])
+        warnings.append(f"{name} is a saved frame's index, and was left out. Rename it to test it.")
+        columns = _without(columns, index)
+    judged = RowOrder()
+    if times is None and (doubts or order == "none"):
+        judged = judge_order(order, rows.y, columns)
+        rows, columns = (
+            replace(rows, times=judged.times(len(rows))),
+            _without(columns, judged.trends),
+        )
+        warnings += [judged.note] * bool(judged.note)
+    is_assumed = times is None and order == "auto" and not judged.note
+    all_names = None if columns is whole else list(whole.names)
     if not len(kept := np.flatnonzero(~missing(rows.y))):
         raise InputError("no row has a value for the target")
-    warnings = _left_out("no target", len(kept), len(rows))
-    window = to_window(rows.take(kept) if warnings else rows)
+    warnings += _left_out("no target", len(kept), len(rows))
+    window = to_window(rows.take(kept) if len(kept) < len(rows) else rows)
     if settings.is_plain:
         first = Basis.of_target(window.y, window.time_order())
     else:
@@ -76,10 +93,10 @@ def part_table(
             "no baseline, a weight of 0 or a stray class", len(counted), len(rows), len(kept)
         )
         kept, window = kept[counted], to_window(rows.take(kept[counted]))
-        everything, order = np.arange(len(window)), window.time_order()
-        first = first_basis(Problem.of(window, settings, classes, everything, order))
+        everything, timed = np.arange(len(window)), window.time_order()
+        first = first_basis(Problem.of(window, settings, classes, everything, timed))
     columns = columns.on_rows(kept) if len(kept) < len(rows) else columns
-    return PartedTable(window.y, first, columns, all_names, warnings)
+    return PartedTable(window.y, first, columns, all_names, warnings, is_assumed)
 
 
 def to_window(rows: Rows) -> Window:
@@ -88,13 +105,41 @@ def to_window(rows: Rows) -> Window:
     return window
 
 
+def _with_named_fields(
+    rows: Rows, columns: Candidates, sample_weight: Any, settings: SelectorSettings
+) -> tuple[Rows, Candidates]:
+    """Move the columns that settings name from the candidates to the rows."""
+    named = {name: at for at, name in enumerate(columns.names) if settings.reserves(name)}
+    if len(named) == len(columns):
+        raise InputError("there are no columns to select from, besides those that settings name")
+    fields = {name: columns.column(at) for name, at in named.items()}
+    if sample_weight is not None:
+        fields[SAMPLE_WEIGHT] = to_column(sample_weight, SAMPLE_WEIGHT)
+    categories = frozenset(name for name, at in named.items() if at in columns.categories)
+    rows = replace(to_rows(rows.y, fields), times=rows.times, categorical=categories)
+    return rows, columns.only([at for at, name in enumerate(columns.names) if name not in named])
+
+
+def _index_columns(columns: Candidates) -> list[int]:
+    """Find a saved frame's index, unless there is nothing else."""
+    names = columns.names if isinstance(columns.names, list) else []
+    found = sorted(map(names.index, frames.INDEX_NAMES.intersection(names)))
+    return found if len(found) < len(columns) else []
+
+
+def _without(columns: Candidates, indices: Sequence[int]) -> Candidates:
+    return columns.only(sorted(set(range(len(columns))) - {*indices})) if indices else columns
+
+
 def _left_out(why: str, kept: int, rows: int, before: int | None = None) -> list[str]:
     count = (rows if before is None else before) - kept
     return [f"Rows with {why} were left out: {count:,} of {rows:,}."] if count else []
 
 
-def _read_columns(features: Any, names: Any, categorical: frozenset[str], rows: int) -> Candidates:
-    columns = to_candidates(features, names, categorical)
+def _read_columns(
+    features: Any, names: Any, categorical: frozenset[str], rows: int, settings: SelectorSettings
+) -> Candidates:
+    columns = to_candidates(features, names, categorical, 0, settings.switches.reads_text)
     if not len(columns):
         raise InputError("there are no columns to select from")
     common_length([("y", rows), ("each column", columns.rows)])

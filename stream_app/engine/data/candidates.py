@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import (
-    LARGEST_VALUE,
-    Column,
-    Integers,
-    as_numbers,
-    first_word,
-    to_array,
-    to_column,
-)
+from stream_app.engine.columns import Column, Integers, as_numbers, to_array, to_column
 from stream_app.engine.data import frames
+from stream_app.engine.data.features import Feature, to_feature
+from stream_app.engine.data.reading import Guess, guess, tidied
 from stream_app.engine.data.rows import common_length, to_table
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import LARGEST_VALUE, NUMBER
 from stream_app.engine.verdicts import LazySequence
+
+_PLAIN = Guess(NUMBER)
 
 
 @dataclass(frozen=True)
@@ -35,25 +32,55 @@ class Candidates:
     A lazy list stays lazy, so that only the columns in use take memory.
     """
     categories: dict[int, str | None]
-    """The index of each category, with the text that made it one if it was not declared."""
+    """The index of each category, with the note that says why it is one if it was not declared."""
+    guesses: dict[int, Guess] | None = None
+    """How text became numbers, by index. None where only plain numbers are read."""
 
     @classmethod
     def of_columns(
-        cls, names: Sequence[str], columns: Sequence[Column], categorical: Collection[str] = ()
+        cls,
+        names: Sequence[str],
+        columns: Sequence[Column],
+        categorical: Collection[str] = (),
+        reads_text: bool = False,
     ) -> "Candidates":
-        """A column is a category if it is declared one, or holds text that is not a number."""
+        """A column is a category if it is declared one, or holds text that spells no number."""
         categories: dict[int, str | None] = {}
+        guesses: dict[int, Guess] = {}
         for index, (name, column) in enumerate(zip(names, columns, strict=True)):
             if name in categorical and column.ndim == 1:
                 categories[index] = None
-            elif (word := first_word(column)) is not None:
-                categories[index] = word
+            elif column.dtype.hasobject and (found := guess(column, reads_text)):
+                if found.spelling is None:
+                    categories[index] = found.note
+                else:
+                    guesses[index] = found
 
         def read(index: int) -> Column:
-            return columns[index] if index in categories else as_numbers(columns[index])
+            spelling = guesses[index].spelling if index in guesses else None
+            column = columns[index]
+            return column if index in categories else as_numbers(column, spelling or "")
 
-        values = LazySequence(len(names), read)
-        return cls(names, values if isinstance(columns, LazySequence) else list(values), categories)
+        lazy = LazySequence(len(names), read)
+        values = lazy if isinstance(columns, LazySequence) else list(lazy)
+        return cls(names, values, categories, guesses if reads_text else None)
+
+    @property
+    def notes(self) -> dict[int, str]:
+        """Tell users what was guessed about each column that holds text."""
+        guessed = {index: each.note for index, each in (self.guesses or {}).items()}
+        return {index: note for index, note in (self.categories | guessed).items() if note}
+
+    def feature(self, index: int, column: Column, max_levels: int) -> Feature | None:
+        """Describe a candidate by its column, as `to_feature` does."""
+        feature = to_feature(self.names[index], column, index in self.categories, max_levels)
+        if feature is None or self.guesses is None:
+            return feature
+        return replace(feature, spelling=self.guesses.get(index, _PLAIN).spelling or NUMBER)
+
+    def guesses_at(self, indices: Sequence[int]) -> dict[int, Guess] | None:
+        known = self.guesses
+        return known and {at: known[index] for at, index in enumerate(indices) if index in known}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -97,10 +124,11 @@ class Candidates:
         categories = {
             at: self.categories[i] for at, i in enumerate(indices) if i in self.categories
         }
-        kept = (
-            values[:, indices] if isinstance(values, np.ndarray) else [values[i] for i in indices]
-        )
-        return Candidates(names, kept, categories)
+        some = Candidates(names, values, categories, self.guesses_at(indices))
+        if isinstance(values, np.ndarray):
+            return replace(some, values=values[:, indices])
+        lazy = LazySequence(len(indices), lambda at: values[indices[at]])
+        return replace(some, values=list(lazy) if isinstance(values, list) else lazy)
 
     def on_rows(self, rows: slice | Integers) -> "Candidates":
         values = self.values
@@ -116,20 +144,38 @@ class Candidates:
 
 
 def to_candidates(
-    table: Any, names: Any, categorical: frozenset[str], first_number: int = 0
+    table: Any,
+    names: Any,
+    categorical: frozenset[str],
+    first_number: int = 0,
+    reads_text: bool = False,
+    keeps_text: bool = False,
 ) -> Candidates:
     """Read a matrix, one column, a mapping or a DataFrame.
 
-    Columns with no name are called x0, x1, ..., counting from `first_number`.
+    Columns with no name are called x0, x1, ..., counting from `first_number`. A sender
+    `keeps_text` as it is, for the model to read.
     """
+
+    def of(labels: Sequence[str], columns: list[Column], declared: Collection[str]) -> Candidates:
+        if keeps_text:
+            named = (at for at, name in enumerate(labels) if name in declared)
+            return Candidates(labels, columns, {at: None for at in named if columns[at].ndim == 1})
+        columns = list(map(tidied, columns)) if reads_text else columns
+        return Candidates.of_columns(labels, columns, declared, reads_text)
+
     given = None if names is None else to_names(names)
+    if frames.is_sparse(table):
+        labels = _labels(given, table.shape[1], first_number)
+        dense = LazySequence(len(labels), frames.sparse_reader(table, labels))
+        return _of_numbers(labels, dense, categorical, reads_text)
     series = frames.to_series(table)
     if series is not None or _is_one_column(table):
         own_name = getattr(table, "name", None)
         given = given or ([own_name] if own_name and isinstance(own_name, str) else None)
         labels = _labels(given, 1, first_number)
         declared = labels if frames.is_category(series) else categorical
-        return Candidates.of_columns(labels, [to_column(table, labels[0])], declared)
+        return of(labels, [to_column(table, labels[0])], declared)
     frame = frames.to_frame(table) if given is None else None
     if isinstance(table, list | tuple):
         common_length([(f"row {i}", len(to_array(row, f"row {i}"))) for i, row in enumerate(table)])
@@ -141,12 +187,9 @@ def to_candidates(
     if isinstance(table, np.ndarray) and table.ndim == 2:
         labels = _labels(given, table.shape[1], first_number)
         if table.dtype.kind in "biuf" and not isinstance(table, np.ma.MaskedArray):
-            declared_at = (
-                [i for i, n in enumerate(labels) if n in categorical] if categorical else []
-            )
-            return Candidates(labels, np.asarray(table), dict.fromkeys(declared_at))
+            return _of_numbers(labels, np.asarray(table), categorical, reads_text)
         columns = [to_column(table[:, index], name) for index, name in enumerate(labels)]
-        return Candidates.of_columns(labels, columns, categorical)
+        return of(labels, columns, categorical)
     named, typed = to_table(table)
     common_length([(quoted(name), len(column)) for name, column in named.items()])
     if given is not None and not named.keys().isdisjoint(given):
@@ -157,7 +200,7 @@ def to_candidates(
         named = {name: named[name] for name in given}
     labels = _labels(list(named) if given is None else given, len(named), first_number)
     categorical |= {label for label, name in zip(labels, named, strict=True) if name in typed}
-    return Candidates.of_columns(labels, list(named.values()), categorical)
+    return of(labels, list(named.values()), categorical)
 
 
 def check_categorical(declared: frozenset[str], names: Sequence[str]) -> None:
@@ -177,6 +220,16 @@ def to_names(names: Any) -> list[str]:
     if not all(listed):
         raise InputError(f"the name at index {listed.index('')} is empty")
     return listed
+
+
+def _of_numbers(
+    names: Sequence[str],
+    values: NDArray[Any] | LazySequence[Column],
+    categorical: Collection[str],
+    reads_text: bool,
+) -> Candidates:
+    declared = [i for i, name in enumerate(names) if name in categorical] if categorical else []
+    return Candidates(names, values, dict.fromkeys(declared), {} if reads_text else None)
 
 
 def _labels(given: list[str] | None, count: int, first_number: int) -> Sequence[str]:

@@ -10,6 +10,8 @@ import numpy as np
 from stream_app.engine.columns import Column, Mask, as_levels, as_numbers, missing
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.families import FAMILIES
+from stream_app.engine.data.frames import typed_classes
+from stream_app.engine.data.reading import read_labels, tidied
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
@@ -26,14 +28,16 @@ def refusals(rows: Rows, settings: SelectorSettings) -> Iterator[Refusal]:
     """Find the labels, baseline scores and weights that cannot be used."""
     if settings.is_plain and rows.y.dtype != object:
         return
-    family, labels = FAMILIES[settings.family], as_numbers(rows.y)
+    y = read_labels(rows.y, settings)
+    family, labels = FAMILIES[settings.family], as_numbers(y)
     named = np.isnan(labels) & bool(family.most_classes)
-    rules = [("y", rows.y, family.allows_labels(labels) | named, family.label)]
-    for name, column in rows.features.items():
+    rules = [("y", y, family.allows_labels(labels) | named, family.label)]
+    for name in rows.features:
         if settings.is_score(name):
+            column = tidied(rows.features[name])
             rules.append((name, column, family.allows(as_numbers(column)), family.prediction))
         elif name == settings.weight:
-            allowed = as_numbers(column) >= 0
+            allowed = as_numbers(column := tidied(rows.features[name])) >= 0
             rules.append((name, column, allowed, "a weight must be a number of at least 0"))
     for name, column, allowed, rule in rules:
         if (broken := ~allowed & ~missing(column)).any():
@@ -43,6 +47,17 @@ def refusals(rows: Rows, settings: SelectorSettings) -> Iterator[Refusal]:
 def check_rows(rows: Rows, settings: SelectorSettings) -> None:
     for refusal in refusals(rows, settings):
         raise refusal.error
+
+
+def check_family(y: object, settings: SelectorSettings) -> None:
+    """Refuse to take classes for quantities. With two, it makes no difference."""
+    count = typed_classes(y) if settings.family == "gaussian" else 0
+    if count > 2 and settings.switches.reads_text:
+        raise InputError(
+            f"y is a category with {count:,} classes; use the family multinomial, or convert it "
+            "to numbers",
+            "wrong_type",
+        )
 
 
 def check_window(window: Window, settings: SelectorSettings) -> None:

@@ -24,6 +24,7 @@ from stream_app.engine.data.families import FAMILIES
 from stream_app.engine.data.features import distinct_levels
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import truth
 
 _STRAY_SHARE = 0.01
 
@@ -46,7 +47,10 @@ class Classes:
         if not self.labels:
             return as_numbers(y)[None]
         seen, indices = distinct_levels(y)
-        marks = np.array([[level == label for level in seen] for label in self.labels], np.float64)
+        labels = self.labels
+        if len(labels) == 2 and list(map(_truth, labels)) in (["0", "1"], ["1", "0"]):
+            seen, labels = list(map(_truth, seen)), tuple(map(_truth, labels))
+        marks = np.array([[level == label for level in seen] for label in labels], np.float64)
         marks[:, ~marks.any(axis=0)] = np.nan
         return np.ascontiguousarray(marks[-len(self.modelled) :, indices])
 
@@ -60,6 +64,10 @@ def classes_of(window: Window, settings: SelectorSettings) -> Classes:
     sizes = Counter(dict(sorted(zip(seen, np.bincount(indices).tolist(), strict=True))))
     labels = sorted((label for label, _ in sizes.most_common(most)), key=_in_order)
     if most == 2:
+        # Yes, yes and true are one class, which takes its most frequent spelling.
+        spellings = {_truth(label): label for label, _ in reversed(sizes.most_common())}
+        if {_truth(label) for label in labels} <= {"0", "1"} <= spellings.keys():
+            labels = [spellings["0"], spellings["1"]]
         classes = Classes(tuple(labels), scores=scores)
         if scores and _disagree(classes.targets(y)[0], as_numbers(window.column(scores[0]))):
             return Classes(tuple(labels[::-1]), scores=scores)
@@ -100,6 +108,10 @@ def check_classes(
         problem = f"has no baseline: no row has the field {quoted(f'{settings.baseline}.{label}')}"
     place = row_name(index, window.ids) if places is None else row_name(int(places[index]), None)
     raise InputError(f"'y' at {place}: {quoted(label)} {problem}")
+
+
+def _truth(label: str) -> str:
+    return {0.0: "0", 1.0: "1"}.get(truth(label), label)
 
 
 def _in_order(label: str) -> tuple[bool, float | str]:

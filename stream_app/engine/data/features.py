@@ -11,7 +11,7 @@ depend on other rows.
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from itertools import compress, count, pairwise
 from typing import TypeAlias
 
@@ -37,6 +37,7 @@ class Partner:
     levels: tuple[str, ...]
     marks_missing: bool
     knots: tuple[float, ...]
+    spelling: str = ""
 
     @property
     def feature(self) -> "Feature":
@@ -63,6 +64,8 @@ class Feature:
     width: int = 0
     """How many fields a vector has."""
     partner: Partner | None = None
+    spelling: str = ""
+    """How its text is read, as in `as_numbers`. Algorithm 1 has none."""
 
     @property
     def shape(self) -> str:
@@ -111,7 +114,7 @@ class Feature:
         elif self.width:
             terms[: self.width], absent = column.T, missing(column)
         else:
-            terms[0] = as_numbers(column)
+            terms[0] = as_numbers(column, self.spelling)
             absent = np.isnan(terms[0])
             if self.knots:
                 terms[1 : len(self.knots)] = ramps(terms[0], np.array(self.knots))
@@ -162,7 +165,7 @@ def to_curve(line: Feature, column: Floats, most_knots: int = KNOTS) -> Feature:
 
 def to_interaction(line: Feature, other: Feature) -> Feature:
     """Let a number's slope depend on an input that is not a vector."""
-    partner = Partner(other.name, other.fills, other.levels, other.marks_missing, other.knots)
+    partner = Partner(*(getattr(other, each.name) for each in fields(Partner)))
     fills = (line.fills[0], *[0.0] * len(other.fills), *line.fills[1:])
     return replace(line, fills=fills, partner=partner)
 

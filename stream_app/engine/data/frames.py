@@ -5,7 +5,8 @@ Columns leave as they came, to be read by NumPy's `asarray` as any other array i
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,7 +14,11 @@ import numpy as np
 from narwhals import Series
 from narwhals.exceptions import DuplicateError
 
+from stream_app.engine.columns import Column, to_column
 from stream_app.engine.errors import InputError, quoted
+
+INDEX_NAMES = frozenset({"", "Unnamed: 0", "Unnamed: 0.1", "__index_level_0__"})
+"""What libraries call the unnamed index that a frame was saved with."""
 
 # Asking narwhals costs more than converting a short column does.
 _PLAIN = (np.ndarray, list, dict, tuple, range)
@@ -56,6 +61,12 @@ def named_columns(table: Any) -> Iterable[tuple[object, Any, bool]]:
             return zip(frame.columns, table.columns, typed, strict=True)
         pairs = zip(frame.columns, frame.iter_columns(), strict=True)
         return [(name, series.to_native(), is_category(series)) for name, series in pairs]
+    if is_sparse(table):
+        names = [f"x{j}" for j in range(table.shape[1])]
+        read = sparse_reader(table, names)
+        return ((name, read(j), False) for j, name in enumerate(names))
+    if nw.dependencies.is_polars_lazyframe(table):
+        raise InputError("a LazyFrame has no rows yet; call its collect()", "wrong_type")
     if hasattr(table, "items"):
         return [(name, values, is_category(to_series(values))) for name, values in table.items()]
     if isinstance(table, np.ndarray) and table.dtype.names:
@@ -67,6 +78,71 @@ def named_columns(table: Any) -> Iterable[tuple[object, Any, bool]]:
         f"not a {type(table).__name__}",
         "wrong_type",
     )
+
+
+def is_sparse(table: Any) -> bool:
+    """Tell whether it is one of SciPy's sparse matrices."""
+    return hasattr(table, "tocsc") and table.ndim == 2
+
+
+def sparse_reader(matrix: Any, names: Sequence[str]) -> Callable[[int], Column]:
+    """Give a function that spells out one column. What the matrix does not store is 0."""
+    stored = matrix.tocsc(copy=True)
+    stored.sum_duplicates()
+
+    def read(index: int) -> Column:
+        column, part = np.zeros(stored.shape[0]), slice(*stored.indptr[index : index + 2])
+        column[stored.indices[part]] = stored.data[part]
+        return to_column(column, names[index])
+
+    return read
+
+
+def index_of(values: Any) -> Any:
+    """Give a pandas object's index, or None."""
+    is_pandas = nw.dependencies.is_pandas_series, nw.dependencies.is_pandas_dataframe
+    return (
+        None
+        if isinstance(values, _PLAIN) or not any(f(values) for f in is_pandas)
+        else values.index
+    )
+
+
+def time_index(table: Any) -> Any:
+    """Give a pandas frame's index if it holds times, or else None."""
+    index = index_of(table)
+    return index if type(index).__name__ in ("DatetimeIndex", "PeriodIndex") else None
+
+
+def typed_classes(y: Any) -> int:
+    """Count the classes of a target that has its library's type for categories."""
+    series = to_series(y)
+    return (
+        len(set(series.drop_nulls().to_list())) if series is not None and is_category(series) else 0
+    )
+
+
+def check_paired(**given: Any) -> None:
+    """Refuse pandas objects with the same rows in different orders, as rows pair by position.
+
+    Aligning them would be a guess: one of the indexes may have been reset.
+    """
+    if nw.dependencies.get_pandas() is None:
+        return
+    indexes = {}
+    for name, values in given.items():
+        parts = values.items() if isinstance(values, dict) else [(None, values)]
+        for key, part in parts:
+            if (index := index_of(part)) is not None:
+                indexes[name if key is None else f"the column {quoted(key)}"] = index
+    for (first, ours), (name, theirs) in pairwise(indexes.items()):
+        comparable = len(ours) == len(theirs) and not ours.equals(theirs)
+        if comparable and ours.nlevels == theirs.nlevels and ours.isin(theirs).all():
+            raise InputError(
+                f"{first} and {name} have the same index in different orders; align them with "
+                ".loc or .reindex, or pass .to_numpy() to pair them by position",
+                "length_mismatch",
+            )
 
 
 def is_category(series: Series[Any] | None) -> bool:

@@ -36,7 +36,9 @@ class Product:
             cells = [None if a is None or b is None else f"{a} & {b}" for a, b in pairs]
             return np.array(cells, dtype=object)
         (a, *_), (b, *_) = self.left.fills, self.right.fills
-        return (filled(left, a) - a) * (filled(right, b) - b)
+        return (filled(left, a, self.left.spelling) - a) * (
+            filled(right, b, self.right.spelling) - b
+        )
 
 
 def products_of(
@@ -60,11 +62,11 @@ def is_discrete(feature: Feature, column: Column) -> bool:
     """Tell whether it is a category, or has at most two values, so that a square adds nothing."""
     if not feature.is_number:
         return bool(feature.levels)
-    numbers = as_numbers(column)
+    numbers = as_numbers(column, feature.spelling)
     return len(np.unique(numbers[~np.isnan(numbers)])) <= 2
 
 
-def filled(column: Column, fill: float) -> Floats:
+def filled(column: Column, fill: float, spelling: str = "") -> Floats:
     """Read a factor. Where it is missing it counts as its fill, as it does on its own."""
-    numbers = as_numbers(column)
+    numbers = as_numbers(column, spelling)
     return np.where(np.isnan(numbers), fill, numbers)

@@ -50,6 +50,7 @@ class Rows:
 
 def to_rows(y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> Rows:
     """Check and convert labels and features. `y` may be None where labels come later."""
+    frames.check_paired(y=y, features=features, ids=ids, times=times)
     table, categorical = to_table(features) if features is not None else ({}, frozenset[str]())
     if any(column.ndim > 1 for column in table.values()):
         table = _spread_vectors(table)

@@ -17,8 +17,9 @@ import numpy as np
 from stream_app.engine.columns import Column, Floats, Integers, Mask, as_numbers, missing
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.families import Family
-from stream_app.engine.data.features import KNOTS, Feature, to_curve, to_feature
+from stream_app.engine.data.features import KNOTS, Feature, to_curve
 from stream_app.engine.linalg import orthogonal
+from stream_app.engine.spelling import NUMBER
 
 ECHO_SHARE = 1e-3
 """A direction of which the controls leave less than this share is an echo of them."""
@@ -118,11 +119,9 @@ class Deployed:
         for link in self.links:
             yield to_curve(Feature("", (float(link.mean()),)), link, max(knots, 4))
         read = self._read
-        for index, name in enumerate(read.names):
+        for index in range(len(read)):
             column = read.column(index)
-            if not missing(column).all() and (
-                feature := to_feature(name, column, index in read.categories, levels)
-            ):
+            if not missing(column).all() and (feature := read.feature(index, column, levels)):
                 yield (
                     to_curve(feature, column, knots) if feature.is_number and knots > 2 else feature
                 )
@@ -136,7 +135,7 @@ class Deployed:
         curves, followed = {}, {}
         for at, line in enumerate(lines):
             if line.name and line.is_number:
-                column = as_numbers(self.inputs[line.name])
+                column = as_numbers(self.inputs[line.name], line.spelling)
                 if (curve := to_curve(line, column)).knots:
                     terms = orthogonal.standardised(curve.terms(column))
                     products = orthogonal.new_directions(intercept, terms) @ links.T
@@ -146,7 +145,9 @@ class Deployed:
 
     @cached_property
     def _read(self) -> Candidates:
-        return Candidates.of_columns([*self.inputs], [*self.inputs.values()], self.categorical)
+        return Candidates.of_columns(
+            [*self.inputs], [*self.inputs.values()], self.categorical, True
+        )
 
     @property
     def _score_terms(self) -> int:
@@ -163,7 +164,7 @@ class Deployed:
         """For each score and each input that is a number: its rows in order, and their ties."""
         found = []
         for column in (*self.scores, *(c for c in self.inputs.values() if c.ndim == 1)):
-            numbers = as_numbers(column)
+            numbers = as_numbers(column, NUMBER)
             order = np.argsort(numbers)[: np.count_nonzero(numbers == numbers)]
             found.append((order, np.diff(numbers[order]) == 0))
         return found

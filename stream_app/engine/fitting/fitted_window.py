@@ -28,6 +28,7 @@ from stream_app.engine.fitting.problem import Problem, usable
 from stream_app.engine.linalg.moments import Moments, moments_in_place, moments_of
 from stream_app.engine.linalg.sizes import array_bytes
 from stream_app.engine.linalg.sliding import SlidingSolver, Solution
+from stream_app.engine.spelling import NUMBER
 
 # A fit of up to this many plain fields keeps moments, which the kernel takes from the window's
 # buffers. Other terms would have to be built for them, and a category's are often all zero.
@@ -139,8 +140,8 @@ class FittedWindow:
 
     def usable(self, name: str, part: slice = slice(None)) -> Column:
         """Give a feature's values as the fit reads them: in a number, other text is missing."""
-        column = self.values(name, part)
-        return column if self.features[name].levels else as_numbers(column)
+        column, feature = self.values(name, part), self.features[name]
+        return column if feature.levels else as_numbers(column, feature.spelling)
 
     def carried(self, name: str, part: slice = slice(None)) -> Mask:
         """Mark the rows that are evidence on a feature."""
@@ -319,7 +320,8 @@ class FittedWindow:
             name: self.values(name, part) if name in computed else self.window.values(name, 0, part)
             for name in expression.fields
         }
-        return expression.evaluate(inputs | {n: filled(inputs[n], v) for n, v in fills.items()})
+        inputs |= {n: filled(inputs[n], v, self.features[n].spelling) for n, v in fills.items()}
+        return expression.evaluate(inputs, NUMBER * self.settings.switches.reads_text)
 
     def _time_order(self, positions: Integers) -> Integers | None:
         """Give the order that sorts these positions by time, or None if they are sorted."""

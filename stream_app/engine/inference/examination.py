@@ -14,7 +14,7 @@ import numpy as np
 from stream_app.engine.columns import Column, Floats, missing
 from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
-from stream_app.engine.data.features import Feature, to_curve, to_feature, to_interaction
+from stream_app.engine.data.features import Feature, to_curve, to_interaction
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.general import GeneralBasis
 from stream_app.engine.inference import looks
@@ -75,11 +75,11 @@ def examine(
     basis: Basis, candidates: Candidates, index: int, settings: SelectorSettings
 ) -> Examination | Code:
     """Look at one candidate, or say why it cannot be tested. The basis must have no fault."""
-    name, column = candidates.names[index], candidates.column(index)
+    column = candidates.column(index)
     present = int(np.count_nonzero(~missing(column)))
     if fault := _first_fault(basis, present):
         return fault
-    feature = to_feature(name, column, index in candidates.categories, settings.max_levels)
+    feature = candidates.feature(index, column, settings.max_levels)
     if feature is None:
         return Code.RARE_LEVELS
     tested = orthogonal.standardised(feature.terms(column))

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats, Integers, Mask
+from stream_app.engine.columns import Floats, Integers, Mask
 from stream_app.engine.config import MIN_GROUP_ROWS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.fitting.basis import Basis
@@ -29,6 +29,7 @@ from stream_app.engine.inference.screening import screen
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands
 from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
+from stream_app.engine.spelling import LARGEST_VALUE
 from stream_app.engine.verdicts import Code, smallest_gain
 
 Read: TypeAlias = Callable[[Matrix], Matrix]

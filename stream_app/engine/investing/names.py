@@ -17,6 +17,7 @@ import numpy as np
 
 from stream_app.engine.columns import Column, Integers, as_cells, as_numbers, missing, spread
 from stream_app.engine.data.features import Feature
+from stream_app.engine.data.reading import guess
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
@@ -253,12 +254,17 @@ def storable(
 
 def differs(observed: Column, given: Column) -> bool:
     """Tell whether some row has an observed value, and is given none, or more than a rounding."""
-    old, new = as_numbers(observed), as_numbers(given)
+    old, new = _numbers(observed), _numbers(given)
     with np.errstate(over="ignore"):
         same = np.isclose(old, new, rtol=1e-12, atol=0) | (old.astype(np.float32) == new)
     if observed.dtype == object:
         same |= observed == as_cells(given)
     return not (same | missing(observed)).all()
+
+
+def _numbers(column: Column) -> Column:
+    found = guess(column) if column.dtype.hasobject else None
+    return as_numbers(column, (found and found.spelling) or "")
 
 
 def _copy(window: Window, source: str, target: str, width: int) -> None:

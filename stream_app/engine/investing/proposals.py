@@ -15,6 +15,7 @@ from stream_app.engine.config import PROBLEM_SETTINGS, REVISIT_ACCOUNT, Selector
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.features import Feature, runs_of
+from stream_app.engine.data.order import sorted_window
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
@@ -22,7 +23,7 @@ from stream_app.engine.investing.accounts import Books
 from stream_app.engine.investing.names import Names
 from stream_app.engine.investing.request import Held, Proof, Request
 from stream_app.engine.investing.revisiting import Revisiting
-from stream_app.engine.investing.trial import Trial, category_notes
+from stream_app.engine.investing.trial import Trial
 from stream_app.engine.verdicts import Code, Verdicts
 
 _SETTLED = (Code.NOT_SIGNIFICANT, Code.REDUNDANT, Code.ECHO)
@@ -95,7 +96,7 @@ class Proposals:
         verdicts, fitted = Verdicts([held.name]), self._without(held.name)
         column = _column(fitted, held.field or held.name, held.expression, held.width)
         covered = held.covered(column, fitted.window.first)
-        one = Candidates.of_columns([held.name], [column[covered]], [held.name] * held.categorical)
+        one = self._one(held.name, column[covered], held.categorical)
         self._decide(one, range(1), covered, request, verdicts, fitted)
         return verdicts
 
@@ -108,8 +109,12 @@ class Proposals:
         if not present.any():
             return None
         covered = np.arange(oldest + int(present.argmax()), len(column))
-        one = Candidates.of_columns([name], [column[covered]], [name] * categorical)
+        one = self._one(name, column[covered], categorical)
         return self.decide(one, covered, Request(expression=expression, own=True))
+
+    def _one(self, name: str, column: Column, categorical: bool) -> Candidates:
+        reads_text = self.settings.switches.reads_text
+        return Candidates.of_columns([name], [column], [name] * categorical, reads_text)
 
     def _runs(self, names: Sequence[str], request: Request) -> Iterator[tuple[range, FittedWindow]]:
         """Give runs of candidates with their fit. A replacement's lacks the earlier feature."""
@@ -151,7 +156,7 @@ class Proposals:
         fills = () if candidates.categories else _factor_fills(fitted, expression)
         if expression and fills:
             product = fitted.evaluate(parse_expression(expression), fills)
-            candidates = Candidates.of_columns(names, [product[positions]])
+            candidates = self._one(names[0], product[positions], False)
         tested = candidates
         if not self.settings.is_plain:
             fitted.check()
@@ -193,7 +198,8 @@ class Proposals:
             trial.run(indices.start, indices.stop)
 
         unpaid = trial.unpaid
-        verdicts.add_notes({i: n for i, n in category_notes(candidates).items() if i in indices})
+        verdicts.add_notes({i: n for i, n in candidates.notes.items() if i in indices})
+        verdicts.add_notes(sorted_window(verdicts, indices, fitted.window.y))
         verdicts.add_notes(dict.fromkeys(unpaid, _REPLACES if replaces else _WITHHELD))
         withheld = books.withheld - len(unpaid) * (not replaces)
         self.books = replace(books, accounts=trial.accounts, withheld=withheld)

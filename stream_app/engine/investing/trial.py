@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
-from stream_app.engine.errors import quoted
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.examination import examine, is_simple
 from stream_app.engine.inference.judgement import Entrant, judge
@@ -218,12 +217,3 @@ class Trial:
             for at, name in () if taken.isdisjoint(names) else enumerate(names):
                 if name in taken and (fault := self._name_fault(start + at)):
                     codes[at] = fault
-
-
-def category_notes(candidates: Candidates) -> dict[int, str]:
-    """Tell users of each column that became a category without being declared one."""
-    return {
-        index: f"It was read as a category, because it holds the text {quoted(word)}."
-        for index, word in candidates.categories.items()
-        if word is not None
-    }

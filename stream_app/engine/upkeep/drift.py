@@ -21,12 +21,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stream_app.engine.columns import LARGEST_VALUE, Floats, is_plain
+from stream_app.engine.columns import Floats, is_plain
 from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.data.classes import Classes
 from stream_app.engine.fitting.design import Design, ordinary
 from stream_app.engine.fitting.fit import Equation, Fit
 from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.spelling import LARGEST_VALUE
 
 _ALARM = 6.0
 _UNUSUAL_SCORE = 3.0

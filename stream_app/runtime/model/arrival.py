@@ -54,7 +54,8 @@ class Arrivals:
         self._declare(rows, selector)
         if not len(rows):
             return arrived
-        rows, unlabelled = replace(rows, categorical=frozenset()), selector.unlabelled
+        rows = selector.read(replace(rows, categorical=frozenset()))
+        unlabelled = selector.unlabelled
         limit = _FieldLimit({*window.fields, *holdout.window.fields})
         sides = holdout.sides(rows, selector)
         for index, joined in enumerate(self._labels.join(rows, selector, holdout)):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from stream_app.engine import columns
 from stream_app.engine.columns import Column, Integers, Mask
 from stream_app.engine.data.cells import TextPool, field_cells
+from stream_app.engine.data.reading import tidied
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.selector import Selector
@@ -128,6 +129,7 @@ class BackfillProposal:
         gaps_only = selector.settings.switches.owns_names
         for answer in kept:
             field, values = _field_of(answer, selector), self._column(answer.name, given)
+            values = tidied(values) if selector.settings.switches.reads_text else values
             self._holdout.backfill(field, ids, values, gaps_only=gaps_only)
             if lost := absent + len(waiting) * (field != answer.name):
                 reason = f"{answer.reason} {lost:,} {_ABSENT}"

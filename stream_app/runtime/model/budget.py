@@ -14,10 +14,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from stream_app.engine.columns import Column, first_word, missing
+from stream_app.engine.columns import Column, missing
 from stream_app.engine.config import MAX_CLASSES, MAX_TERMS, SelectorSettings
 from stream_app.engine.data.classes import classes_of
 from stream_app.engine.data.features import KNOTS, to_feature
+from stream_app.engine.data.reading import guess
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.deployed import most_controls
@@ -181,10 +182,14 @@ class CellBudget:
 
 def terms_of(column: Column, declared: bool, settings: SelectorSettings) -> int:
     """Count the coefficients of a number, which has one, or of a category."""
-    if not (declared or first_word(column)) or missing(column).all():
+    if not (declared or _is_words(column)) or missing(column).all():
         return 1
     feature = to_feature("", column, True, settings.max_levels)
     return 1 if feature is None else len(feature.fills)
+
+
+def _is_words(column: Column) -> bool:
+    return (found := guess(column)) is not None and found.spelling is None
 
 
 def _terms(selector: Selector) -> int:
@@ -220,7 +225,7 @@ def _input_terms(window: Window, settings: SelectorSettings, most: int, exact: b
             full, least = full + width, least + width
         elif not exact:
             full, least = full + max(settings.max_levels, KNOTS + 1), least + KNOTS
-        elif first_word(column := window.column(name)) or declared:
+        elif _is_words(column := window.column(name)) or declared:
             levels = min(len(set(column[~missing(column)].tolist())), settings.max_levels)
             full, least = full + levels, least + min(levels, KNOTS)
         else:
