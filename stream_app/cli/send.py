@@ -24,11 +24,11 @@ from stream_app.cli.service import add_model, settings_of
 from stream_app.cli.terminal import counted, progress, say, warn
 from stream_app.client import Client
 from stream_app.client.api import fetch_selector_settings
-from stream_app.engine.data.order import check_order, judge_order
 from stream_app.engine.columns import Integers, missing, spread
 from stream_app.engine.config import FAMILY_NAMES, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.checks import check_rows
+from stream_app.engine.data.order import check_order, judge_order
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.settings import Settings

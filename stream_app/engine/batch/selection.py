@@ -117,12 +117,12 @@ def select(
     Rows are taken to be in time order, unless `times` gives another, or they are sorted by the
     target. `order` settles that: "time" or "none".
 
-    `progress` is called with a
-    line of text now and then. `settings` are a `Selector`'s: rule (which only "stream" uses), test,
-    initial_wealth, payout, max_bid, leak_r2, max_features, max_levels, algorithm, family, baseline,
-    baseline_inputs, groups, weight, shape and min_gain. The columns that they name are no
-    candidates. `sample_weight` gives the weights as an array, in place of `weight`. With `flags`,
-    advice names the flags of `stream-app select`, and not these arguments.
+    `progress` is called with a line of text now and then. `settings` are a `Selector`'s: rule
+    (which only "stream" uses), test, initial_wealth, payout, max_bid, leak_r2, max_features,
+    max_levels, algorithm, family, baseline, baseline_inputs, groups, weight, shape and min_gain.
+    The columns that they name are no candidates. `sample_weight` gives the weights as an array, in
+    place of `weight`. With `flags`, advice names the flags of `stream-app select`, and not these
+    arguments.
 
     >>> X = np.random.default_rng(0).normal(size=(500, 5))
     >>> select(X[:, 0] + X[:, 2] + 2 * X[:, 4], X[:, 1:], names=list("abcd")).selected
@@ -170,7 +170,11 @@ def _conclude(search: Search, method: str, table: PartedTable, advice: Advice) -
         selected=[feature.name for feature in search.selected.values()],
         held=[suspect.feature.name for suspect in search.suspects],
         verdicts=verdicts,
-        warnings=[*table.warnings, *assumed_order(verdicts, table.order_is_assumed), *_warnings(search, verdicts, partners, suppressors)],
+        warnings=[
+            *table.warnings,
+            *assumed_order(verdicts, table.order_is_assumed),
+            *_warnings(search, verdicts, partners, suppressors),
+        ],
         r_squared=formula.solution.r_squared,
         coefficients=coefficients,
         intercept=intercept,
