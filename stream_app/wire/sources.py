@@ -3,11 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence
-from datetime import time, timedelta
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any
-from uuid import UUID
 
 from msgspec import Meta, Struct
 
@@ -113,7 +111,7 @@ class TopicReader:
                 row_id,
                 None if mapping.time is None else fields.get(mapping.time),
                 None if mapping.target is None else fields.get(mapping.target),
-                {name: _plain(fields[name]) for name in carried},
+                {name: fields[name] for name in carried},
                 mapping.categorical,
             )
         except InputError:
@@ -194,12 +192,3 @@ def _id_text(fields: Fields, name: str) -> str:
     if (text := to_id(value)) is None:
         raise InputError(f"the id field {quoted(name)} is empty", "missing_field")
     return text
-
-
-def _plain(value: Any) -> Any:
-    """Convert those of Avro's logical types that are neither numbers, text nor dates."""
-    if type(value) not in (UUID, time, timedelta):
-        return value
-    if isinstance(value, time):
-        return value.hour * 3600 + value.minute * 60 + value.second + value.microsecond / 1e6
-    return str(value) if isinstance(value, UUID) else value.total_seconds()
