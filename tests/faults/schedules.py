@@ -156,6 +156,23 @@ class ExpiringJournal(World):
                 self.log.truncate(journal, checker.with_pieces(self.log, journal, min(needed)))
 
 
+class ExpiringRestore(ExpiringJournal):
+    """Redis is lost, and the journal expires at every step of the way back."""
+
+    def play(self):
+        self.settings, self.mishaps = replace(self.settings, snapshot_seconds=1), [self.rebalance]
+        self.send(self.workload.opening())
+        self.settle(snapshots=True)
+        self.store.wipe()
+        # Another model's records move the partition on, past the idle ones' snapshots.
+        self.send(Workload(self.topics, ["newcomer", "m5"], self.random).opening())
+        for _ in range(40):
+            self.step(0.05)
+            self.expire_journal()
+        self.settle()
+        self.judge()
+
+
 class ShortJournal(World):
     """The journal keeps only what follows the last snapshot, and Redis is often lost."""
 
@@ -249,16 +266,17 @@ KINDS = (
 )
 
 
-def play(seed):
+def play(seed, kind=None):
     """Run one schedule, and give the count of its faults and of what it checked."""
-    world = KINDS[seed % len(KINDS)](seed)
+    world = (kind or KINDS[seed % len(KINDS)])(seed)
     try:
         with ExitStack() as patches:
             for name, value in world.scaled_down().items():
                 patches.enter_context(patch(f"stream_app.runtime.{name}", value))
             world.play()
     except Exception as error:
-        error.add_note(f"Seed {seed}; see it with: python -m tests.faults.schedules {seed}")
+        if kind is None:
+            error.add_note(f"Seed {seed}; see it with: python -m tests.faults.schedules {seed}")
         raise
     return world.tally
 

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 MODELS = ("m0", "m1", "m4")
 _WORKERS = 3
-_SETTLING_STEPS = 1500
+_SETTLING_STEPS = 3000
 _CRAMPED_BYTES = 700
 _APPENDS = ("append", "write")
 # How likely a fault is at each write. Rare steps get more, and reads, which are many, far fewer.

@@ -13,7 +13,7 @@ from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.wire.snapshot import Manifest
 from tests.faults.fakes import FakeStore
-from tests.faults.schedules import play
+from tests.faults.schedules import ExpiringRestore, play
 from tests.faults.violation import Violation
 
 _WRITES = (
@@ -48,7 +48,7 @@ def test_a_hundred_schedules():
 
 
 def test_the_journal_expires_up_to_the_snapshot_of_a_model_that_is_being_restored():
-    assert play(6625)["expire journal"]
+    assert play(11, ExpiringRestore)["expiry held back by a restore"]
 
 
 def test_a_seed_gives_one_schedule():
