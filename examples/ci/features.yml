@@ -67,7 +67,7 @@ jobs:
             fi
             case $GITHUB_EVENT_NAME/$change in
               pull_request/D)
-                printf '### Merging retires `%s`\n\n' "$name" >> "$GITHUB_STEP_SUMMARY" ;;
+                echo "### Merging retires \`$name\`" >> "$GITHUB_STEP_SUMMARY" ;;
               pull_request/*)
                 # Only a revised file may take a name that is in use.
                 if [[ $change != A ]]; then request+=(--replace); fi

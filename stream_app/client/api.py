@@ -37,7 +37,7 @@ class LedgerFilter(TypedDict, total=False):
     limit: int | None
 
 
-class _Refusal(msgspec.Struct):
+class _Complaint(msgspec.Struct):
     error: str
 
 
@@ -114,7 +114,7 @@ def _address(settings: Settings) -> str:
 
 def _cause(body: bytes) -> str:
     try:
-        return msgspec.json.decode(body, type=_Refusal).error
+        return msgspec.json.decode(body, type=_Complaint).error
     except msgspec.DecodeError:
         return quoted(body.decode(errors="replace"))
 

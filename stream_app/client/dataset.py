@@ -45,7 +45,10 @@ def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
     if listing.restoring:
         raise ReadFailed(f"The model {quoted(model)} is being restored. Try again shortly.")
     if model not in states:
-        raise InputError(f"there is no model {quoted(model)}")
+        raise InputError(
+            f"there is no model {quoted(model)}; if the workers have one, use their `redis_url`, "
+            "`topic_prefix` and `partitions`"
+        )
     state = stored.load(states[model], ModelState, "the model's stored state", model)
     if state.deleted:
         raise InputError(f"the model {quoted(model)} was deleted")

@@ -11,8 +11,15 @@ import pytest
 from stream_app import Client
 from stream_app.cli.main import main
 from stream_app.settings import load_settings
+from tests.service.harness import eventually
 
 DEMO = [sys.executable, "-m", "stream_app", "demo", "--flights=60000", "--seconds=0"]
+
+
+def wealth_in_metrics(output):
+    with urlopen(re.search(r"Metrics: (\S+)", output)[1]) as response:
+        metrics = response.read().decode()
+    return float(re.search(r'stream_app_alpha_wealth\{model="arrival_delay"\} (\S+)', metrics)[1])
 
 
 def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
@@ -27,8 +34,8 @@ def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
                 output += line
                 if line.startswith("export STREAM_APP_HTTP_PORT"):
                     break
-            with urlopen(re.search(r"Metrics: (\S+)", output)[1]) as response:
-                metrics = response.read().decode()
+            # The metrics follow a decision by one step of the worker's loop.
+            eventually(lambda: f"Wealth left: {wealth_in_metrics(output):.3g}\n" in output, 20)
             exported = dict(re.findall(r"^export (\w+)=(.*)", output, re.MULTILINE))
             with Client(settings=load_settings(environ=exported)) as client:
                 story = client.why("arrival_delay", "padding")
@@ -55,8 +62,6 @@ def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
     last_trigger = re.findall(r"^  retrain trigger .* Use: (.*)", output, re.MULTILINE)[-1]
     assert set(redeployed) <= set(last_trigger.split(", "))
     assert len([name for name in selected if name.startswith("noise_")]) <= 2
-    wealth = re.search(r'stream_app_alpha_wealth\{model="arrival_delay"\} (\S+)', metrics)[1]
-    assert f"Wealth left: {float(wealth):.3g}\n" in output
 
     assert not list(tmp_path.iterdir())
     ports = re.findall(r"^export .*[:=](\d+)(?:/0)?$", output, re.MULTILINE)

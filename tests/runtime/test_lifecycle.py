@@ -49,6 +49,7 @@ def test_from_a_check_to_a_retirement(rig, data):
 
 def test_a_journal_of_all_the_orders_replays(rig, data):
     rig.propose(name="b", ids=data.ids, values=data.b, check=True)
+    assert "was of no formula" in rig.order("adopt", name="b", expression="a")["note"]
     rig.order("adopt", name="b")
     rig.propose(name="b", expression="a", replace=True)
     assert "got an account" in rig.order("transfer", giver="shared", taker="ann", share=0.5)["note"]
@@ -115,6 +116,8 @@ def test_algorithm_1_cannot_replace_or_add_a_source_but_can_transfer(data):
     "order",
     [
         {"action": "adopt"},
+        {"action": "adopt", "name": "a", "expression": "a^2"},
+        {"action": "retire", "name": "a", "expression": "a"},
         {"action": "transfer", "giver": "a", "amount": 0.1},
         {"action": "transfer", "giver": "a", "taker": "b"},
         {"action": "transfer", "giver": "a", "taker": "b", "share": 2},

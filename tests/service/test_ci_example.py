@@ -84,7 +84,7 @@ def test_a_feature_is_checked_adopted_revised_and_retired(service, tmp_path):
     assert selected() == {"bulk": "log(size)"}
 
     repository.commit({"bulk": None})
-    assert repository.job("pull_request", revised)[:2] == (0, "### Merging retires `bulk`\n\n")
+    assert repository.job("pull_request", revised)[:2] == (0, "### Merging retires `bulk`\n")
     assert repository.job("push", revised)[0] == 0
     assert selected() == {}
     assert {each.by for each in reader.why(MODEL, "bulk")} == {f"-{SHELL_TEXT}"}
