@@ -11,15 +11,23 @@ from typing import NamedTuple
 
 import msgspec
 
+from stream_app.wire.ledger import ENTRY_STATUSES
+
 _STYLES = ("theme.css", "layout.css", "parts.css")
 _LIBRARY = "plotly.min.js"
-_SHARED_SCRIPTS = ("dom.js", "format.js", "theme.js", "charts.js", "judged.js", "verdicts.js")
-_DASHBOARD_SCRIPTS = (*_SHARED_SCRIPTS, "models.js", "model.js", "pipeline.js", "app.js", _LIBRARY)
-_REPORT_SCRIPTS = (*_SHARED_SCRIPTS, _LIBRARY, "report.js")
+_SHARED_SCRIPTS = ("dom.js", "format.js", "theme.js", "charts.js", "judged.js")
+_DASHBOARD_STYLES = (*_STYLES, "dashboard.css")
+_DASHBOARD_SCRIPTS = (
+    *_SHARED_SCRIPTS,
+    *("address.js", "advice.js", "ledger.js", "effect.js"),
+    *("models.js", "model.js", "feature.js", "pipeline.js", "app.js"),
+    _LIBRARY,
+)
+_REPORT_SCRIPTS = (*_SHARED_SCRIPTS, "verdicts.js", _LIBRARY, "report.js")
 _TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _NOTHING_ELSE = "default-src 'none'; base-uri 'none'; form-action 'none'"
 
-ASSETS = frozenset((*_STYLES, *_DASHBOARD_SCRIPTS, "icon.svg"))
+ASSETS = frozenset((*_DASHBOARD_STYLES, *_DASHBOARD_SCRIPTS, "icon.svg"))
 
 
 class Asset(NamedTuple):
@@ -48,10 +56,12 @@ def dashboard_policy() -> str:
 def dashboard_page() -> str:
     head = [
         '<link rel="icon" href="static/icon.svg">',
-        *(f'<link rel="stylesheet" href="static/{name}">' for name in _STYLES),
+        *(f'<link rel="stylesheet" href="static/{name}">' for name in _DASHBOARD_STYLES),
         *(f'<script defer src="static/{name}"></script>' for name in _DASHBOARD_SCRIPTS),
     ]
-    return _page(head, _read("navigation.html"), _read("dashboard.html"), [])
+    options = "".join(f"<option>{each}</option>" for each in ENTRY_STATUSES)
+    main = Template(_read("dashboard.html")).substitute(statuses=options)
+    return _page(head, _read("navigation.html"), main, [])
 
 
 def report_page(data: object) -> str:

@@ -74,6 +74,13 @@ def test_it_is_the_same_wherever_the_commits_fell(rig):
     assert stored_table(replay.store) == stored_table(rig.store) != {}
 
 
+def test_its_bid_follows_a_transfer(rig):
+    rig.propose(name="a")
+    before = rig.view["next_bid"]
+    rig.order("transfer", giver="shared", taker="ana", share=0.5)
+    assert history(rig)["points"][-1]["next_bid"] == rig.view["next_bid"] < before
+
+
 def test_it_is_bounded_and_thins_out_with_age():
     rig = Rig(window=100)
     for _ in range(1500):

@@ -21,10 +21,13 @@ def test_only_the_page_and_its_files_are_open(site):
         "/static/app.js": 200,
         "/static/plotly.min.js": 200,
         "/api/pipeline": 401,
+        "/api/overview": 401,
+        "/api/dead-letters": 401,
         "/api/history?model=m": 401,
     }
     assert {path: site.worker.get(path)[0] for path in expected} == expected
     expected = {"/static/other.js": 404, "/api/history": 400, "/api/history?model=nobody": 404}
+    expected |= {"/api/dead-letters?before=soon": 400, "/api/overview": 200}
     assert {path: site.worker.get(path, BEARER)[0] for path in expected} == expected
 
 
@@ -47,14 +50,19 @@ def test_the_newest_dead_letters_are_listed_without_their_bytes_and_lag_drains(s
     def drained():
         view = json.loads(site.worker.get("/api/pipeline", BEARER)[1])
         lag = sum(sum(topic["lag"]) for topic in view["topics"])
-        return view["dead_letters"] == 26 and lag == 0 and view
+        return (view["dead_letters"], view["dead_letter_count"]) == (26, 25) and lag == 0 and view
 
-    letters = eventually(drained)["recent_dead_letters"]
+    view = eventually(drained)
+    letters = view["recent_dead_letters"]
     assert [(each["partition"], each["offset"]) for each in letters] == [
         (2, offset) for offset in offsets[-20:]
     ]
     assert {each["reason"] for each in letters} == {"not_json"}
     assert "original" not in letters[0]
+    older = json.loads(
+        site.worker.get(f"/api/dead-letters?before={view['older_dead_letters']}", BEARER)[1]
+    )
+    assert ([each["offset"] for each in older["letters"]], older["next"]) == (offsets[4::-1], None)
 
 
 def test_lag_is_known_for_partitions_that_no_worker_owns(servers, tmp_path):

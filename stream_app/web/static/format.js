@@ -32,6 +32,13 @@ const gainSpan = (interval) => interval && [...new Set(interval.map((end) => `${
 function moment(seconds) {
   const date = new Date(1000 * seconds);
   const today = date.toDateString() === new Date().toDateString();
-  const day = today ? {} : { month: "short", day: "numeric" };
+  const year = date.getFullYear() === new Date().getFullYear() ? {} : { year: "numeric" };
+  const day = today ? {} : { ...year, month: "short", day: "numeric" };
   return date.toLocaleString("en-US", { ...day, hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
 }
+
+// Unicode does not take these letters apart.
+const PLAIN_LETTERS = { ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ı: "i", ς: "σ" };
+
+// Gives a text without its case and its accents, for searching.
+const folded = (text) => text.normalize("NFKD").toLowerCase().replace(/\p{Mn}/gu, "").replace(/[^ -~]/g, (letter) => PLAIN_LETTERS[letter] ?? letter);

@@ -2,73 +2,54 @@
 "use strict";
 
 const LOW_COVERAGE = 0.9;
-const ESTIMATES_LISTED = 20;
-const NOTE_TITLES = { control: "Control event", import: "Import", drift: "Prediction error" };
 let shownHistory = null;
 
-function showModel(history) {
-  const { model, decisions } = history;
-  const verdicts = decisions.toReversed().flatMap(decisionLines);
-  if (shownHistory?.model.model !== model.model) resetVerdictFilters();
-  else if (verdicts.length && shownHistory.decisions.at(-1)?.sequence !== decisions.at(-1).sequence) {
-    fill("news", `${verdicts[0].name}: ${verdicts[0].status}`);
+async function loadModel({ model, query: { search = "", status, before } }) {
+  const past = await read("history", { model });
+  return { past, page: await readLedger(past, { search: search.trim(), status, before }) };
+}
+
+function showModel({ past, page }, { query }) {
+  const { model, decisions } = past;
+  const news = decisions.at(-1);
+  if (shownHistory?.model.model === model.model && shownHistory.decisions.at(-1)?.sequence !== news?.sequence) {
+    fill("news", news?.note ?? news?.candidates.slice(0, 1).map((each) => `${each.name}: ${each.status}`));
   }
-  shownHistory = history;
+  shownHistory = past;
+  const counts = { accounts: model.accounts.length, starved: model.accounts.filter((each) => each.starved).length, held: model.held.length, passed: model.passed.length };
   fill("model-name", model.model);
-  fill("model-summary", modelBadges(model), ` Version ${model.version} · ${counted(model.retrains, "retrain event")}`, model.updated > 0 && ` · updated ${moment(model.updated)}`);
+  fill("model-summary", modelBadges({ ...model, ...counts }), ` Version ${model.version} · ${counted(model.retrains, "retrain event")}`, model.updated > 0 && ` · updated ${moment(model.updated)}`);
   fill("judged", judgedAgainst(model.settings));
-  fill("model-notices", modelNotices(model));
+  fill("model-notices", modelNotices(model, decisions));
   fill("model-tiles", modelTiles(model));
   fill("features", featureTable(model));
   fill("pending", waitingTable(model));
   fill("accounts", accountTable(model));
   fill("row-counts", rowCounts(model));
   fill("settings", pairs(Object.entries(model.settings).map(([key, value]) => [key, JSON.stringify(value)])));
-  showVerdicts(verdicts, () =>
-    empty("No verdicts yet", "Propose a field that the rows carry, and its verdict appears here.", "stream-app propose MODEL FIELD"),
-  );
+  const lead = (entry) => [entry.name ? featureLink(model.model, entry.name) : el("strong", "The model"), " ", el("span.detail", asker(entry))];
+  const nothing = query.search || query.status || query.before || page.forgotten
+    ? empty("", "No entry of the ledger matches.")
+    : empty("No verdicts yet", "Propose a field that the rows carry, and its verdict appears here.", "stream-app propose MODEL FIELD");
+  fill("verdicts", ledgerTable(page, query, "Candidate", lead, nothing));
   drawHistory();
-}
-
-function decisionLines({ time, cause, candidates, left_out, note, refused }) {
-  const size = candidates.length + sum(Object.values(left_out));
-  const lines = Object.entries(left_out).map(([status, count]) => ({
-    name: `${whole(count)} of a block of ${whole(size)}`,
-    status,
-    reason: "Too many to list here. The decisions topic has each of them.",
-  }));
-  // What is kept of a large block has its rarest verdicts first, and they stay there.
-  lines.push(...(lines.length ? candidates : candidates.toReversed()));
-  const outcome = cause === "drift" ? "drift" : "done";
-  if (note) lines.push({ name: NOTE_TITLES[cause] ?? `${cause} event`, status: refused ? "refused" : outcome, reason: note });
-  return lines.map((line) => ({ ...line, time }));
-}
-
-function modelNotices(model) {
-  const uncarried = model.selected.filter((feature) => feature.state === "uncarried").map((feature) => feature.name);
-  return [
-    model.state === "halted" && notice("bad", "Halted.", model.problem),
-    model.untestable && notice("bad", "Nothing can be tested.", model.untestable),
-    model.state === "paused" && notice("warn", "Paused.", "Rows still enter, and candidates wait until it is resumed."),
-    model.starved &&
-      notice("warn", "The budget is nearly spent.", "Bids are so small that only a very strong feature can pass."),
-    model.drifting && notice("warn", "Drift.", "The prediction error has risen, and the window still holds rows from before that."),
-    uncarried.length > 0 &&
-      notice("warn", "Not in new rows.", ["Fresh rows cannot confirm ", el("span.name", uncarried.join(", ")), " until they carry values."]),
-  ];
 }
 
 function modelTiles(model) {
   const { settings } = model;
+  const whose = model.accounts.some((each) => each.name === "shared") ? "of the shared account" : "the highest of the sources'";
   return [
-    tile("Alpha wealth", figure(model.wealth), settings.rule && `started at ${figure(settings.initial_wealth)}`),
-    tile("Next bid", figure(model.next_bid, 2), settings.rule && `by the ${settings.rule} rule`),
+    tile("Alpha wealth", figure(model.wealth), model.withheld ? `${counted(model.withheld, "payout")} withheld` : settings.rule && `started at ${figure(settings.initial_wealth)}`),
+    tile("Next bid", figure(model.next_bid, 2), model.accounts.length > 1 ? whose : settings.rule && `by the ${settings.rule} rule`),
     tile("Features", whole(model.selected.length), featureCounts(model)),
     tile("Discovery rate", model.tested ? percent(model.discovery_rate) : "–", `${whole(model.accepted)} of ${counted(model.tested, "test")}`),
     tile("Prediction error", figure(model.prediction_error), model.usual_error === null ? "root mean square" : `usually ${figure(model.usual_error)}`),
-    tile("Rows in the window", whole(model.rows), `${whole(model.received)} received`),
+    tile("Rows in the window", whole(model.rows), `${whole(receivedRows(model))} received`),
   ];
 }
+
+// A view that an earlier release stored lacks the count, until its model next changes.
+const receivedRows = ({ received, counts }) => received || counts.observations - counts.joined - counts.updated;
 
 function featureCounts({ confirmed, shipped = [], counts }) {
   const waiting = confirmed.length - shipped.length;
@@ -81,11 +62,11 @@ function featureTable(model) {
   const coverage = (share) => (share < LOW_COVERAGE ? badge(percent(share), "warn") : percent(share));
   const gain = ({ gain_interval }) => gain_interval && `saves ${gainSpan(gain_interval)}`;
   const columns = [
-    ["Feature", "lead", (feature) => [named(feature.name), detail(feature.expression), detail(gain(feature)), detail(estimates(feature))]],
+    ["Feature", "lead", (feature) => [featureLink(model.model, feature.name), detail(feature.expression), detail(gain(feature)), detail(estimates(feature))]],
     ["State", "", (feature) => badge(feature.state)],
     ["Coverage", "number", (feature) => coverage(feature.coverage)],
   ];
-  return table("table", columns, model.selected);
+  return table("table", columns, model.selected, { key: (feature) => feature.name });
 }
 
 // The service has rounded them as the model's `disclosure` demands, so no digit is added here.
@@ -93,26 +74,24 @@ function featureTable(model) {
 function estimates({ name, state, shape = "line", estimates }) {
   if (state === "shipped") return shape;
   const own = shape === "line" && estimates.find((each) => each.term === name);
-  const lines = estimates.slice(0, ESTIMATES_LISTED).map((each) => `${each.term}: ${withError(each)}`);
-  if (estimates.length > lines.length) lines.push(`and ${whole(estimates.length - lines.length)} more`);
-  const text = `${shape}, ${own ? withError(own) : counted(estimates.length, "term")}`;
-  return estimates.length > 0 && el("span", { title: lines.join("\n") }, text);
+  return estimates.length > 0 && `${shape}, ${own ? withError(own) : counted(estimates.length, "term")}`;
 }
 
 function waitingTable(model) {
-  const pending = model.pending.map(({ names, count, expires }) => ({
-    name: names.join(", ") + (count > names.length ? ` and ${whole(count - names.length)} more` : ""),
-    status: "pending",
-    note: `Expires ${moment(expires)}`,
-  }));
-  const held = model.held.map((name) => ({ name, status: "held", note: "A suspected leak. If it is none, release it." }));
-  if (!pending.length && !held.length) return empty("", "No candidate is pending or held.");
+  const aside = (status, note) => model[status].map((name) => ({ key: `${status} ${name}`, names: [name], count: 1, status, note }));
+  const items = [
+    ...aside("held", "A suspected leak. Release it, or retire it."),
+    ...aside("passed", "It waits to be adopted."),
+    ...model.pending.map((each) => ({ ...each, key: `event ${each.id}`, status: "pending", note: `It waits for ${waitsFor(model, each)}, and expires ${moment(each.expires)}.` })),
+  ];
+  if (!items.length) return empty("", "No candidate is pending, held or ready to adopt.");
+  const links = ({ names, count }) => [listed(names, (name) => featureLink(model.model, name)), count > names.length && ` and ${whole(count - names.length)} more`];
   const columns = [
-    ["Candidate", "lead", (item) => [named(item.name), detail(item.note)]],
+    ["Candidate", "lead", (item) => [links(item), detail(item.note)]],
     ["Status", "number", (item) => badge(item.status)],
   ];
   const unlisted = model.pending_candidates - sum(model.pending.map((each) => each.count));
-  return [table("table", columns, [...held, ...pending]), unlisted > 0 && detail(`${whole(unlisted)} more are pending.`)];
+  return [table("table", columns, items, { key: (item) => item.key }), unlisted > 0 && detail(`${whole(unlisted)} more are pending. Search the ledger for one.`)];
 }
 
 function accountTable(model) {
@@ -127,7 +106,8 @@ function accountTable(model) {
     ["Wealth", "number", (account) => figure(account.wealth)],
     ["Next bid", "number", (account) => figure(account.next_bid, 2)],
   ];
-  return table("table", columns, model.accounts);
+  const next = model.withheld > 1 ? `${whole(model.withheld)} acceptances earn` : "acceptance earns";
+  return [table("table", columns, model.accounts), model.withheld > 0 && detail(`The next ${next} no payout: each feature that a person retires withholds one.`)];
 }
 
 function rowCounts({ counts, waiting, featureless, holdout }) {

@@ -24,10 +24,16 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def device():
+    """The options of the browser's context."""
+    return {}
+
+
+@pytest.fixture
+def page(browser, device):
     """A test fails if its page throws, opens a dialog, or tries what its policy forbids."""
     faults = []
-    with browser.new_context() as context:
+    with browser.new_context(**device) as context:
         context.set_default_timeout(_PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", faults.append)

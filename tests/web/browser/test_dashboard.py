@@ -30,12 +30,12 @@ def test_a_verdict_appears_live_and_markup_stays_text(site, page, tooltip):
     expect(page.get_by_role("heading", level=1)).to_have_text(model)
     expect(page.get_by_text("No verdicts yet")).to_be_visible()
 
-    accepted, rejected = (site.client.propose(model, name) for name in (MARKUP, "noise"))
+    accepted, rejected = (site.client.propose(model, name, by="ana") for name in (MARKUP, "noise"))
     site.client.propose(model, f"later{MARKUP}", wait_pending=False)
     rows = page.locator("#verdicts tbody tr")
     expect(rows.locator(".badge")).to_have_text(["pending", "rejected", "accepted"])
     expect(rows.nth(1)).to_contain_text(rejected.reason)
-    expect(rows.nth(2)).to_contain_text(MARKUP + accepted.reason)
+    expect(rows.nth(2)).to_contain_text(f"{MARKUP} proposal by ana{accepted.reason}")
     expect(page.locator("#features tbody tr")).to_contain_text([MARKUP])
     expect(page.locator("#features .badge")).to_have_text(["provisional"])
     expect(page.locator("#pending")).to_contain_text(f"later{MARKUP}")
@@ -43,13 +43,14 @@ def test_a_verdict_appears_live_and_markup_stays_text(site, page, tooltip):
     assert page.locator("img").count() == 0
 
     page.get_by_label("Filter verdicts by status").select_option("rejected")
-    expect(rows.locator("strong")).to_have_text(["noise"])
+    expect(rows.get_by_role("link")).to_have_text(["noise"])
     page.set_viewport_size({"width": 360, "height": 740})
     expect(page.locator("html")).to_have_js_property("scrollWidth", 360)
 
     site.send(site.topics.control, {"model": "m", "action": MARKUP})
     page.get_by_role("link", name="Pipeline").click()
     expect(page.locator("#letters")).to_contain_text(MARKUP)
+    expect(page.locator("#letters").get_by_role("link")).to_have_text(["m"])
     assert page.locator("img").count() == 0
     assert all(url.startswith(site.worker.url) for url in requests)
 
@@ -111,17 +112,21 @@ def test_words_of_a_later_release_are_shown_plain(site, page):
         history = route.fetch().json()
         history["model"]["state"] = "migrating"
         history["model"]["selected"][0]["state"] = "dormant"
-        history["decisions"][-1] |= {"cause": "upgrade", "note": "Moved."}
-        history["decisions"][-1]["candidates"][0]["status"] = "deferred"
         route.fulfill(json=history)
+
+    def reword_ledger(route):
+        ledger = route.fetch().json()
+        ledger["entries"][0] |= {"action": "upgrade", "status": "deferred"}
+        route.fulfill(json=ledger)
 
     page.goto(f"{site.worker.url}/#/models/later")
     expect(page.get_by_label("Token")).to_be_visible()
     page.route("**/api/history?*", reword)
+    page.route("**/api/ledger?*", reword_ledger)
     enter_token(page, "sesame")
     for word in ("migrating", "dormant", "deferred"):
         expect(page.locator(".badge", has_text=word)).to_have_class("badge")
-    expect(page.locator("#verdicts")).to_contain_text("upgrade event")
+    expect(page.locator("#verdicts")).to_contain_text("upgrade order")
     page.unroute_all(behavior="wait")
 
 
