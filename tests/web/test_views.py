@@ -22,15 +22,11 @@ def test_a_curve_is_the_batch_fit_at_its_knots_against_the_average_row():
     knots = np.array(curve["knots"])
 
     def design(values):
-        return np.column_stack(
-            [values**0, values, *(np.maximum(values - k, 0) for k in knots[:-1])]
-        )
+        """Hinges that end at the last knot, since both tails have one slope."""
+        hinges = np.maximum(np.minimum(values, knots[-1])[:, None] - knots[:-1], 0)
+        return np.column_stack([values**0, values, hinges])
 
-    # Both tails have one slope, so the bends add up to 0.
-    def tied(values):
-        return design(values) - np.outer(np.maximum(values - knots[-1], 0), [0, 0] + [1] * 6)
-
-    expected = tied(knots) @ np.linalg.lstsq(tied(X), y)[0] - y.mean()
+    expected = design(knots) @ np.linalg.lstsq(design(X), y)[0] - y.mean()
     np.testing.assert_allclose(curve["heights"], [expected], rtol=1e-6)  # two ways to one fit
 
 

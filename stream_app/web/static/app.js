@@ -45,7 +45,7 @@ async function read(route, query = {}) {
 // For one list on a page. If only that list cannot be given, it has a `problem` and the rest is shown.
 const readList = (route, query) =>
   read(route, query).catch((answer) => {
-    if (![400, 500].includes(answer.status)) throw answer;
+    if (![400, 500, 503].includes(answer.status)) throw answer;
     return { problem: answer.body?.error ?? `HTTP status ${answer.status}` };
   });
 
