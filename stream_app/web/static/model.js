@@ -58,7 +58,7 @@ function featureCounts({ confirmed, shipped = [], counts }) {
 }
 
 function featureTable(model) {
-  if (!model.selected.length) return empty("", "No feature has been accepted yet.");
+  if (!model.selected.length) return empty("", model.accepted ? "No feature is selected now." : "No feature has been accepted yet.");
   const coverage = (share) => (share < LOW_COVERAGE ? badge(percent(share), "warn") : percent(share));
   const gain = ({ gain_interval }) => gain_interval && `saves ${gainSpan(gain_interval)}`;
   const columns = [
