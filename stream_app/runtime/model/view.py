@@ -1,12 +1,13 @@
 """A model's public view."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import msgspec
 import numpy as np
 
 from stream_app.engine.columns import as_numbers
-from stream_app.engine.data.features import Feature
+from stream_app.engine.data.features import KNOTS, Feature
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed, disclosed_curve, disclosed_error
@@ -133,15 +134,28 @@ def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
 def _curve(
     feature: Feature, coefficients: list[float], selector: Selector, service: ServiceSettings
 ) -> CurveView | None:
+    knots = feature.knots
+    if len(knots) < KNOTS:  # It may have none at its lowest value, where the curve still begins.
+        numbers = as_numbers(selector.values(feature.name))
+        if len(below := numbers[numbers < knots[0]]) > _MANY_BELOW * np.isfinite(numbers).sum():
+            knots = (float(below.min()), *knots)
+    bare = Feature(feature.name, feature.fills, knots=feature.knots)
+    return _curve_through(knots, bare, tuple(coefficients), service)
+
+
+# Each commit makes a view, and rounded estimates change far less often.
+@lru_cache(maxsize=1024)
+def _curve_through(
+    knots: tuple[float, ...],
+    feature: Feature,
+    coefficients: tuple[float, ...],
+    service: ServiceSettings,
+) -> CurveView | None:
     """`coefficients` has each term's, for each class."""
-    knots, numbers = list(feature.knots), as_numbers(selector.values(feature.name))
-    # A number with few values has no knot at its lowest, where the curve still begins.
-    if len(below := numbers[numbers < knots[0]]) > _MANY_BELOW * np.isfinite(numbers).sum():
-        knots.insert(0, float(below.min()))
     terms = len(feature.knots)  # the number and its ramps, but not the mark of a missing value
     with np.errstate(all="ignore"):
         centred = feature.terms(np.array(knots)).T - feature.fills
         heights = centred[:, :terms] @ np.reshape(coefficients, (len(feature.fills), -1))[:terms]
         if not np.isfinite(np.ptp(heights)):
             return None
-    return CurveView(knots, [disclosed_curve(each, service) for each in heights.T])
+    return CurveView(list(knots), [disclosed_curve(each, service) for each in heights.T])
