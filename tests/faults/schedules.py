@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import sys
 from contextlib import ExitStack
 from unittest.mock import patch
@@ -57,9 +58,11 @@ class FailingModel(Operated):
         victim, apply = self.random.choice(MODELS), ServedModel.apply
         error = self.random.choice((ZeroDivisionError, MemoryError))
 
+        most, draw = math.inf, self.random.random
+
         def failing(model, *arguments):
             apply(model, *arguments)
-            if model.name == victim and self.random.random() < 0.15:
+            if model.name == victim and self.tally["model failure"] < most and draw() < 0.15:
                 self.note("model failure")
                 raise error
 
@@ -68,6 +71,8 @@ class FailingModel(Operated):
             for _ in range(2):
                 self.run(35)
                 self.order(victim, "resume")
+            # After each failure, a copy of a `resume` may send the model through the journal again.
+            most = self.tally["model failure"] + 2
             self.settle()
         require(self.halts().keys() <= {victim}, f"{victim} took others with it: {self.halts()}")
         self.order(victim, "resume")
