@@ -39,6 +39,7 @@ COMMANDS = {
     "why": "tell everything that has happened to a feature",
     "ledger": "search a model's verdicts and orders",
     "watch": "follow decisions, retrain events and dead letters",
+    "mcp": "serve a coding assistant, which proposes features from a budget of its own",
     "pause": "stop a model's tests",
     "resume": "let a paused or halted model go on",
     "reset": "give a model its initial wealth again",

@@ -5,7 +5,7 @@ from stream_app.client.errors import ClientError, NoAnswer, ReadFailed, Refused,
 from stream_app.engine.definitions import FeatureDefinition
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
 from stream_app.wire.ledger import LedgerEntry, LedgerPage
-from stream_app.wire.views import ModelView
+from stream_app.wire.views import FieldListing, FieldView, ModelView
 
 __all__ = [
     "Answer",
@@ -15,6 +15,8 @@ __all__ = [
     "Decision",
     "Evaluation",
     "FeatureDefinition",
+    "FieldListing",
+    "FieldView",
     "LedgerEntry",
     "LedgerPage",
     "ModelView",

@@ -15,7 +15,7 @@ from stream_app.settings import Settings
 from stream_app.wire import limits
 from stream_app.wire.ledger import LARGEST_LIMIT, LedgerPage
 from stream_app.wire.model_settings import suggestion
-from stream_app.wire.views import ModelView
+from stream_app.wire.views import FieldListing, ModelView
 
 _T = TypeVar("_T")
 
@@ -74,6 +74,15 @@ def fetch_model(settings: Settings, model: str) -> ModelView:
         hint = suggestion(model, (each.model for each in fetch_models(settings)))
         raise InputError(f"there is no model {quoted(model)}{hint}")
     return view
+
+
+def fetch_fields(settings: Settings, model: str) -> FieldListing:
+    """List what a model's latest rows carry."""
+    path = f"/api/fields?{urlencode({'model': model}, errors='replace')}"
+    if (listing := _get(settings, path, FieldListing)) is None:
+        fetch_model(settings, model)
+        raise ReadFailed(f"the worker at {_address(settings)} lists no fields; upgrade it")
+    return listing
 
 
 def fetch_ledger(settings: Settings, model: str, **query: Unpack[LedgerFilter]) -> LedgerPage:

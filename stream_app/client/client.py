@@ -29,7 +29,7 @@ from stream_app.wire.events_in import Action
 from stream_app.wire.events_out import Answer, DeadLetter, Decision, Evaluation, Retrain
 from stream_app.wire.ledger import LedgerEntry, LedgerPage
 from stream_app.wire.observations import check_block
-from stream_app.wire.views import ModelView
+from stream_app.wire.views import FieldListing, ModelView
 
 
 class Signing(TypedDict, total=False):
@@ -307,6 +307,10 @@ class Client:
         """Describe one model, or all of them. It asks a worker's HTTP port."""
         settings = self._settings
         return api.fetch_models(settings) if model is None else api.fetch_model(settings, model)
+
+    def fields(self, model: str) -> FieldListing:
+        """List what the latest rows carry, without any value. It asks a worker's HTTP port."""
+        return api.fetch_fields(self._settings, model)
 
     def why(self, model: str, name: str) -> list[LedgerEntry]:
         """Give all that the ledger has on a name, oldest first. It asks a worker's HTTP port."""

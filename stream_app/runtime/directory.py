@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from stream_app.engine.errors import quoted
+from stream_app.runtime.model.fields import read_fields
 from stream_app.runtime.model.history import read_history
 from stream_app.runtime.model.ledger_search import LedgerSearch
 from stream_app.runtime.ports import Outage, Store
@@ -13,7 +14,7 @@ from stream_app.wire.journal import partition_of
 from stream_app.wire.ledger import LedgerPage, LedgerQuery
 from stream_app.wire.state import Listing
 from stream_app.wire.stored import Damaged, FormatError
-from stream_app.wire.views import ModelView, as_halted
+from stream_app.wire.views import FieldListing, ModelView, as_halted
 
 
 class Directory:
@@ -40,6 +41,11 @@ class Directory:
             return None
         table = tables.model_table(tables.HISTORY, name)
         return read_history(view, self._store.read(view.partition, [table])[0])
+
+    def fields(self, name: str) -> FieldListing | None:
+        """Raise FormatError if the stored rows are damaged."""
+        view = self.model(name)
+        return None if view is None else read_fields(self._store, view.partition, name)
 
     def ledger(self, name: str, query: LedgerQuery) -> LedgerPage | None:
         """Raise FormatError if the stored ledger is damaged, and InputError for a bad query."""

@@ -57,6 +57,7 @@ class Site:
         app.router.add_get(r"/api/models/{model:[\s\S]+}", self._model)
         app.router.add_get("/api/overview", self._overview)
         app.router.add_get("/api/history", self._history)
+        app.router.add_get("/api/fields", self._fields)
         app.router.add_get("/api/ledger", self._ledger)
         app.router.add_get("/api/pipeline", self._pipeline)
         app.router.add_get("/api/dead-letters", self._dead_letters)
@@ -117,6 +118,12 @@ class Site:
         if "model" not in request.query:
             return _json({"error": "name a model: /api/history?model=NAME"}, 400)
         return await _about(request.query["model"], self.directory.history)
+
+    async def _fields(self, request: web.Request) -> web.Response:
+        if "model" not in request.query:
+            return _json({"error": "name a model: /api/fields?model=NAME"}, 400)
+        async with self._searches:
+            return await _about(request.query["model"], self.directory.fields)
 
     async def _ledger(self, request: web.Request) -> web.Response:
         model, query = read_query(request.query)

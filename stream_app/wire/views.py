@@ -48,6 +48,26 @@ class FeatureView(Struct, frozen=True):
     curve: CurveView | None = None
 
 
+class FieldView(Struct, frozen=True):
+    """What rows carry under one name. It says nothing of the values, or of the target."""
+
+    name: str
+    kind: Annotated[str, so_far("number", "category", "vector")]
+    coverage: float
+    """The share of the rows that carry it."""
+    width: int | None = None
+    """A vector has the fields `name.0` to before `name.width`."""
+    reserved: str | None = None
+    """The setting that names it, if one does. Then it is no candidate by itself."""
+
+
+class FieldListing(Struct, frozen=True):
+    fields: list[FieldView]
+    """In order of name."""
+    rows: int
+    """How many of the window's rows were looked at: those written last."""
+
+
 class HoldoutView(Struct, frozen=True):
     rows: int
     budget: int
