@@ -20,6 +20,8 @@ OWN_MARK = "∑"
 
 # The work of one listing is bounded, whatever the size of the window.
 _MOST_ROWS, _MOST_CHUNKS, _MOST_BYTES = 10_000, 500, 8 * MIB
+# Over all chunks. Where each commit wrote one wide row, this is what takes the time.
+_MOST_COLUMNS = 50_000
 
 
 def read_fields(store: Store, partition: int, model: str) -> FieldListing:
@@ -38,7 +40,7 @@ def _newest_rows(store: Store, partition: int, table: str, state: ModelState) ->
     else:
         keys = list(map(str, range(state.chunks.first, state.chunks.end)[::-1][:_MOST_CHUNKS]))
     values = store.get(partition, table, keys, _MOST_BYTES) if keys else []
-    sample, seen = Window(_MOST_ROWS), set[int]()
+    sample, seen, columns = Window(_MOST_ROWS), set[int](), 0
     for key, value in zip(keys, values, strict=False):
         if value is None:  # Its rows have left the window, perhaps since the state was read.
             continue
@@ -48,8 +50,10 @@ def _newest_rows(store: Store, partition: int, table: str, state: ModelState) ->
         new = [at for at, n in enumerate(numbers) if n >= state.window_first and n not in seen]
         seen.update(numbers)
         if new:
-            sample.write(unpack_rows(chunk.rows).take(np.array(new[len(sample) - _MOST_ROWS :])))
-        if len(sample) == _MOST_ROWS:
+            rows = unpack_rows(chunk.rows)
+            sample.write(rows.take(np.array(new[len(sample) - _MOST_ROWS :])))
+            columns += len(rows.features)
+        if len(sample) == _MOST_ROWS or columns >= _MOST_COLUMNS:
             break
     return sample
 
