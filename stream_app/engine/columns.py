@@ -214,6 +214,13 @@ def to_time(value: object) -> float:
     return number
 
 
+def from_epoch(numbers: Floats) -> Floats:
+    """Read numbers since 1970 as `to_time` does."""
+    while (large := np.abs(numbers) >= _LARGEST_EPOCH_SECONDS).any():
+        numbers = np.where(large, numbers / 1000, numbers)
+    return numbers
+
+
 def is_whole(number: float) -> bool:
     """Tell whether a float is a whole number that cannot have lost digits."""
     return number.is_integer() and abs(number) < _LARGEST_EXACT_INTEGER

@@ -7,6 +7,7 @@ from numbers import Integral, Real
 
 from stream_app.engine.algorithms import ALGORITHMS, NEWEST_ALGORITHM, Switches
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.spelling import span_seconds
 
 RULES = ("steady", "vif", "streamwise")
 TESTS = ("guarded", "paper")
@@ -15,6 +16,7 @@ SHAPES = ("line", "auto")
 PROBLEM_SETTINGS = ("family", "baseline", "baseline_inputs", "groups", "weight")
 """The settings that say what a fit is asked. With none of them it is plain least squares."""
 OWN_MODEL_SETTINGS = (*PROBLEM_SETTINGS, "shape", "min_gain")
+LABEL_SETTINGS = ("label_time", "label_delay")
 
 SHARED_ACCOUNT = "shared"
 REVISIT_ACCOUNT = "revisit"
@@ -79,6 +81,10 @@ class SelectorSettings:
     """line, or auto to find curves too. None is auto where there is a baseline, and else line."""
     min_gain: float = 0.0
     """The smallest share of the loss that a feature must save."""
+    label_time: str | None = None
+    """The field that says when a row's label was known, for aggregates of the target."""
+    label_delay: float | str | None = None
+    """Or how long after its row a label is known: seconds, or a span such as "2h"."""
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("max_features", 1), ("max_levels", 2)):
@@ -156,7 +162,7 @@ class SelectorSettings:
             )
 
     def _check_own_model(self) -> None:
-        for name in ("baseline", "weight"):
+        for name in ("baseline", "weight", "label_time"):
             if (value := getattr(self, name)) is not None and not (
                 isinstance(value, str) and value
             ):
@@ -174,7 +180,11 @@ class SelectorSettings:
         if isinstance(gain, bool) or not isinstance(gain, Real) or not 0 <= float(gain) < 1:
             raise _bad("min_gain", "a share of the loss, from 0 to below 1", gain)
         self._set("min_gain", float(gain))
-        for name in OWN_MODEL_SETTINGS:
+        if self.label_delay is not None:
+            if not (delay := span_seconds(str(self.label_delay))) >= 0:
+                raise _bad("label_delay", 'seconds, or a span such as "2h"', self.label_delay)
+            self._set("label_delay", delay)
+        for name in (*OWN_MODEL_SETTINGS, *LABEL_SETTINGS):
             if getattr(self, name) != getattr(SelectorSettings, name):
                 self.require_own_model(name)
 

@@ -6,42 +6,41 @@ Invariants:
   against an allow-list and turned into a NumPy call.
 - Before parsing, every number, text and name is replaced by underscores of the same length. So a
   field may be called `class` or `µ`, and each position in the tree is a position in the text.
-- A row's result depends on that row alone. It is NaN if a value that it needs is missing, or if any
-  step is undefined or infinite.
 """
 
 import ast
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import pairwise
-from typing import Any, NoReturn, TypeAlias
+from typing import NoReturn
 
-import numpy as np
-
-from stream_app.engine.columns import Column, Floats, as_numbers, missing, to_cell
+from stream_app.engine.columns import Column, Floats, to_cell
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.spelling import LARGEST_VALUE
+from stream_app.engine.operations import (
+    AGGREGATES,
+    DERIVED,
+    FUNCTIONS,
+    OPERATORS,
+    RESIDUAL,
+    ROW_TIME,
+    TARGET,
+    Aggregate,
+    Applied,
+    FieldName,
+    Operation,
+    Term,
+    conjunction,
+    evaluate,
+    is_among,
+    negation,
+    where,
+)
+from stream_app.engine.spelling import LARGEST_VALUE, span_seconds
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 50
-
-_Operation: TypeAlias = Callable[..., Column]
-
-
-@dataclass(frozen=True)
-class _FieldName:
-    name: str
-
-
-@dataclass(frozen=True)
-class _Call:
-    operation: _Operation
-    operands: tuple["_Node", ...]
-
-
-_Node: TypeAlias = float | str | _FieldName | _Call
 
 
 @dataclass(frozen=True)
@@ -50,15 +49,20 @@ class Expression:
 
     text: str
     fields: tuple[str, ...]
-    root: _Node = field(repr=False, compare=False)
+    root: Term = field(repr=False, compare=False)
     """Equal for two texts that differ only in spaces and brackets."""
+    columns: tuple[str, ...] = ()
+    """What `evaluate` needs: the fields outside aggregates, the aggregates' names, and ROW_TIME."""
+    aggregates: tuple[Aggregate, ...] = ()
+    aggregated: tuple[range, ...] = field(default=(), repr=False)
+    """Where the aggregates stand in the text."""
 
     @property
     def factors(self) -> frozenset[str]:
         """The names that it multiplies, if it is a product of two or a square. Else none."""
         match self.root:
-            case _Call(op, (_FieldName(), _FieldName())) if op is _OPERATORS[ast.Mult]:
-                return frozenset(self.fields)
+            case Applied(op, (FieldName(), FieldName())) if op is OPERATORS[ast.Mult]:
+                return frozenset(self.columns)
         return frozenset()
 
     def evaluate(self, columns: Mapping[str, Column], spelling: str = "") -> Floats:
@@ -66,9 +70,7 @@ class Expression:
 
         Text is read as by `as_numbers`.
         """
-        rows = len(next(iter(columns.values()), ()))
-        with np.errstate(all="ignore"):
-            return _in_range(as_numbers(_evaluate(self.root, columns, rows, spelling), spelling))
+        return evaluate(self.root, columns, len(next(iter(columns.values()), ())), spelling)
 
 
 @lru_cache(maxsize=1024)
@@ -80,16 +82,20 @@ def parse_expression(text: str) -> Expression:
         _refuse("it is empty", 0)
     parser = _ExpressionParser(text)
     root = parser.parse()
-    if not parser.fields:
+    if not parser.columns:
         _refuse("it uses no field; a name with spaces or signs goes in `backticks`", 0)
-    return Expression(text, tuple(parser.fields), root)
+    read = tuple(parser.columns), tuple(parser.aggregates.values()), tuple(parser.aggregated)
+    return Expression(text, tuple(parser.fields), root, *read)
 
 
 def written_out(text: str, formulas: Mapping[str, str]) -> str:
-    """Put each formula in the place of the field of its name."""
+    """Put each formula in the place of the field of its name. Aggregates read only fields."""
+    aggregated = parse_expression(text).aggregated
 
     def replacement(token: re.Match[str]) -> str:
         name = token[0]
+        if any(token.start() in each for each in aggregated):
+            return name
         if token.lastgroup == "field":
             name = name[1:-1].replace("``", "`")
         elif token.lastgroup != "word" or name in _KEYWORDS or name in _TRUTHS:
@@ -100,97 +106,11 @@ def written_out(text: str, formulas: Mapping[str, str]) -> str:
     return _TOKEN.sub(replacement, text)
 
 
-def _evaluate(node: _Node, columns: Mapping[str, Column], rows: int, spelling: str) -> Column:
-    if isinstance(node, _FieldName):
-        return columns[node.name] if node.name in columns else np.full(rows, np.nan)
-    if not isinstance(node, _Call):
-        return np.full(rows, node, object if isinstance(node, str) else np.float64)
-    operands = [_evaluate(each, columns, rows, spelling) for each in node.operands]
-    if node.operation is _is_among:
-        return _is_among(*operands, spelling=spelling)
-    if node.operation is _is_missing:
-        return _is_missing(*operands)
-    return node.operation(*(as_numbers(each, spelling) for each in operands))
-
-
-def _in_range(numbers: Floats) -> Floats:
-    return np.where(np.abs(numbers) <= LARGEST_VALUE, numbers, np.nan)
-
-
-def _numeric(function: Callable[..., Any]) -> _Operation:
-    """Make an operation on numbers that is missing wherever an operand is."""
-
-    def operation(*numbers: Floats) -> Floats:
-        absent = reduce(np.logical_or, map(np.isnan, numbers))
-        return _in_range(np.where(absent, np.nan, function(*numbers)))
-
-    return operation
-
-
-def _equal(left: Column, right: Column, spelling: str) -> Floats:
-    """Compare text with text as it is written, and anything else as numbers."""
-    same = as_numbers(left, spelling) == as_numbers(right, spelling)
-    if left.dtype == object and right.dtype == object:
-        texts = [type(a) is type(b) is str for a, b in zip(left, right, strict=True)]
-        same = np.where(texts, left == right, same)
-    return np.where(missing(left) | missing(right), np.nan, same)
-
-
-def _is_among(values: Column, *choices: Column, spelling: str) -> Column:
-    return _any(*(_equal(values, choice, spelling) for choice in choices))
-
-
-def _is_missing(values: Column) -> Floats:
-    return missing(values).astype(np.float64)
-
-
-def _where(truth: Floats, then: Floats, otherwise: Floats) -> Floats:
-    return np.where(np.isnan(truth), np.nan, np.where(truth != 0, then, otherwise))
-
-
-def _fill(numbers: Floats, fallback: Floats) -> Floats:
-    return np.where(np.isnan(numbers), fallback, numbers)
-
-
-_not = _numeric(np.logical_not)
-_all = _numeric(lambda *terms: np.all(terms, axis=0))
-_any = _numeric(lambda *terms: np.any(terms, axis=0))
-
-_OPERATORS: dict[type[ast.AST], _Operation] = {
-    ast.Add: _numeric(np.add),
-    ast.Sub: _numeric(np.subtract),
-    ast.Mult: _numeric(np.multiply),
-    ast.Div: _numeric(np.divide),
-    ast.FloorDiv: _numeric(np.floor_divide),
-    ast.Mod: _numeric(np.mod),
-    ast.Pow: _numeric(np.power),
-    ast.UAdd: _numeric(np.positive),
-    ast.USub: _numeric(np.negative),
-    ast.Lt: _numeric(np.less),
-    ast.LtE: _numeric(np.less_equal),
-    ast.Gt: _numeric(np.greater),
-    ast.GtE: _numeric(np.greater_equal),
-    ast.Not: _not,
-    ast.And: _all,
-    ast.Or: _any,
-}
-_FROM_NUMPY = "abs ceil cos exp floor log log10 log1p log2 round sign sin sqrt tan tanh"
-# Name: the operation, and how many arguments it takes. None stands for two or more.
-_FUNCTIONS: dict[str, tuple[_Operation, int | None]] = {
-    **{name: (_numeric(getattr(np, name)), 1) for name in _FROM_NUMPY.split()},
-    "clip": (_numeric(np.clip), 3),
-    "fill": (_fill, 2),
-    "max": (_numeric(lambda *terms: np.max(terms, axis=0)), None),
-    "min": (_numeric(lambda *terms: np.min(terms, axis=0)), None),
-    "missing": (_is_missing, 1),
-    "pow": (_OPERATORS[ast.Pow], 2),
-    "where": (_where, 3),
-}
-
 _TOKEN = re.compile(
     r"""(?P<field>`(?:[^`]|``)*`)
       | (?P<text>"(?:[^"]|"")*"|'(?:[^']|'')*')
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+      | (?P<option>(?:by|over)\s*=(?!=))
       | (?P<word>[^\W\d]\w*(?:\.\w+)*)
       | (?P<sign>[<>=!]=|[-+*/%<>(),\[\]])
       | (?P<space>\s)""",
@@ -198,6 +118,8 @@ _TOKEN = re.compile(
 )
 _KEYWORDS = frozenset({"and", "or", "not", "in", "if", "else"})
 _TRUTHS = {"true": 1.0, "True": 1.0, "false": 0.0, "False": 0.0}
+_OWN_VALUES = {"time": ROW_TIME, "target": TARGET, "residual": RESIDUAL}
+_ONLY_AGGREGATES = frozenset(AGGREGATES).difference(FUNCTIONS)
 _HINTS = {
     "^": "write ** for a power",
     "=": "write == to compare",
@@ -217,10 +139,14 @@ class _ExpressionParser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.fields: dict[str, None] = {}
+        self.columns: dict[str, None] = {}
+        self.aggregates: dict[str, Aggregate] = {}
+        self.aggregated: list[range] = []
+        self.is_inside = False
         self.atoms: dict[int, re.Match[str]] = {}
         self.indent = len(text) - len(text.lstrip())
 
-    def parse(self) -> _Node:
+    def parse(self) -> Term:
         try:
             tree = ast.parse(self._masked()[self.indent :], mode="eval")
         except SyntaxError as error:
@@ -245,6 +171,8 @@ class _ExpressionParser:
                 _refuse(f"unexpected {quoted(sign)}; {hint}", index)
             if token.lastgroup == "space":
                 pieces.append(" ")
+            elif token.lastgroup == "option" and not after_atom:
+                pieces.append(re.sub(r"\s", " ", token[0]))
             elif token.lastgroup == "sign" or token[0] in _KEYWORDS:
                 if token.lastgroup == "word" and pieces and pieces[-1].endswith("_"):
                     _refuse(f"a space is missing before {quoted(token[0])}", index)
@@ -265,62 +193,134 @@ class _ExpressionParser:
     def _at(self, node: ast.expr) -> int:
         return self.indent + node.col_offset
 
-    def _number(self, node: ast.expr, depth: int) -> _Node:
+    def _number(self, node: ast.expr, depth: int) -> Term:
         if isinstance(node, ast.Name) and self.atoms[self._at(node)].lastgroup == "text":
             hint = "a field's name goes in `backticks`"
             _refuse(f"text can only be compared, with ==, != or in; {hint}", self._at(node))
         return self._value(node, depth)
 
-    def _value(self, node: ast.expr, depth: int) -> _Node:
+    def _value(self, node: ast.expr, depth: int) -> Term:
         if depth > MAX_DEPTH:
             _refuse(f"it is nested more than {MAX_DEPTH} deep", self._at(node))
 
-        def call(operation: _Operation, *operands: ast.expr) -> _Call:
-            return _Call(operation, tuple(self._number(each, depth + 1) for each in operands))
+        def call(operation: Operation, *operands: ast.expr) -> Applied:
+            return Applied(operation, tuple(self._number(each, depth + 1) for each in operands))
 
         match node:
             case ast.Name():
                 return self._atom(self.atoms[self._at(node)])
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return call(_OPERATORS[type(op)], left, right)
+            case ast.BinOp(left, op, right) if type(op) in OPERATORS:
+                return call(OPERATORS[type(op)], left, right)
             case ast.UnaryOp(op, operand):
-                return call(_OPERATORS[type(op)], operand)
+                return call(OPERATORS[type(op)], operand)
             case ast.BoolOp(op, values):
-                return call(_OPERATORS[type(op)], *values)
+                return call(OPERATORS[type(op)], *values)
             case ast.IfExp(test, body, orelse):
-                return call(_where, test, body, orelse)
+                return call(where, test, body, orelse)
+            case ast.Call(ast.Name() as function, arguments, options) if (
+                options or self._word(function) in _ONLY_AGGREGATES
+            ):
+                return self._aggregate(node, self._word(function))
+            case ast.Call(ast.Name() as function, [], []) if self._word(function) in _OWN_VALUES:
+                return self._own_value(function)
             case ast.Call(ast.Name() as function, arguments, []):
                 return call(self._function(function, len(arguments)), *arguments)
             case ast.Compare(left, ops, rights):
                 links = zip(ops, pairwise([left, *rights]), strict=True)
-                return _Call(_all, tuple(self._compare(op, *pair, depth + 1) for op, pair in links))
-        source = self.text[self._at(node) : self.indent + (node.end_col_offset or 0)]
+                return Applied(
+                    conjunction, tuple(self._compare(op, *pair, depth + 1) for op, pair in links)
+                )
+        source = self._source(node)
         _refuse(f"{quoted(source)} is not arithmetic, a comparison or a function", self._at(node))
 
-    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> _Node:
-        if type(op) in _OPERATORS:
+    def _aggregate(self, node: ast.Call, function: str) -> FieldName:
+        at, options = self._at(node), {each.arg: each.value for each in node.keywords}
+        if function not in AGGREGATES:
+            _refuse(f"only {', '.join(AGGREGATES)} take by= and over=", at)
+        if self.is_inside:
+            _refuse("an aggregate cannot be inside another", at)
+        least = function not in ("count", "since")
+        if (
+            not least <= len(node.args) <= 1
+            or "over" not in options
+            or len(options) < len(node.keywords)
+            or None in options
+        ):
+            example = f"""{function}({"x, " * least}by=shop, over="3h")"""
+            _refuse(f"write it as {example}, where by= may be left out", at)
+        outer, self.columns, self.is_inside = self.columns, {}, True
+        operand = self._number(node.args[0], 1) if node.args else None
+        reads, by = tuple(self.columns), self._keys(options.get("by"))
+        seconds = self._seconds(options["over"])
+        if node.args and not reads:
+            _refuse(f"{function} needs a field, or target()", self._at(node.args[0]))
+        words = [
+            t[0]
+            for arg in node.args
+            for t in _TOKEN.finditer(self._source(arg))
+            if t.lastgroup != "space"
+        ]
+        name = f"{DERIVED}{function}({' '.join(words)}, by={list(by)}, over={seconds!r})"
+        self.aggregates[name] = Aggregate(name, function, operand, reads, by, seconds)
+        self.aggregated.append(range(at, at + len(self._source(node))))
+        self.columns, self.is_inside = outer | {name: None}, False
+        return FieldName(name)
+
+    def _keys(self, node: ast.expr | None) -> tuple[str, ...]:
+        keys = set()
+        for each in node.elts if isinstance(node, ast.List | ast.Tuple) else filter(None, [node]):
+            if (
+                not isinstance(key := self._value(each, 1), FieldName)
+                or key.name not in self.fields
+            ):
+                _refuse("by= takes a field, or several as in by=[shop, till]", self._at(each))
+            keys.add(key.name)
+        return tuple(sorted(keys))
+
+    def _seconds(self, node: ast.expr) -> float:
+        seconds = span_seconds(self._source(node).strip("\"'"))
+        if not seconds > 0:
+            _refuse("""over= takes a span such as "15min", "3h" or "7d\"""", self._at(node))
+        return seconds
+
+    def _own_value(self, node: ast.Name) -> FieldName:
+        name = _OWN_VALUES[self._word(node)]
+        if name != ROW_TIME and not self.is_inside:
+            hint = """put it inside an aggregate, as in mean(target(), by=shop, over="3h")"""
+            _refuse(f"a row's own label cannot be its feature; {hint}", self._at(node))
+        self.columns[name] = None
+        return FieldName(name)
+
+    def _word(self, node: ast.Name) -> str:
+        return self.atoms[self._at(node)][0]
+
+    def _source(self, node: ast.expr) -> str:
+        return self.text[self._at(node) : self.indent + (node.end_col_offset or 0)]
+
+    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> Term:
+        if type(op) in OPERATORS:
             operands = (self._number(left, depth), self._number(right, depth))
-            return _Call(_OPERATORS[type(op)], operands)
+            return Applied(OPERATORS[type(op)], operands)
         choices = [right]
         if isinstance(op, ast.In | ast.NotIn):
             if not (isinstance(right, ast.List | ast.Tuple) and right.elts):
                 _refuse("""'in' needs a list, such as ["UA", "AA"]""", self._at(right))
             choices = right.elts
-        found = _Call(_is_among, tuple(self._value(each, depth) for each in [left, *choices]))
-        return _Call(_not, (found,)) if isinstance(op, ast.NotEq | ast.NotIn) else found
+        found = Applied(is_among, tuple(self._value(each, depth) for each in [left, *choices]))
+        return Applied(negation, (found,)) if isinstance(op, ast.NotEq | ast.NotIn) else found
 
-    def _function(self, node: ast.Name, given: int) -> _Operation:
-        name = self.atoms[self._at(node)][0]
-        if name not in _FUNCTIONS:
-            known = ", ".join(sorted(_FUNCTIONS))
+    def _function(self, node: ast.Name, given: int) -> Operation:
+        name = self._word(node)
+        if name not in FUNCTIONS:
+            known = ", ".join(sorted({*FUNCTIONS, *AGGREGATES, *_OWN_VALUES}))
             _refuse(f"{quoted(name)} is not a function; the functions are {known}", self._at(node))
-        operation, count = _FUNCTIONS[name]
+        operation, count = FUNCTIONS[name]
         if given < 2 if count is None else given != count:
             wanted = {None: "2 or more arguments", 1: "1 argument"}.get(count, f"{count} arguments")
             _refuse(f"{name} takes {wanted}, not {given}", self._at(node))
         return operation
 
-    def _atom(self, token: re.Match[str]) -> _Node:
+    def _atom(self, token: re.Match[str]) -> Term:
         word = token[0]
         if token.lastgroup == "number":
             if float(word) > LARGEST_VALUE:
@@ -334,8 +334,8 @@ class _ExpressionParser:
             return self._text(word, token.start())
         if not word:
             _refuse("a field's name cannot be empty", token.start())
-        self.fields[word] = None
-        return _FieldName(word)
+        self.fields[word] = self.columns[word] = None
+        return FieldName(word)
 
     def _text(self, text: str, index: int) -> float | str:
         try:

@@ -11,6 +11,7 @@ from stream_app.engine.columns import Integers, missing, to_values
 from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings, name_set
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.checks import check_family, check_rows
+from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.reading import read_rows
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
@@ -23,6 +24,7 @@ from stream_app.engine.investing.proposals import Proposals
 from stream_app.engine.investing.request import Asking, Request
 from stream_app.engine.investing.revisiting import Revisiting
 from stream_app.engine.lifecycle import Stage, require
+from stream_app.engine.past.aggregates import Host, Pages, Past
 from stream_app.engine.record import PastVerdicts
 from stream_app.engine.state import SelectorState
 from stream_app.engine.summary import SelectorSummary
@@ -68,13 +70,16 @@ class Selector(SelectorSummary):
         return cls(**vars(settings))
 
     @classmethod
-    def restore(cls, state: SelectorState, window: Window) -> "Selector":
+    def restore(
+        cls, state: SelectorState, window: Window, pages: Pages | None = None
+    ) -> "Selector":
         """Continue from a snapshot and the window as it was then, exactly as if never stopped.
 
-        On several threads, p-values may differ by rounding.
+        With aggregates it needs their facts too, as `past.pages` gives them. On several threads,
+        p-values may differ by rounding.
         """
         selector = cls.from_settings(state.settings)
-        selector._start(state, window)
+        selector._start(state, window, pages)
         return selector
 
     def snapshot(self) -> SelectorState:
@@ -92,6 +97,8 @@ class Selector(SelectorSummary):
             tuple(names.owners.items()),
             books.withheld,
             books.transferred,
+            self.past.snapshot(),
+            self.window.lost.spans if self.window.lost else (),
         )
 
     def reconfigure(self, settings: SelectorSettings) -> None:
@@ -101,11 +108,13 @@ class Selector(SelectorSummary):
         """
         if settings.window != self.settings.window:
             raise InputError(f"window is fixed at {self.settings.window:,} for this model")
+        self.past.check_settings(settings)
         earlier = self.settings
         changes_fit = any(getattr(settings, n) != getattr(earlier, n) for n in PROBLEM_SETTINGS)
         if changes_fit:
             self.upkeep.enrol()
         self._proposals.reconfigure(settings)
+        self.past.follow_settings()
         if changes_fit:
             self.upkeep.follow_settings(earlier)
 
@@ -118,9 +127,10 @@ class Selector(SelectorSummary):
         """Let a candidate in only if the fit then has no more coefficients than `most` gives."""
         self._proposals.most_terms = most
 
-    def serve(self, beside: Callable[[], Iterable[Window]]) -> None:
+    def serve(self, beside: Callable[[], Iterable[Window]], host: Host) -> None:
         """Work for a service, which keeps the record itself, and some rows in other windows."""
-        self._past.is_kept, self._proposals.names.beside = False, beside
+        self._verdicts.is_kept, self._proposals.names.beside = False, beside
+        self.past.host = host
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
@@ -139,7 +149,7 @@ class Selector(SelectorSummary):
         `backfilled` names the fields that they have only from a backfill.
         """
         check_rows(rows := self.read(rows), self.settings)
-        numbers = self.upkeep.write(rows)
+        numbers = self.upkeep.write(rows if self.past.host else self.past.arrive(rows))
         self._proposals.names.note_carried(rows.features, backfilled)
         self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
         return numbers
@@ -277,7 +287,7 @@ class Selector(SelectorSummary):
         """
         require("retire", name, self.stage(name))
         proposals = self._proposals
-        with self._past.asked(Request(by=by, ref=ref)):
+        with self._verdicts.asked(Request(by=by, ref=ref)):
             if name not in self._fitted.features:
                 proposals.names.dismiss(name)
                 self._record(change := Change(name, "dismissed", 0))
@@ -345,7 +355,7 @@ class Selector(SelectorSummary):
         )
         if verdicts is None:
             return []
-        self._past.add_verdicts(verdicts, Request(own=True), self.window.end)
+        self._verdicts.add_verdicts(verdicts, Request(own=True), self.window.end)
         return [("revisit", verdicts)]
 
     @property
@@ -365,18 +375,19 @@ class Selector(SelectorSummary):
         return self._answer(self._proposals.decide_again, asked)
 
     def _answer(self, decide: Callable[[Request], Verdicts], request: Request) -> Verdicts:
-        with self._past.asked(request):
+        with self._verdicts.asked(request), self.past.trying(request.expression) as note:
             verdicts = decide(request)
-        self._past.add_verdicts(verdicts, request, self.window.end)
+        verdicts.add_notes({0: note} if note else {})
+        self._verdicts.add_verdicts(verdicts, request, self.window.end)
         return verdicts
 
     def _record(self, change: Change) -> None:
-        self._past.add_change(change, self.window.end)
+        self._verdicts.add_change(change, self.window.end)
 
     def _make_way(self, name: str) -> None:
         self.upkeep.retire([name], "replaced")
 
-    def _start(self, state: SelectorState, window: Window) -> None:
+    def _start(self, state: SelectorState, window: Window, pages: Pages | None = None) -> None:
         fitted = self._fitted = FittedWindow(window, state.settings, state.features)
         aside = {held.name: held for held in state.held}
         self._proposals = Proposals(
@@ -387,7 +398,9 @@ class Selector(SelectorSummary):
             state.proposed,
             self._make_way,
         )
-        self._past = PastVerdicts()
+        window.lost = LostTimes(state.lost) if state.settings.switches.own_model else None
+        self.past = Past(fitted, self._proposals.names.expressions, state.past, pages)
+        self._verdicts = PastVerdicts()
         self.upkeep = Keeper(fitted, state.upkeep, self._record)
         self.unlabelled = state.unlabelled
         """How many rows were left out because they had no label."""

@@ -116,6 +116,13 @@ def is_no_number(text: str) -> bool:
     return not text or text.lower() in NO_NUMBER_WORDS or bool(re.fullmatch(SHEET_ERROR, text))
 
 
+def span_seconds(text: str) -> float:
+    """Read what can only be a span of time, so that 5m is minutes and 300 seconds. Or give NaN."""
+    text = re.sub(r"(?<=\d)m$", "min", text.strip())
+    number = plain_number(text)
+    return number if number == number else spelled(text, DURATION)
+
+
 def truth(text: str) -> float:
     """Read a label such as "yes" or "False" as 1 or 0, or give NaN."""
     word = text.lower()

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
+from stream_app.engine.data.lost import Spans
 from stream_app.engine.investing.request import Held
 from stream_app.engine.investing.revisiting import RevisitState
 from stream_app.engine.investing.wealth import Account
+from stream_app.engine.past.aggregates import PastState
 from stream_app.engine.upkeep.keeper import UpkeepState
 
 
@@ -28,3 +30,6 @@ class SelectorState:
     """The source of each selected feature. Format 1 does not say."""
     withheld: int = 0
     transferred: bool = False
+    past: PastState = field(default_factory=PastState)
+    lost: Spans = ()
+    """The times of the rows that have been dropped. Algorithm 1 does not note them."""

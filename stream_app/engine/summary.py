@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class SelectorSummary:
     _fitted: FittedWindow
     _proposals: Proposals
-    _past: PastVerdicts
+    _verdicts: PastVerdicts
     upkeep: Keeper
     """Each feature's standing, the changes of status, and the prediction error."""
 
@@ -58,7 +58,7 @@ class SelectorSummary:
 
         A rejection is kept for 250,000 more candidates, and of all else the latest 10,000.
         """
-        return self._past.of(name)
+        return self._verdicts.of(name)
 
     @property
     def settings(self) -> SelectorSettings:

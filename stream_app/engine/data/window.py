@@ -30,6 +30,7 @@ from stream_app.engine.columns import (
 )
 from stream_app.engine.data.cells import CELL_BYTES, ID_CELLS, ROW_CELLS, TextPool, text_bytes
 from stream_app.engine.data.fields import FieldStore, moved
+from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 
@@ -50,6 +51,8 @@ class Window:
         self.capacity = capacity
         self.first = self.end = 0
         self.categorical: frozenset[str] = frozenset()
+        self.lost: LostTimes | None = None
+        """If it is set, it is told the time of each row that leaves."""
         self.base = 0
         """The number of the row at the start of the buffers."""
         self._live = slice(0, 0)  # the window's part of the buffers
@@ -62,6 +65,7 @@ class Window:
         self._fields = FieldStore()
         self._labels = TextPool()
         self._numbers: dict[str, int] = {}
+        self._is_timed = False
         self._id_bytes = 0  # no fewer than the ids have
 
     def __len__(self) -> int:
@@ -202,6 +206,8 @@ class Window:
         else:
             kept = np.flatnonzero(numbers >= self.first)
             self._store(numbers[kept], rows.take(kept))
+            gone = (numbers >= 0) & (numbers < self.first)
+            self._lose(*(None if each is None else each[gone] for each in (rows.times, rows.sent)))
         return numbers
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
@@ -275,6 +281,12 @@ class Window:
         window.take_changed()
         return window
 
+    def _lose(self, times: Floats | None, sent: Floats | None) -> None:
+        if times is not None and sent is not None:
+            times = np.where(np.isnan(times), sent, times)
+        if self.lost is not None and (known := sent if times is None else times) is not None:
+            self.lost.add(known)
+
     def _place(self, rows: Rows) -> tuple[Integers, int]:
         labelled = ~missing(rows.y)
         if rows.ids is None or (
@@ -301,6 +313,9 @@ class Window:
         """Let old rows go, and make blank rows up to `end`, which will carry these fields."""
         first = max(self.first, end - self.capacity)
         staying = slice(min(first, self.end) - self.base, self.end - self.base)
+        if self.lost is not None and self._is_timed and first > self.first:
+            leaving = slice(self.first - self.base, staying.start)
+            self._lose(self._times[leaving], self._sent[leaving])
         if self._numbers:
             for row_id in self._ids[self.first - self.base : staying.start].tolist():
                 self._numbers.pop(row_id, None)
@@ -328,6 +343,7 @@ class Window:
         side_by_side = (slots[1:] - slots[:-1] == 1).all()
         all_slots = slice(int(slots[0]), int(slots[-1]) + 1) if side_by_side else slots
         y = rows.y
+        self._is_timed |= rows.times is not None or rows.sent is not None
         if y.dtype.hasobject or self._y.dtype.hasobject:
             if not self._y.dtype.hasobject or self._labels.is_stale(len(self._y)):
                 self._y = as_cells(self._y)

@@ -4,8 +4,8 @@ Every change to the window goes through here, so that what is derived from it is
 that is derived is a function of the window and the features alone, so none of it needs storing.
 """
 
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +28,7 @@ from stream_app.engine.fitting.problem import Problem, usable
 from stream_app.engine.linalg.moments import Moments, moments_in_place, moments_of
 from stream_app.engine.linalg.sizes import array_bytes
 from stream_app.engine.linalg.sliding import SlidingSolver, Solution
+from stream_app.engine.operations import ROW_TIME
 from stream_app.engine.spelling import NUMBER
 
 # A fit of up to this many plain fields keeps moments, which the kernel takes from the window's
@@ -57,6 +58,8 @@ class FittedWindow:
         """By name, in order of entry."""
         # For each computed feature: its expression, and the earlier computed features it reads.
         self._computed: dict[str, tuple[Expression, frozenset[str]]] = {}
+        self._derived: Mapping[str, Column] = {}
+        self._entities: tuple[Column, ...] = ()
         self._refit()
         # One basis on all the rows, and one on the latest part of them.
         self._bases: dict[bool, _KeptBasis] = {}
@@ -67,6 +70,21 @@ class FittedWindow:
     def nbytes(self) -> int:
         """About how much memory the window and all that is derived from it hold."""
         return self.window.nbytes + self._solver.nbytes + array_bytes(self._bases, self._classes)
+
+    @contextmanager
+    def trying(self, derived: Mapping[str, Column], entities: tuple[Column, ...]) -> Iterator[None]:
+        """For one test, let expressions read these columns, and respect these entities too."""
+        self._derived, self._entities, self._bases = derived, entities, {}
+        try:
+            yield
+        finally:
+            self._derived, self._entities, self._bases = {}, (), {}
+
+    def copy(self) -> "FittedWindow":
+        """Give another fit on the same window, for the same test."""
+        other = FittedWindow(self.window, self.settings, self.features.values())
+        other._derived, other._entities = self._derived, self._entities
+        return other
 
     def configure(self, settings: SelectorSettings) -> None:
         plain, self.settings = self.settings.is_plain and settings.is_plain, settings
@@ -89,7 +107,7 @@ class FittedWindow:
             if (
                 field in self.features
                 or field.rpartition(".")[0] in self.features
-                or any(field in e.fields for e, _ in self._computed.values())
+                or any(field in e.columns for e, _ in self._computed.values())
                 or self.settings.reserves(field)
                 or any(f.partner and f.partner.name == field for f in self.features.values())
             ):
@@ -256,9 +274,11 @@ class FittedWindow:
 
     def _first_basis(self, positions: Integers) -> Basis:
         window, order = self.window, self._time_order(positions)
-        if self.settings.is_plain:
+        if self.settings.is_plain and not self._entities:
             return Basis.of_target(as_numbers(window.y[positions]), order)
-        return first_basis(Problem.of(window, self.settings, self.classes, positions, order))
+        problem = Problem.of(window, self.settings, self.classes, positions, order)
+        entities = (*problem.entities, *(column[positions] for column in self._entities))
+        return first_basis(replace(problem, entities=entities))
 
     def _values(self, features: Sequence[Feature], positions: Integers) -> tuple[Floats, slice]:
         """Give a design's values at these positions, and the run of rows that holds them."""
@@ -317,11 +337,21 @@ class FittedWindow:
             parts = (slice(at, min(at + step, rows.stop)) for at in rows[::step])
             return np.concatenate([self._evaluate(expression, computed, p, fills) for p in parts])
         inputs = {
-            name: self.values(name, part) if name in computed else self.window.values(name, 0, part)
-            for name in expression.fields
+            name: self.values(name, part) if name in computed else self._field(name, part)
+            for name in expression.columns
         }
         inputs |= {n: filled(inputs[n], v, self.features[n].spelling) for n, v in fills.items()}
         return expression.evaluate(inputs, NUMBER * self.settings.switches.reads_text)
+
+    def _field(self, name: str, part: slice) -> Column:
+        if name == ROW_TIME and self.settings.switches.own_model:
+            times = self.window.times[part]
+            return np.where(np.isnan(times), self.window.sent[part], times)
+        return (
+            self._derived[name][part]
+            if name in self._derived
+            else self.window.values(name, 0, part)
+        )
 
     def _time_order(self, positions: Integers) -> Integers | None:
         """Give the order that sorts these positions by time, or None if they are sorted."""

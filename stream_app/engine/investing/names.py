@@ -55,6 +55,11 @@ class Names:
         named = settings.fields
         return {*named, *filter(settings.reserves, self.fitted.window.names if named else ())}
 
+    def expressions(self) -> list[str]:
+        """Give those of all that is selected, held or passed."""
+        holders: list[Feature | Held] = [*self.fitted.features.values(), *self.aside.values()]
+        return [each.expression for each in holders if each.expression is not None]
+
     def taken(self, request: Request) -> set[str]:
         """Give the names that `fault` may object to."""
         names = {*self.fitted.features, *self.aside, *self.reserved}
@@ -229,7 +234,8 @@ class Names:
         read = {each.partner.name for each in features if each.partner}
         for each in holders:
             if each.expression is not None:
-                read.update(parse_expression(each.expression).fields)
+                expression = parse_expression(each.expression)
+                read.update(expression.fields, expression.columns)
             else:
                 field = each.field if isinstance(each, Held) else None
                 read.update(_fields(field or each.name, each.width))

@@ -131,7 +131,7 @@ class Proposals:
     def _without(self, name: str) -> FittedWindow:
         if name not in self.fitted.features:
             return self.fitted
-        fitted = FittedWindow(self.fitted.window, self.settings, self.fitted.features.values())
+        fitted = self.fitted.copy()
         if len(gone := fitted.remove([name])) > 1:
             raise InputError(
                 f"{quoted(gone[1])} reads {quoted(name)}, and cannot be written out without it. "

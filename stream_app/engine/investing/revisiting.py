@@ -75,7 +75,8 @@ class Revisiting:
         settings: SelectorSettings,
     ) -> None:
         """Remember the near misses among these verdicts. A new test supersedes an earlier one."""
-        if not settings.revisit:
+        # An aggregate that no feature reads is not kept up, so fresh rows will not have it.
+        if not settings.revisit or (expression and parse_expression(expression).aggregates):
             return
         window, span = self._fitted.window, slice(indices.start, indices.stop)
         rejected = verdicts.codes[span] == Code.NOT_SIGNIFICANT

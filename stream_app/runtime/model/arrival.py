@@ -54,7 +54,7 @@ class Arrivals:
         self._declare(rows, selector)
         if not len(rows):
             return arrived
-        rows = selector.read(replace(rows, categorical=frozenset()))
+        rows = selector.past.arrive(selector.read(replace(rows, categorical=frozenset())))
         unlabelled = selector.unlabelled
         limit = _FieldLimit({*window.fields, *holdout.window.fields})
         sides = holdout.sides(rows, selector)

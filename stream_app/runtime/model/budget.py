@@ -45,10 +45,16 @@ class CellBudget:
         """Give how many more cells may be stored, up to `wanted`."""
         if not selector.settings.switches.bounds_cells:
             return wanted
-        windows, limit = (selector.window, self._holdout.window), self._state.service.max_cells
+        windows = selector.window, self._holdout.window
+        limit = self._state.service.max_cells - selector.past.cells
         if sum(each.most_cells for each in windows) + wanted <= limit:
             return wanted
         return min(wanted, limit - sum(each.count_cells() for each in windows))
+
+    def reserve(self, selector: Selector, cells: int) -> None:
+        """Refuse aggregates whose facts would not fit."""
+        if (free := self.free_cells(selector, cells)) < cells:
+            raise InputError(self.too_many(cells, free), "too_large")
 
     def spare_terms(self, selector: Selector, wanted: int) -> int:
         """Give how many more coefficients the fit may have, up to `wanted`."""

@@ -101,12 +101,14 @@ class Holdout:
         old, capacity = self.window, self._capacity(training_capacity)
         if capacity == old.capacity:
             return
-        self._chunks.clear()
-        self.window = Window(capacity)
-        for _, rows in old.blocks(np.arange(max(old.first, old.end - capacity), old.end)):
-            self.window.write(rows)
         ledger = self._state.ledger
         credit = ledger.balance(old.end, old.capacity)
+        self._chunks.clear()
+        old.resize(min(capacity, old.capacity))
+        self.window = Window(capacity)
+        self.window.lost = old.lost
+        for _, rows in old.blocks(np.arange(max(old.first, old.end - capacity), old.end)):
+            self.window.write(rows)
         self._state.ledger = replace(ledger, credit=credit, counted=self.window.end)
 
     def evaluate(self, order: Order, selector: Selector) -> Evaluation:

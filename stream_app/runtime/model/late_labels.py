@@ -7,7 +7,7 @@ with it.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, compress, groupby, islice
 from typing import NamedTuple
@@ -17,6 +17,7 @@ import numpy as np
 from stream_app.engine import columns
 from stream_app.engine.columns import Cell, Column, Floats, Integers, Mask
 from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.sparse import MixedColumns, Scattered
 from stream_app.engine.selector import Selector
@@ -28,6 +29,7 @@ from stream_app.wire.state import Aged, ModelState, WaitingRow
 
 _LABEL = ""
 """A waiting label's name among the cells. No field has it."""
+_BLANK = WaitingRow(math.nan, math.nan, {})
 _SLICE_BYTES = 64 * limits.MIB
 _FEWEST_SLICED, _MOST_SLICED = 16, 2048
 # A waiting cell in memory, with its name.
@@ -165,10 +167,39 @@ class LateLabels:
         for start in range(0, len(ids) if self._state.waiting.count else 0, _MOST_SLICED):
             yield start, self._waiting.get(ids[start : start + _MOST_SLICED])
 
-    def expire(self) -> None:
+    def rows(self, fields: Collection[str]) -> Rows:
+        """Give all the rows that wait. This and the next two make it a home for aggregates."""
+        return _to_rows((entry.value for _, entry in self._waiting.entries()), fields)
+
+    def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
+        pages = self._pages(list(filter(None, ids)))
+        found = {
+            row_id: _cut(each.value, fields) for _, page in pages for row_id, each in page.items()
+        }
+        return (
+            _to_rows((found.get(row_id or "", _BLANK) for row_id in ids), fields) if found else None
+        )
+
+    def write(self, fields: Mapping[str, Column]) -> None:
+        cells = {name: columns.as_cells(each).tolist() for name, each in fields.items()}
+        for at, (row_id, earlier) in enumerate(self._waiting.entries()):
+            old = earlier.value
+            given = {name: cell for name, each in cells.items() if (cell := each[at]) is not None}
+            kept = {name: cell for name, cell in old.cells.items() if name not in cells}
+            row = WaitingRow(old.time, old.sent, kept | given, old.backfills)
+            self._waiting.put(row_id, row, earlier, self._state.clock)
+
+    def expire(self, lost: LostTimes | None) -> None:
         state = self._state
+        times: list[float] = []
         born_by = state.clock - state.service.label_seconds
-        state.counts.unmatched += self._waiting.expire(born_by, state.service.max_waiting)
+        state.counts.unmatched += self._waiting.expire(
+            born_by,
+            state.service.max_waiting,
+            lambda row: times.append(row.sent if math.isnan(row.time) else row.time),
+        )
+        if times and lost is not None:
+            lost.add(np.array(times))
 
     @property
     def due(self) -> float | None:
@@ -188,6 +219,19 @@ class _RowReader:
     def row(self, i: int) -> WaitingRow:
         cells = {name: cell for name, c in self._cells.items() if (cell := c[i]) is not None}
         return WaitingRow(self._times[i], self._sent[i], cells)
+
+
+def _cut(row: WaitingRow, fields: Collection[str]) -> WaitingRow:
+    """Keep the label and these fields, wherever their values came from."""
+    cells = row.backfills | row.cells if row.backfills else row.cells
+    return WaitingRow(row.time, row.sent, {n: cells[n] for n in (_LABEL, *fields) if n in cells})
+
+
+def _to_rows(waiting: Iterable[WaitingRow], fields: Collection[str]) -> Rows:
+    rows = [_cut(row, fields) for row in waiting]
+    table = {n: columns.from_cells([row.cells.get(n) for row in rows]) for n in (*fields, _LABEL)}
+    times, sent = np.array([row.time for row in rows]), np.array([row.sent for row in rows])
+    return Rows(table.pop(_LABEL), table, times=times, sent=sent)
 
 
 def _outdated(waiting: Mapping[str, Aged[WaitingRow]], settings: SelectorSettings) -> set[str]:

@@ -16,6 +16,7 @@ from stream_app.engine.columns import Integers
 from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.past.aggregates import Host, WindowHome
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model import orders
 from stream_app.runtime.model.announcer import Announcer, Outbox
@@ -27,6 +28,7 @@ from stream_app.runtime.model.history import History
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.late_labels import LateLabels
 from stream_app.runtime.model.ledger import Ledger
+from stream_app.runtime.model.past import FactPages
 from stream_app.runtime.model.pending import PendingCandidates
 from stream_app.runtime.model.pieces import PendingPieces
 from stream_app.runtime.model.refusals import Reporter, only, refused
@@ -116,7 +118,7 @@ class ServedModel:
     def nbytes(self) -> int:
         """About how much memory it holds between commits."""
         parts = (self.selector, self._chunks, self._holdout, self._candidates)
-        return _EMPTY_BYTES + sum(part.nbytes for part in parts)
+        return _EMPTY_BYTES + self.selector.past.nbytes + sum(part.nbytes for part in parts)
 
     def view(self) -> ModelView | None:
         if self.state.deleted:
@@ -132,6 +134,7 @@ class ServedModel:
         state.chunks = self._chunks.save(window)
         self._holdout.save()
         self._ledger.save()
+        self._facts.save(self.selector.past.tracks)
         kept = msgspec.structs.replace(state, pending=self._pieces.save(state.pending))
         self._states.put(self.name, stored.dump(kept, self.name))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
@@ -159,7 +162,8 @@ class ServedModel:
         self._pieces = PendingPieces(self._tables[tables.PENDING])
         for entry in state.pending:
             self._pieces.open(entry)
-        self._use(Selector.restore(state.selector, window))
+        self._facts = FactPages(self._tables[tables.FACTS], state.selector.past.tracks)
+        self._use(Selector.restore(state.selector, window, self._facts.load))
 
     def _expression_of(self, name: str) -> str | None:
         return next((each.expression for each in self.selector.features if each.name == name), None)
@@ -168,7 +172,12 @@ class ServedModel:
         """Go on with this selector."""
         self.selector = selector
         selector.limit_coefficients(partial(self._budget.most_terms, selector))
-        selector.serve(lambda: [self._holdout.window])
+        host = Host(
+            lambda: [WindowHome(self._holdout.window), self._labels],
+            partial(self._budget.reserve, selector),
+        )
+        selector.serve(lambda: [self._holdout.window], host)
+        self._holdout.window.lost = selector.window.lost
         places = Places(self._holdout, self._labels, self._budget)
         self._candidates = PendingCandidates(
             selector, self.state, self._pieces, self._announcer, places
@@ -227,7 +236,7 @@ class ServedModel:
 
     def _keep_time(self) -> None:
         self._candidates.review_due()
-        self._labels.expire()
+        self._labels.expire(self.selector.window.lost)
         selector, announcer = self.selector, self._announcer
         announcer.tell_changes(selector)
         for _, verdicts in () if self.state.paused else selector.review():
@@ -307,10 +316,12 @@ class ServedModel:
         in_use = old.tested or old.features or old.held
         if in_use or settings.selector.window == old.settings.window:
             old.reconfigure(settings.selector)
+            self._holdout.window.lost = old.window.lost
         else:
             # Nothing is tested yet, so a window of another size can start from the same rows.
             resized = Selector.from_settings(settings.selector)
             resized.window.categorical = old.window.categorical
+            resized.window.lost = resized.window.lost and (old.window.lost or resized.window.lost)
             for _, rows in old.window.blocks(np.arange(old.window.first, old.window.end)):
                 resized.observe_rows(rows)
             self._chunks.clear()

@@ -20,8 +20,8 @@ _T = TypeVar("_T")
 
 HEAD, LISTINGS, STATES, OUTBOX, ATTEMPTS = "head", "listings", "states", "outbox", "attempts"
 ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
-HISTORY, HELD_OUT, LEDGER = "history", "held_out", "ledger"
-CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT, LEDGER)
+HISTORY, HELD_OUT, LEDGER, FACTS = "history", "held_out", "ledger", "facts"
+CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT, LEDGER, FACTS)
 AGEING_TABLES = (WAITING, REMEMBERED)
 
 _PAGE, _READ_BYTES = 1000, 4 * MIB
@@ -42,6 +42,7 @@ def check_sizes(model: str, state: ModelState, size: Callable[[str], int]) -> No
         WAITING: state.waiting.count,
         REMEMBERED: state.remembered.count,
         PENDING: len({key for entry in state.pending for key in entry.pieces}),
+        FACTS: sum(len(each.pages) for each in state.selector.past.tracks),
         LEDGER: state.ledger.stored_values if state.ledger else 0,
     }
     for kind, count in expected.items():
@@ -141,7 +142,14 @@ class AgeingTable(Generic[_T]):
         self._table.delete(key)
         self._extent.count -= 1
 
-    def expire(self, born_by: float, limit: int) -> int:
+    def entries(self) -> Iterator[tuple[str, Aged[_T]]]:
+        """Give them all, the oldest first."""
+        for page in self._table.ranked(self._extent.first_rank) if self._extent.count else ():
+            yield from (
+                (key, self._load(key, value)) for key, value in self._table.each(list(page))
+            )
+
+    def expire(self, born_by: float, limit: int, gone: Callable[[_T], None] | None = None) -> int:
         """Remove the entries from `born_by` or before, and the oldest beyond `limit`."""
         extent, removed = self._extent, 0
         if not extent.count or (extent.count <= limit and extent.oldest > born_by):
@@ -155,6 +163,8 @@ class AgeingTable(Generic[_T]):
                 if extent.count <= limit and (entry.time > born_by or removed >= _MOST_EXPIRED):
                     return removed
                 self.remove(key)
+                if gone is not None:
+                    gone(entry.value)
                 removed += 1
         if extent.count:
             raise disordered(self._table.name)

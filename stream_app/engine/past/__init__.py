@@ -1,0 +1,1 @@
+"""Features from the past: what a row's key had done before it."""

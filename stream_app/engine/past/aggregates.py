@@ -1,0 +1,289 @@
+"""The aggregates that a model's features read.
+
+Invariants:
+
+- A row gets each aggregate's value once, when its time and key are first known. The value is kept
+  with the row as a field of the aggregate's name, so the rest of the engine sees only fields.
+- A row gives each aggregate at most one fact, when all that it needs is first known. A later
+  correction changes neither.
+- An aggregate is tracked while a selected, held or passed feature reads it. Before that it is
+  computed from the rows that the model has, and nothing is written unless the feature is kept.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from stream_app.engine.columns import Column, Floats, Mask, blanks, missing
+from stream_app.engine.config import SelectorSettings
+from stream_app.engine.data.lost import LostTimes
+from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.sparse import MixedColumns, parts_of
+from stream_app.engine.data.window import Window
+from stream_app.engine.errors import InputError
+from stream_app.engine.expression import parse_expression
+from stream_app.engine.fitting.fitted_window import FittedWindow
+from stream_app.engine.operations import ROW_TIME, Aggregate
+from stream_app.engine.past import events
+from stream_app.engine.past.events import Reading
+from stream_app.engine.past.track import Events, Track, TrackState, cells_of, epoch_for, look_back
+from stream_app.engine.spelling import LARGEST_VALUE
+
+MAX_AGGREGATES = 64
+
+
+class RowHome(Protocol):
+    """Somewhere that a model keeps rows: a window, or the rows that await their label."""
+
+    def rows(self, fields: Collection[str]) -> Rows:
+        """Give them all, with these fields."""
+
+    def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
+        """Give a row for each id, blank where it is not here. None if none is."""
+
+    def write(self, columns: Mapping[str, Column]) -> None:
+        """Replace these fields in all the rows."""
+
+
+@dataclass(frozen=True)
+class WindowHome:
+    window: Window
+
+    def rows(self, fields: Collection[str]) -> Rows:
+        window = self.window
+        columns = {name: window.column(name) for name in fields}
+        return Rows(window.y, columns, times=window.times, sent=window.sent)
+
+    def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
+        window = self.window
+        positions = window.positions(ids)  # type: ignore[arg-type]
+        if not len(at := np.flatnonzero(positions >= 0)):
+            return None
+
+        def placed(values: Column) -> Column:
+            column = blanks(len(ids), values)
+            column[at] = values
+            return column
+
+        here = positions[at]
+        y, times, sent = (placed(each[here]) for each in (window.y, window.times, window.sent))
+        columns = {name: placed(window.values(name, 0, here)) for name in fields}
+        return Rows(y, columns, times=times, sent=sent)
+
+    def write(self, columns: Mapping[str, Column]) -> None:
+        for name, values in columns.items():
+            self.window.set_values(name, np.arange(len(values)), values)
+
+
+class Host(NamedTuple):
+    """What a service adds to a selector's own window."""
+
+    homes: Callable[[], Sequence[RowHome]]
+    reserve: Callable[[int], None]
+    """Raises InputError unless there is room for so many more cells."""
+
+
+@dataclass(frozen=True)
+class PastState:
+    tracks: tuple[TrackState, ...] = ()
+    started: int = 0
+    """How many tracks there have been."""
+
+
+Pages = Callable[[TrackState], Mapping[int, Floats]]
+
+
+class Past:
+    def __init__(
+        self,
+        fitted: FittedWindow,
+        expressions: Callable[[], Iterable[str]],
+        state: PastState,
+        pages: Pages | None,
+    ) -> None:
+        """`expressions` gives those of all the features that are selected, held or passed."""
+        self.host: Host | None = None
+        self._fitted, self._expressions, self._started = fitted, expressions, state.started
+        self._tracks: dict[str, Track] = {}
+        for each in state.tracks:
+            if pages is None:
+                raise InputError("this selector has aggregates, so it needs their `pages` too")
+            self._tracks[each.name] = Track(self._needed()[each.name], each, pages(each))
+
+    @property
+    def tracks(self) -> list[Track]:
+        """Those that a feature still needs."""
+        for name in self._tracks.keys() - self._needed().keys() if self._tracks else ():
+            del self._tracks[name]
+        return list(self._tracks.values())
+
+    @property
+    def cells(self) -> int:
+        return sum(cells_of(each.aggregate, each.state.epoch) for each in self.tracks)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in self.tracks)
+
+    def snapshot(self) -> PastState:
+        return PastState(tuple(each.state for each in self.tracks), self._started)
+
+    def pages(self, state: TrackState) -> Mapping[int, Floats]:
+        """Copy a track's facts, for `Selector.restore`."""
+        return {number: self._tracks[state.name].page(number) for number in state.pages}
+
+    def check_settings(self, settings: SelectorSettings) -> None:
+        """Refuse settings under which the tracked aggregates would mean something else."""
+        for track in self.tracks:
+            settings.require_own_model("An aggregate")
+            events.check_aggregate(track.aggregate, settings)
+
+    def follow_settings(self) -> None:
+        """Algorithm 1 does not note what it drops, so a move from it assumes the worst."""
+        window = self._fitted.window
+        if not self._fitted.settings.switches.own_model:
+            window.lost = None
+        elif window.lost is None:
+            oldest = Reading(WindowHome(window).rows(()), self._fitted.settings).times
+            latest = np.fmax.reduce(oldest[: 1 + len(oldest) // 100], initial=-LARGEST_VALUE)
+            window.lost = LostTimes(((-LARGEST_VALUE, float(latest)),) if window.first else ())
+
+    def arrive(self, rows: Rows) -> Rows:
+        """Note new events, and give them back with the values that their rows now get."""
+        if not (tracks := self.tracks) or not len(rows):
+            return rows
+        fields = sorted(events.fields_for((t.aggregate for t in tracks), self._fitted.settings))
+        before, after = self._before_and_after(rows, fields)
+        kept, values = self._kept(rows), {}
+        for track in tracks:
+            facts, counts, asks = after.events(track.aggregate)
+            if before is not None:
+                known = before.events(track.aggregate)
+                counts, asks = counts & ~known.counts, asks & ~known.asks
+            values[track.aggregate.name] = track.advance(Events(facts, counts & kept, asks & kept))
+        return replace(rows, features=MixedColumns({**parts_of(rows.features), **values}))
+
+    @contextmanager
+    def trying(self, text: str | None) -> Iterator[str]:
+        """Let an expression's aggregates be read, and track those that a feature then needs.
+
+        It gives a note for the verdict.
+        """
+        expression, fitted = None if text is None else parse_expression(text), self._fitted
+        if expression is None or not (expression.aggregates or ROW_TIME in expression.columns):
+            yield ""
+            return
+        fitted.settings.require_own_model("An aggregate or time()")
+        tracked = {each.aggregate.name for each in self.tracks}
+        new = [each for each in expression.aggregates if each.name not in tracked]
+        fields = events.fields_for(expression.aggregates, fitted.settings)
+        own = Reading(WindowHome(fitted.window).rows(fields), fitted.settings)
+        if np.isnan(own.times).all():
+            raise InputError(
+                "it needs the rows' times, and no row in the window has one", "no_times"
+            )
+        seed = self._seed(new) if new else None
+        derived = (
+            {} if seed is None else {n: v[: len(fitted.window)] for n, v in seed.values.items()}
+        )
+        with fitted.trying(derived, own.groups(expression.aggregates)):
+            yield "" if seed is None else _explain(own, new, seed.lost)
+            if seed is not None and self._needed().keys() >= seed.values.keys():
+                self._track(new, seed)
+
+    def _needed(self) -> dict[str, Aggregate]:
+        parsed = map(parse_expression, self._expressions())
+        return {each.name: each for expression in parsed for each in expression.aggregates}
+
+    def _homes(self) -> list[RowHome]:
+        return [WindowHome(self._fitted.window), *(self.host.homes() if self.host else ())]
+
+    def _before_and_after(self, rows: Rows, fields: list[str]) -> tuple[Reading | None, Reading]:
+        settings, ids = self._fitted.settings, rows.ids or []
+        if rows.sent is not None and (rows.times is None or np.isnan(rows.times).any()):
+            # When a label was sent says nothing of its row's time.
+            rows = replace(
+                rows, sent=np.where(events.is_undescribed(rows, settings), np.nan, rows.sent)
+            )
+        named = list(filter(None, ids))
+        found = [each for home in self._homes() if named and (each := home.find(ids, fields))]
+        if not found and len(set(named)) == len(named):
+            return None, Reading(rows, settings)
+        earlier = Rows(np.full(len(rows), np.nan))
+        for each in found:
+            earlier = events.with_earlier(each, earlier, fields)[1]
+        before, after = events.with_earlier(rows, earlier, fields)
+        return Reading(before, settings), Reading(after, settings)
+
+    def _kept(self, rows: Rows) -> Mask:
+        """Mark the events that the model does not leave out. Only a service lets rows wait."""
+        kept, entered = ~missing(rows.y), set[str]()
+        if kept.all():
+            return kept
+        for at, row_id in enumerate(rows.ids or ()):
+            if row_id and (
+                kept[at] or self.host or row_id in entered or self._fitted.window.has_row(row_id)
+            ):
+                kept[at] = True
+                entered.add(row_id)
+        return kept
+
+    def _seed(self, aggregates: list[Aggregate]) -> "_Seed":
+        window, settings = self._fitted.window, self._fitted.settings
+        for each in aggregates:
+            events.check_aggregate(each, settings)
+        if len(self._tracks) + len(aggregates) > MAX_AGGREGATES:
+            raise InputError(
+                f"a model's features may read {MAX_AGGREGATES} aggregates", "too_large"
+            )
+        fields = sorted(events.fields_for(aggregates, settings))
+        parts = [home.rows(fields) for home in self._homes()]
+        rows = events.stacked(parts, fields)
+        epoch = epoch_for(max(window.capacity, len(rows)))
+        if self.host is not None:
+            self.host.reserve(sum(cells_of(each, epoch) + len(rows) for each in aggregates))
+        reading, lost = Reading(rows, settings), LostTimes(window.lost.spans if window.lost else ())
+        assert rows.sent is not None
+        # A service's rows are in several homes, so only their sending tells which came first.
+        order = np.lexsort((reading.times, rows.sent)) if self.host else np.arange(len(rows))
+        seed = _Seed({}, {}, list(map(len, parts)), epoch, lost)
+        for each in aggregates:
+            facts, counts, asks = reading.events(each)
+            seed.events[each.name] = arrived = Events(facts.take(order), counts[order], asks[order])
+            seed.values[each.name] = values = np.empty(len(rows))
+            values[order] = look_back(each, arrived, lost, iter(()))[0]
+        return seed
+
+    def _track(self, aggregates: list[Aggregate], seed: "_Seed") -> None:
+        stops = np.cumsum(seed.sizes).tolist()
+        for home, size, stop in zip(self._homes(), seed.sizes, stops, strict=True):
+            home.write({name: values[stop - size : stop] for name, values in seed.values.items()})
+        for each in aggregates:
+            state = TrackState(each.name, self._started, seed.epoch, lost=seed.lost.spans)
+            self._started += 1
+            track = self._tracks[each.name] = Track(each, state, {})
+            facts, counts, _ = seed.events[each.name]
+            track.advance(Events(facts, counts, np.zeros_like(counts)))
+
+
+class _Seed(NamedTuple):
+    """New aggregates on all the rows that a model has, one home after another."""
+
+    values: dict[str, Floats]
+    events: dict[str, Events]
+    sizes: list[int]
+    epoch: int
+    lost: LostTimes
+
+
+def _explain(own: Reading, aggregates: Iterable[Aggregate], lost: LostTimes) -> str:
+    longest = max(each.seconds for each in aggregates)
+    if 2 * (count := int(lost.reach(own.times, longest).sum())) < len(own.times):
+        return ""
+    return (
+        f"For {count:,} of the window's rows, its span reaches rows that the model has dropped, so "
+        "they have no value. A shorter span or a larger window would give them one."
+    )
