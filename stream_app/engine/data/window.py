@@ -197,7 +197,7 @@ class Window:
         Returns each row's number, or LEFT_OUT for one that has no label and updates nothing. A
         number below the earlier `end` is an update. One below the new `first` has left already.
         """
-        numbers, end = self._place(rows)
+        earlier_end, (numbers, end) = self.end, self._place(rows)
         self._advance(end, rows.features)
         if rows.categorical:
             self.categorical |= rows.categorical
@@ -206,8 +206,7 @@ class Window:
         else:
             kept = np.flatnonzero(numbers >= self.first)
             self._store(numbers[kept], rows.take(kept))
-            gone = (numbers >= 0) & (numbers < self.first)
-            self._lose(*(None if each is None else each[gone] for each in (rows.times, rows.sent)))
+            self._lose_unstored(numbers, rows, earlier_end)
         return numbers
 
     def set_values(self, name: str, positions: Integers, values: Column) -> None:
@@ -281,11 +280,18 @@ class Window:
         window.take_changed()
         return window
 
-    def _lose(self, times: Floats | None, sent: Floats | None) -> None:
-        if times is not None and sent is not None:
-            times = np.where(np.isnan(times), sent, times)
-        if self.lost is not None and (known := sent if times is None else times) is not None:
-            self.lost.add(known)
+    def _lose(self, times: Floats, sent: Floats) -> None:
+        if self.lost is not None:
+            self.lost.add(np.where(np.isnan(times), sent, times))
+
+    def _lose_unstored(self, numbers: Integers, rows: Rows, start: int) -> None:
+        """Note the rows from number `start` on that came and went within one write."""
+        gone = np.flatnonzero((numbers >= start) & (numbers < self.first))
+        found = np.full((2, max(self.first - start, 0)), np.nan)
+        for merged, given in zip(found, (rows.times, rows.sent), strict=True):
+            if given is not None:
+                np.fmin.at(merged, numbers[gone] - start, given[gone])
+        self._lose(*found)
 
     def _place(self, rows: Rows) -> tuple[Integers, int]:
         labelled = ~missing(rows.y)

@@ -91,6 +91,8 @@ class PastState:
     tracks: tuple[TrackState, ...] = ()
     started: int = 0
     """How many tracks there have been."""
+    is_timed: bool = False
+    """Whether rows have event times. If not, aggregates go by when they were sent."""
 
 
 Pages = Callable[[TrackState], Mapping[int, Floats]]
@@ -107,6 +109,7 @@ class Past:
         """`expressions` gives those of all the features that are selected, held or passed."""
         self.host: Host | None = None
         self._fitted, self._expressions, self._started = fitted, expressions, state.started
+        self._is_timed = state.is_timed
         self._tracks: dict[str, Track] = {}
         for each in state.tracks:
             if pages is None:
@@ -129,7 +132,7 @@ class Past:
         return sum(each.nbytes for each in self.tracks)
 
     def snapshot(self) -> PastState:
-        return PastState(tuple(each.state for each in self.tracks), self._started)
+        return PastState(tuple(each.state for each in self.tracks), self._started, self._is_timed)
 
     def pages(self, state: TrackState) -> Mapping[int, Floats]:
         """Copy a track's facts, for `Selector.restore`."""
@@ -180,7 +183,9 @@ class Past:
         tracked = {each.aggregate.name for each in self.tracks}
         new = [each for each in expression.aggregates if each.name not in tracked]
         fields = events.fields_for(expression.aggregates, fitted.settings)
-        own = Reading(WindowHome(fitted.window).rows(fields), fitted.settings)
+        if not tracked:
+            self._is_timed = not np.isnan(fitted.window.times).all()
+        own = self._reading(WindowHome(fitted.window).rows(fields))
         if np.isnan(own.times).all():
             raise InputError(
                 "it needs the rows' times, and no row in the window has one", "no_times"
@@ -202,21 +207,19 @@ class Past:
         return [WindowHome(self._fitted.window), *(self.host.homes() if self.host else ())]
 
     def _before_and_after(self, rows: Rows, fields: list[str]) -> tuple[Reading | None, Reading]:
-        settings, ids = self._fitted.settings, rows.ids or []
-        if rows.sent is not None and (rows.times is None or np.isnan(rows.times).any()):
-            # When a label was sent says nothing of its row's time.
-            rows = replace(
-                rows, sent=np.where(events.is_undescribed(rows, settings), np.nan, rows.sent)
-            )
+        ids = rows.ids or []
         named = list(filter(None, ids))
         found = [each for home in self._homes() if named and (each := home.find(ids, fields))]
         if not found and len(set(named)) == len(named):
-            return None, Reading(rows, settings)
+            return None, self._reading(rows)
         earlier = Rows(np.full(len(rows), np.nan))
         for each in found:
             earlier = events.with_earlier(each, earlier, fields)[1]
         before, after = events.with_earlier(rows, earlier, fields)
-        return Reading(before, settings), Reading(after, settings)
+        return self._reading(before), self._reading(after)
+
+    def _reading(self, rows: Rows) -> Reading:
+        return Reading(replace(rows, sent=None) if self._is_timed else rows, self._fitted.settings)
 
     def _kept(self, rows: Rows) -> Mask:
         """Mark the events that the model does not leave out. Only a service lets rows wait."""
@@ -245,7 +248,7 @@ class Past:
         epoch = epoch_for(max(window.capacity, len(rows)))
         if self.host is not None:
             self.host.reserve(sum(cells_of(each, epoch) + len(rows) for each in aggregates))
-        reading, lost = Reading(rows, settings), LostTimes(window.lost.spans if window.lost else ())
+        reading, lost = self._reading(rows), LostTimes(window.lost.spans if window.lost else ())
         assert rows.sent is not None
         # A service's rows are in several homes, so only their sending tells which came first.
         order = np.lexsort((reading.times, rows.sent)) if self.host else np.arange(len(rows))

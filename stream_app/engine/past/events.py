@@ -10,7 +10,6 @@ from stream_app.engine.columns import (
     Column,
     Floats,
     Integers,
-    Mask,
     as_cells,
     as_numbers,
     from_epoch,
@@ -176,15 +175,6 @@ def stacked(parts: Sequence[Rows], fields: Collection[str]) -> Rows:
     """Put blocks one after another, with only these fields."""
     each = zip(*(_columns(part, fields) for part in parts), strict=True)
     return _to_rows([_concatenated(columns) for columns in each], fields)
-
-
-def is_undescribed(rows: Rows, settings: SelectorSettings) -> Mask:
-    """Mark the events that bring no field, but for their label's time."""
-    bare = np.ones(len(rows), dtype=bool)
-    for name in rows.features.keys() - {settings.label_time}:
-        if not (bare := bare & missing(rows.features[name])).any():
-            break
-    return bare
 
 
 _SENT = 2
