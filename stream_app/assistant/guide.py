@@ -1,6 +1,7 @@
 """What an assistant is taught. It holds no user's text, and tests hold it to the engine."""
 
 from stream_app.engine.expression import MAX_LENGTH
+from stream_app.engine.operations import AGGREGATES
 
 INSTRUCTIONS = """\
 stream-app decides, on live data, which proposed features improve a model. You suggest formulas \
@@ -31,6 +32,17 @@ EXAMPLES = {
     "Logic": ["a > 0 and not (b or c)", "a if b > 0 else c", "where(b > 0, a, c)"],
     "Functions": ["log(a)", "min(a, b)", "max(a, b)", "pow(a, 2)", "clip(a, 0, 9)"],
     "Missing values": ["missing(a)", "fill(a, 0)"],
+    "The row's time, in UTC": ["hour(time())", "weekday(time())", "day(time())", "month(time())"],
+    "Aggregates of earlier rows, with the same key if by= is given": [
+        'a / mean(a, by=shop, over="3h")',
+        'count(by=[shop, till], over="15min")',
+        'sum(a * b, over="90s")',
+        'since(by=user, over="7d")',
+    ],
+    "Earlier labels, only inside an aggregate, and if list_models gives past_labels": [
+        'mean(target(), by=shop, over="1d")',
+        'mean(residual(), by=shop, over="1d")',
+    ],
 }
 LIKE_LOG = "abs ceil cos exp floor log10 log1p log2 round sign sin sqrt tan tanh"
 
@@ -39,6 +51,9 @@ LANGUAGE = "\n".join(
         f"An expression is a formula of at most {MAX_LENGTH:,} characters, and is not Python code.",
         *(f"- {kind}: {' ; '.join(forms)}" for kind, forms in EXAMPLES.items()),
         f"- Like log: {LIKE_LOG}",
+        f"- The aggregates: {' '.join(AGGREGATES)}",
+        "An aggregate reads fields, and no other aggregate or selected expression. Its span must "
+        "be well inside the time that the model's rows cover. residual() needs a baseline.",
         "Text can only be compared. A result is missing where an input is, or a step is undefined.",
     ]
 )

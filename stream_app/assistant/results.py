@@ -8,6 +8,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
+from stream_app.engine.config import LABEL_SETTINGS
 from stream_app.wire.events_out import Answer
 from stream_app.wire.ledger import LedgerEntry
 from stream_app.wire.views import FeatureView, FieldView, ModelView
@@ -51,6 +52,8 @@ class ModelBrief(_ToolResult):
     """The kind of target."""
     rows: int
     features: int
+    past_labels: bool
+    """Whether it knows when each label came, so that aggregates may read target()."""
     account: OwnAccount | None
     """Yours. Without one you can only read."""
 
@@ -62,6 +65,7 @@ class ModelBrief(_ToolResult):
             family=view.settings.get("family"),
             rows=view.rows,
             features=len(view.selected),
+            past_labels=any(view.settings.get(name) is not None for name in LABEL_SETTINGS),
             account=OwnAccount.of(view, source),
         )
 

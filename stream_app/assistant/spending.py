@@ -21,7 +21,7 @@ from stream_app.engine.algorithms import ALGORITHMS, NEWEST_ALGORITHM
 from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
-from stream_app.runtime.model.fields import OWN_MARK
+from stream_app.engine.operations import DERIVED
 from stream_app.wire import limits
 from stream_app.wire.ledger import LARGEST_LIMIT
 from stream_app.wire.model_settings import suggestion
@@ -147,8 +147,8 @@ def _check_fields(view: ModelView, idea: Idea, fields: dict[str, FieldView]) -> 
         whole = fields.get(stem) if index.isdecimal() else None
         return fields.get(name) or (whole if whole and int(index) < (whole.width or 0) else None)
 
-    if idea.name.startswith(OWN_MARK):
-        raise InputError(f"names that begin with {OWN_MARK} are the model's own")
+    if idea.name.startswith(DERIVED):
+        raise InputError(f"names that begin with {DERIVED} are the model's own")
     if idea.expression is not None and find(idea.name):
         raise InputError(
             f"rows carry a field {quoted(idea.name)}, which an expression of that name would hide "

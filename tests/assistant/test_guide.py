@@ -9,11 +9,13 @@ import pytest
 from stream_app.assistant import guide
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
+from stream_app.engine.operations import AGGREGATES
 from stream_app.engine.verdicts import Status
 from tests.cli.harness import run
 
 FORMS = [form for forms in guide.EXAMPLES.values() for form in forms]
 FORMS += [f"{name}(a)" for name in guide.LIKE_LOG.split()]
+FORMS += [f'{name}(a, over="1h")' for name in AGGREGATES]
 
 
 def test_every_example_parses_and_every_function_has_one():

@@ -18,7 +18,6 @@ def test_each_field_has_its_kind_its_coverage_and_its_setting():
         "hour": [1, 2, 3, 4],
         "day": ["2024-01-01", "2024-01-02", None, None],
         "taste": [[1, 2], [3, 4], [5, 6], [7, 8]],
-        "∑own": [1, 2, 3, 4],
     }
     rig.observe(y=[1, 2, 3, 4], features=features, categorical=["hour"])
     assert listing(rig).fields == [

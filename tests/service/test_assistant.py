@@ -128,6 +128,20 @@ def test_a_session_over_stdio(service, client, model):
     assert accounts(client, model)["shared"] == shared
 
 
+def test_it_finds_an_aggregate_whose_own_field_stays_unlisted(service, client):
+    rng, minute = np.random.default_rng(0), np.arange(3_000)
+    shop = rng.integers(60, size=3_000)
+    y = rng.normal(size=(60, 3))[shop, minute // 1_000] + rng.normal(size=3_000)
+    client.configure("mcp-past", label_delay="10m", sources={"assistant": 0.5})
+    client.observe("mcp-past", y, {"shop": shop}, times=1.7e9 + 60 * minute)
+    service.await_view("mcp-past", rows=3_000)
+    ask = caller(client, "mcp-past")
+    assert ask("list_models", search="mcp-past")["models"][0]["past_labels"]
+    result = ask("propose", name="lately", expression='mean(target(), by=shop, over="8h")')
+    assert result["verdict"]["status"] == "accepted"
+    assert [each["name"] for each in ask("list_fields")["fields"]] == ["shop"]
+
+
 def test_with_no_account_it_names_the_command_that_opens_one(
     service, client, model, ask, monkeypatch
 ):

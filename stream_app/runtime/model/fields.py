@@ -7,6 +7,7 @@ import numpy as np
 
 from stream_app.engine.data.reading import guess
 from stream_app.engine.data.window import Window
+from stream_app.engine.operations import DERIVED
 from stream_app.runtime.ports import Store
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
@@ -14,9 +15,6 @@ from stream_app.wire.limits import MIB
 from stream_app.wire.packing import unpack_integers, unpack_rows
 from stream_app.wire.state import Chunk, ModelState
 from stream_app.wire.views import FieldListing, FieldView
-
-OWN_MARK = "∑"
-"""It begins the names of the fields that a model computes for itself."""
 
 # The work of one listing is bounded, whatever the size of the window.
 _MOST_ROWS, _MOST_CHUNKS, _MOST_BYTES = 10_000, 500, 8 * MIB
@@ -67,7 +65,7 @@ def _describe(sample: Window, state: ModelState) -> Iterator[FieldView]:
     # A replacement that waits keeps its values under a name that is nobody's to use.
     hidden = parts | {held.field for held in state.selector.held}
     for name in sorted({*sample.fields, *widths}):
-        if name in hidden or name.startswith(OWN_MARK):
+        if name in hidden or name.startswith(DERIVED):
             continue
         width = widths.get(name, 0)
         kind = "vector" if width else "category" if name in declared else "number"
