@@ -154,7 +154,8 @@ def _check_fields(view: ModelView, idea: Idea, fields: dict[str, FieldView]) -> 
             f"rows carry a field {quoted(idea.name)}, which an expression of that name would hide "
             "from everyone. Choose another name"
         )
-    read = (idea.name,) if idea.expression is None else parse_expression(idea.expression).fields
+    parsed = None if idea.expression is None else parse_expression(idea.expression)
+    read, direct = (parsed.fields, parsed.direct_fields) if parsed else ((idea.name,),) * 2
     selected = [each.name for each in view.selected]
     settings = view.settings
     needed = min(settings.get("min_rows", 0), view.kept_rows or settings.get("window", 0))
@@ -162,7 +163,7 @@ def _check_fields(view: ModelView, idea: Idea, fields: dict[str, FieldView]) -> 
         if (field := find(name)) is None:
             hint = suggestion(name, [*fields, *selected]) or "; list_fields gives the names"
             raise InputError(f"none of the latest rows carries {quoted(name)}{hint}")
-        if (rows := round(field.coverage * view.rows)) < needed:
+        if (rows := round(field.coverage * view.rows)) < needed and name in direct:
             raise InputError(
                 f"about {rows:,} rows carry {quoted(name)}, and a test needs {needed:,}. Try "
                 "again when more have come"

@@ -1,12 +1,14 @@
 """A served model's window as training data, read from its stored state while it runs."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import pyarrow as pa
 
 from stream_app.client.errors import ReadFailed
 from stream_app.engine.dataset import with_facts
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.past.aggregates import PastState
 from stream_app.engine.selector import Selector
 from stream_app.runtime.ports import Outage, Store
 from stream_app.runtime.storage import tables
@@ -57,7 +59,7 @@ def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
     window = chunks.load(capacity, state.window_first, state.window_end, state.chunks)
     window.categorical = frozenset(state.categorical)
     return with_facts(
-        Selector.restore(state.selector, window).dataset(),
+        Selector.restore(replace(state.selector, past=PastState()), window).dataset(),
         model=model,
         version=state.outputs.version,
         sequence=state.outputs.retrains,

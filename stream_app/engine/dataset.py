@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from stream_app.engine.columns import Column, Floats, as_numbers, is_numeric, is_whole, missing
+from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.families import FAMILIES
 from stream_app.engine.data.features import distinct_levels
 from stream_app.engine.data.window import Window
@@ -68,13 +69,13 @@ def _fields(fitted: FittedWindow, features: Sequence[str]) -> Iterator[tuple[str
     """Give the features, then the fields that settings name. A name's first use counts."""
     window, settings = fitted.window, fitted.settings
     for name in features:
-        levels, values = fitted.features[name].levels, fitted.values(name)
+        levels, values = fitted.features[name].levels, fitted.usable(name)
         yield name, _category(values, levels) if levels else _numbers(values)
     categorical = window.categorical.union(settings.categorical)
     for name in settings.baseline_inputs:
         values = window.values(name, window.width(name))
-        is_category = values.ndim == 1 and (name in categorical or not is_numeric(values))
-        yield name, _category(values) if is_category else _numbers(values)
+        read = Candidates.of_columns([name], [values], categorical, reads_text=True)
+        yield name, _category(values) if read.categories else _numbers(read.column(0))
     for name in fitted.classes.scores:
         yield name, _numbers(window.column(name))
     if settings.weight is not None:
@@ -86,6 +87,9 @@ def _fields(fitted: FittedWindow, features: Sequence[str]) -> Iterator[tuple[str
 def _target(fitted: FittedWindow) -> pa.Array:
     y = fitted.window.y
     if not is_numeric(y):
+        if fitted.settings.family == "binomial" and len(labels := fitted.classes.labels) == 2:
+            second = fitted.classes.targets(y)[0]  # Yes and yes are one class.
+            y = np.where(np.isnan(second), y, np.array(labels, object)[(second == 1).astype(int)])
         return _category(y, fitted.classes.labels)
     numbers = as_numbers(y)
     has_classes = FAMILIES[fitted.settings.family].most_classes

@@ -58,6 +58,12 @@ class Expression:
     """Where the aggregates stand in the text."""
 
     @property
+    def direct_fields(self) -> tuple[str, ...]:
+        """Those that a row must carry itself to have a value, which includes aggregates' keys."""
+        keys = {name for each in self.aggregates for name in each.by}
+        return tuple(name for name in self.fields if name in self.columns or name in keys)
+
+    @property
     def factors(self) -> frozenset[str]:
         """The names that it multiplies, if it is a product of two or a square. Else none."""
         match self.root:

@@ -19,7 +19,7 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.accounts import Books
-from stream_app.engine.investing.names import Names
+from stream_app.engine.investing.names import Names, WaitingValues
 from stream_app.engine.investing.proposals import Proposals
 from stream_app.engine.investing.request import Asking, Request
 from stream_app.engine.investing.revisiting import Revisiting
@@ -127,10 +127,12 @@ class Selector(SelectorSummary):
         """Let a candidate in only if the fit then has no more coefficients than `most` gives."""
         self._proposals.most_terms = most
 
-    def serve(self, beside: Callable[[], Iterable[Window]], host: Host) -> None:
+    def serve(
+        self, beside: Callable[[], Iterable[Window]], host: Host, waiting: WaitingValues
+    ) -> None:
         """Work for a service, which keeps the record itself, and some rows in other windows."""
         self._verdicts.is_kept, self._proposals.names.beside = False, beside
-        self.past.host = host
+        self.past.host, self._proposals.names.waiting = host, waiting
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
@@ -378,6 +380,8 @@ class Selector(SelectorSummary):
         with self._verdicts.asked(request), self.past.trying(request.expression) as note:
             verdicts = decide(request)
         verdicts.add_notes({0: note} if note else {})
+        if caveat := self._proposals.names.caveat(request):
+            verdicts.add_notes({0: caveat})
         self._verdicts.add_verdicts(verdicts, request, self.window.end)
         return verdicts
 

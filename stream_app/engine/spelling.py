@@ -60,7 +60,7 @@ _PERIOD = re.compile(
 )
 _NAMED_FORMS = ("%d %b %Y", "%d %b %y", "%b %d %Y", "%d %B %Y", "%B %d %Y")
 _NUMBERED_FORMS = {DAY_FIRST: ("%d %m %Y", "%d %m %y"), MONTH_FIRST: ("%m %d %Y", "%m %d %y")}
-_DOTTED_CLOCK = re.compile(r"(\d\d?)\.(\d\d)\.(\d\d)", re.ASCII)
+_DOTTED_CLOCK = re.compile(r"(\d\d)\.(\d\d)\.(\d\d)", re.ASCII)
 # As pandas, Python, PostgreSQL and spreadsheets print one.
 _SPAN = re.compile(
     r"(?:(-?\d+) days?,? )?([+-]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII
@@ -118,7 +118,7 @@ def is_no_number(text: str) -> bool:
 
 def span_seconds(text: str) -> float:
     """Read what can only be a span of time, so that 5m is minutes and 300 seconds. Or give NaN."""
-    text = re.sub(r"(?<=\d)m$", "min", text.strip())
+    text = re.sub(r"(?<=\d)[wdms]$", r"\g<0> 0ms", text.strip())
     number = plain_number(text)
     return number if number == number else spelled(text, DURATION)
 
@@ -200,8 +200,8 @@ def _duration(text: str) -> float:
         with suppress(msgspec.ValidationError):
             return msgspec.convert(text, timedelta).total_seconds()
     amounts = _AMOUNT.findall(size)
-    # Alone, 5m may as well be metres or millions.
-    if not amounts or _AMOUNT.sub("", size) or [unit for _, unit in amounts] == ["m"]:
+    # Alone, 5m may as well be metres, 3d a film and 1990s a decade.
+    if not amounts or _AMOUNT.sub("", size) or re.fullmatch(r"[\d. ]+[wdms]", size):
         return math.nan
     return sign * sum(float(amount) * _SECONDS_IN.get(unit, math.nan) for amount, unit in amounts)
 

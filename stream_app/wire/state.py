@@ -200,6 +200,8 @@ class ModelState(Struct):
     """The window's capacity, while `max_cells` holds it below its setting."""
     largest_waiting: int = 0
     """About the bytes in memory of the largest row that has waited since none did."""
+    waiting_backfills: list[str] = []
+    """The names under which backfills have given values to the rows that have waited since then."""
     ledger: LedgerExtent | None = None
     """None until its first decision under a release that keeps one."""
 

@@ -42,7 +42,7 @@ def eventful_rig():
 
     y = observe(range(300))
     rig.propose(id="fields", names=["a", "gate"])
-    rig.propose(id="formula", name="twice", expression="2 * b")
+    rig.propose(id="formula", name="twice", expression='2 * b + 0 * fill(sum(a, over="9s"), 0)')
     rig.propose(id="leak", name="leak", ids=list(range(300)), values=y)
     observe(range(300, 900))
     rig.propose(id="pending", name="later", ids=["x", "y"], values=[1, "text"])

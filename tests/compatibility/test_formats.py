@@ -10,7 +10,7 @@ from tests.compatibility.alike import assert_alike
 from tests.compatibility.sample import FOLDER, make_sample, read_sample
 from tests.runtime.rig import Rig
 
-KEPT = ("state", "rows", "tested", "accepted", "confirmed", "held", "pending", "waiting")
+KEPT = ("state", "rows", "tested", "accepted", "confirmed", "held", "waiting")
 
 
 @pytest.fixture(params=[*sorted(path.name for path in FOLDER.glob("format-*")), "today's"])
@@ -21,8 +21,9 @@ def sample(request):
 def assert_same_model(view, expected):
     assert {key: view[key] for key in KEPT} == {key: expected[key] for key in KEPT}
     assert view["wealth"] == pytest.approx(expected["wealth"], rel=1e-12)
-    for now, then in zip(view["selected"], expected["selected"], strict=True):
-        assert {key: now[key] for key in then} == then
+    for listed in ("selected", "pending"):
+        for now, then in zip(view[listed], expected[listed], strict=True):
+            assert {key: now[key] for key in then} == then
 
 
 def assert_goes_on(rig, sample):

@@ -114,13 +114,13 @@ def test_two_named_classes_are_the_same_as_0_and_1():
 def test_a_stray_label_is_left_out_and_a_third_class_is_an_error():
     y, X, _ = table("binomial")
     labels = np.where(y, "yes", "no").astype(object)
-    labels[7] = "Yes"
+    labels[7:9] = "yse", "Yes"
     selector = Selector(family="binomial")
     selector.observe(labels)
     assert selector.propose(X[:, 0]).rows[0] == ROWS - 1
     selector.observe(["maybe"] * 100)
     wealth = selector.wealth
-    with pytest.raises(InputError, match="'y' at index 7: 'Yes' is a third class, beside 'no' and"):
+    with pytest.raises(InputError, match="'y' at index 7: 'yse' is a third class, beside 'no' and"):
         selector.propose(np.arange(ROWS + 100.0))
     assert selector.wealth == wealth
 

@@ -259,6 +259,16 @@ SOURCES = st.sampled_from([None, None, "ann", "bob"])
 FORMULAS = st.sampled_from(["a", "2 * a", "b", "b - 1", "c", "n", "x + c", "y * 2"])
 
 
+def test_a_product_outlives_its_retired_factor():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 1_500))
+    selector = Selector()
+    selector.observe(a + b + a * b + noise, {"a": a, "b": b})
+    selector.propose_fields(["a", "b"])
+    selector.propose_expression("ab", "a * b")
+    selector.retire("a")
+    assert selector.coefficients == pytest.approx({"b": 1, "ab": 1}, abs=0.15)
+
+
 class Team(RuleBasedStateMachine):
     """People do anything in any order. Payouts are counted from the rises of wealth alone."""
 

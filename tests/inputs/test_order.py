@@ -72,6 +72,11 @@ def test_a_target_that_only_rises_stays_guarded(walks):
     assert select(y, X, order="none").selected
 
 
+def test_a_running_total_is_told_from_a_sorted_sample(rng):
+    found = select(rng.gamma(4, size=600).cumsum(), np.arange(600) / 600 + rng.normal(size=600) / 3)
+    assert (found.selected, "too even" in found.warnings[0]) == ([], True)
+
+
 def test_a_class_that_comes_with_time_stays_guarded():
     accepted = 0
     for seed in range(20):

@@ -113,7 +113,21 @@ def test_what_a_text_spells(text, seconds):
 
 @pytest.mark.parametrize(
     "text",
-    ["5m", "3 apples", "1234-05", "2024-13", "10:75", "P", "P1", "01/02/2024", "yes", "1.2.3"],
+    [
+        "5m",
+        "1990s",
+        "3d",
+        "2.12.10",
+        "3 apples",
+        "1234-05",
+        "2024-13",
+        "10:75",
+        "P",
+        "P1",
+        "01/02/2024",
+        "yes",
+        "1.2.3",
+    ],
 )
 def test_what_spells_nothing_on_its_own(text):
     assert np.isnan(unmistakable(text))
@@ -189,6 +203,7 @@ def test_labels_that_say_yes_and_no(frame, family):
         selector.propose_fields("a")
     assert written.coefficients == pytest.approx(plain.coefficients)
     assert plain.selected == ["a"]
+    assert len(written.dataset()["target"].unique()) == 2
 
 
 def test_a_rows_time_may_be_written_as_in_a_file():

@@ -63,7 +63,7 @@ def run(asked, rows, parts, restarts=()):
 @given(st.lists(aggregates, min_size=2, max_size=4), SEEDS, st.sampled_from([0, 3, 60]))
 def test_a_selector_in_any_blocks_and_across_restarts(asked, seed, lateness):
     rng = np.random.default_rng(seed)
-    rows = make_rows(rng, 330, lateness)
+    rows = make_rows(rng, 330, lateness, calm=FIRST)
     for number, row in enumerate(rows):
         row.came = row.label_came = number
     found = run(asked, rows, cuts(rng, 240), restarts=(1, 4))
@@ -83,7 +83,7 @@ def test_a_selector_in_any_blocks_and_across_restarts(asked, seed, lateness):
 @given(st.lists(aggregates, min_size=2, max_size=4), SEEDS, st.integers(40, 140))
 def test_neither_a_later_row_nor_its_own_label_changes_a_rows_value(asked, seed, chosen):
     rng = np.random.default_rng(seed)
-    rows = make_rows(rng, 150, lateness=3)
+    rows = make_rows(rng, 150, lateness=3, calm=FIRST)
     changed = copy.deepcopy(rows)
     for row in changed[chosen:]:
         row.y, row.known = row.y + rng.normal(), row.time - 1

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from stream_app import InputError, Selector
+from stream_app.client.dataset import stored_dataset
 from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.expression import parse_expression, written_out
 from stream_app.runtime.storage import tables
@@ -175,3 +176,34 @@ def test_the_manuals_sql_gives_the_values_of_the_dataset():
         assert found.tolist() == pytest.approx(
             expected[name].astype(float).fillna(-7).tolist(), abs=1e-9
         )
+
+
+def test_history_may_be_loaded_in_any_order():
+    y, features, times = shops()
+    found = []
+    for order in (np.arange(len(y)), np.arange(len(y))[::-1]):
+        selector = Selector()
+        selector.observe(y[order], features.iloc[order], times=times[order])
+        selector.propose_expression("busy", 'mean(x, by=shop, over="8h")')
+        found.append(selector.dataset()["busy"].to_pylist())
+    assert found[0] == found[1]
+
+
+def test_the_services_dataset_has_an_aggregate_of_a_rare_field():
+    rig, (y, features, times) = Rig(test="paper"), shops(count=3)
+    rare = [value if at % 10 == 0 else None for at, value in enumerate(y.tolist())]
+    given = {"shop": features["shop"].tolist(), "rare": rare}
+    rig.observe(y=y.tolist(), features=given, times=times.tolist())
+    (answer,) = rig.propose(name="busy", expression='mean(rare, by=shop, over="4h")')
+    assert answer["status"] == "accepted", answer["reason"]
+    assert stored_dataset(rig.store, 0, "m")["busy"].null_count < 100
+    (answer,) = rig.propose(name="typo", expression='mean(rear, by=shop, over="4h")')
+    assert (answer["status"], "did you mean 'rare'" in answer["reason"]) == ("pending", True)
+
+
+def test_the_delay_of_labels_cannot_change_under_a_feature():
+    rig = served(label_delay=60)
+    rig.propose(name="f", expression='mean(target(), by=shop, over="8h")', check=True)
+    assert "Retire those" in rig.order("configure", settings={"label_delay": "9h"})["note"]
+    rig.order("retire", name="f")
+    assert not rig.order("configure", settings={"label_delay": "9h"}).get("refused")

@@ -256,6 +256,9 @@ class Table:
         readers = (Kind.TIME, read_times), (Kind.DURATION, read_durations)
         for kind, read in readers if blank.values.null_count < len(values) else ():
             if (found := read(blank)) is not None:
+                if kind is Kind.DURATION:
+                    example = blank.describe(~np.isnan(found))
+                    column.note(f"values like {example} were read as seconds; see --categorical")
                 return Field(kind, found)
         amounts = raw.matches(values, r"\D{0,4}\d[\d.,]* \D+|\D{0,4}\d+[.,]\d+\D*")
         if amounts.sum() > present.sum() / 2 and len(values.unique()) > _MANY_LEVELS:

@@ -70,6 +70,11 @@ def judge_order(order: str, y: Column, columns: Candidates, may_leave_out: bool 
     )
     trends = tuple(np.flatnonzero(follows).tolist())
     named = _named(columns.names, trends)
+    if _rises_evenly(y[labelled]):
+        return RowOrder(
+            note="The target only rises or falls, in steps too even for sorted rows, so they were "
+            f"taken to be in time order. If their order means nothing, {TO_NONE}."
+        )
     if 2 * len(trends) > len(columns) * may_leave_out:
         return RowOrder(
             note=f"The rows are sorted by the target, or else it only rises or falls with time, as "
@@ -77,8 +82,8 @@ def judge_order(order: str, y: Column, columns: Candidates, may_leave_out: bool 
             f"be found. If their order means nothing, {TO_NONE}."
         )
     note = (
-        "The rows are sorted by the target, so they were shuffled, and not taken to be in time "
-        f"order. If they are in time order, {TO_TIME}."
+        "The rows look sorted by the target, so they were shuffled. If this is their order in "
+        f"time, a column that only drifts with time can pass falsely; then {TO_TIME}."
     )
     if trends:
         note += (
@@ -130,6 +135,18 @@ def _given_target(y: Column) -> tuple[Floats, Floats | None] | None:
     if 1 < count <= MAX_CLASSES and (is_sorted or _are_long(runs, values)):
         return _span(np.eye(count)[runs].T[1:]), None
     return (_curves(values), _curves(_ranks(values))) if is_sorted and count > 1 else None
+
+
+def _rises_evenly(y: Column) -> bool:
+    """Tell a running total from a sorted sample, whose steps are exponential.
+
+    Of two neighbouring such steps, the smaller one's share is uniform between 0 and a half.
+    """
+    steps = np.abs(np.diff(as_numbers(y)))
+    if not (steps > 0).all():
+        return False
+    shares = np.minimum(steps[1:], steps[:-1]) / (steps[1:] + steps[:-1])
+    return bool(shares.mean() > 1 / 4 + max(0.03, 0.6 / math.sqrt(len(shares))))
 
 
 def _are_long(runs: Integers, values: Floats) -> bool:

@@ -340,7 +340,9 @@ class FittedWindow:
             name: self.values(name, part) if name in computed else self._field(name, part)
             for name in expression.columns
         }
-        inputs |= {n: filled(inputs[n], v, self.features[n].spelling) for n, v in fills.items()}
+        for name, fill in fills.items():  # A factor may have been retired since.
+            factor = self.features.get(name)
+            inputs[name] = filled(inputs[name], fill, factor.spelling if factor else NUMBER)
         return expression.evaluate(inputs, NUMBER * self.settings.switches.reads_text)
 
     def _field(self, name: str, part: slice) -> Column:

@@ -30,7 +30,7 @@ _MOST_THREADS = 4
 _borrowing = Lock()
 
 
-class _Reading:
+class _Sums:
     """A run's sums, under way. Its pieces follow the memory order, so each is read in long runs."""
 
     def __init__(self, pool: Executor, probes: Matrix, matrix: Matrix, run: slice) -> None:
@@ -62,7 +62,7 @@ class Reader:
 
     def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
-        self._ahead: _Reading | None = None
+        self._ahead: _Sums | None = None
         self._borrowed = ExitStack()
         large = matrix.nbytes >= _LEAST_SHARED_BYTES
         self._pool = self._borrowed.enter_context(_helpers()) if large else None
@@ -78,8 +78,8 @@ class Reader:
             reading.cancel()
             reading = None
         try:
-            reading = reading or _Reading(self._pool, probes, self._matrix, run)
-            self._ahead = _Reading(self._pool, probes, self._matrix, following)
+            reading = reading or _Sums(self._pool, probes, self._matrix, run)
+            self._ahead = _Sums(self._pool, probes, self._matrix, following)
         except RuntimeError:  # No thread can start, or the main one has ended.
             self.close()
             return sums_of(probes, self._matrix[:, run])

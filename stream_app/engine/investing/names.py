@@ -12,6 +12,7 @@ Where the algorithm owns names:
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -27,6 +28,13 @@ from stream_app.engine.lifecycle import Stage, allows
 from stream_app.engine.verdicts import Code
 
 
+class WaitingValues(Protocol):
+    """The values of rows that await their label."""
+
+    def move(self, source: str | None, target: str, carried: bool) -> None:
+        """Give a field or a vector another's values, or none. `carried` says that rows have it."""
+
+
 @dataclass
 class Names:
     fitted: FittedWindow
@@ -38,6 +46,7 @@ class Names:
     """As in `SelectorState`. It is empty unless the algorithm keeps observed fields."""
     beside: Callable[[], Iterable[Window]] = tuple
     """Gives the model's other windows, whose values are erased and moved with this one's."""
+    waiting: WaitingValues | None = None
 
     @property
     def held(self) -> list[str]:
@@ -59,6 +68,14 @@ class Names:
         """Give those of all that is selected, held or passed."""
         holders: list[Feature | Held] = [*self.fitted.features.values(), *self.aside.values()]
         return [each.expression for each in holders if each.expression is not None]
+
+    def caveat(self, request: Request) -> str | None:
+        """Warn of an aggregate that new rows will not feed."""
+        parsed = parse_expression(request.expression).aggregates if request.expression else ()
+        read = sorted(self.backfilled.intersection(n for each in parsed for n in each.fields))
+        if not read:
+            return None
+        return f"New rows must carry {quoted(read[0])} themselves: an aggregate counts no top-up."
 
     def taken(self, request: Request) -> set[str]:
         """Give the names that `fault` may object to."""
@@ -179,6 +196,8 @@ class Names:
             self._erase(name)
             for window in self.beside():
                 _copy(window, waited.field, name, waited.width)
+            if self.waiting is not None:
+                self.waiting.move(waited.field, name, carried=False)
             values = self.fitted.window.values(waited.field, waited.width)
             self.fill(name, np.arange(len(values)), values)
         self.dismiss(name)
@@ -242,11 +261,14 @@ class Names:
         return _with_vectors(read)
 
     def _erase(self, name: str) -> None:
+        carried = self.waiting is not None and name in self.observed
         for window in (self.fitted.window, *self.beside()):
             write = self.fitted.set_values if window is self.fitted.window else window.set_values
             for field in _fields(name, window.width(name)):
                 if len(present := np.flatnonzero(~missing(window.column(field)))):
                     write(field, present, np.full(len(present), np.nan))
+        if self.waiting is not None:
+            self.waiting.move(None, name, carried)
 
 
 def storable(

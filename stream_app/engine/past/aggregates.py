@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from stream_app.engine.columns import Column, Floats, Mask, blanks, missing
-from stream_app.engine.config import SelectorSettings
+from stream_app.engine.config import LABEL_SETTINGS, SelectorSettings
 from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.sparse import MixedColumns, parts_of
@@ -26,10 +26,17 @@ from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
-from stream_app.engine.operations import ROW_TIME, Aggregate
+from stream_app.engine.operations import RESIDUAL, ROW_TIME, Aggregate
 from stream_app.engine.past import events
 from stream_app.engine.past.events import Reading
-from stream_app.engine.past.track import Events, Track, TrackState, cells_of, epoch_for, look_back
+from stream_app.engine.past.track import (
+    ArrivedFacts,
+    Track,
+    TrackState,
+    cells_of,
+    epoch_for,
+    look_back,
+)
 from stream_app.engine.spelling import LARGEST_VALUE
 
 MAX_AGGREGATES = 64
@@ -142,7 +149,13 @@ class Past:
         """Refuse settings under which the tracked aggregates would mean something else."""
         for track in self.tracks:
             settings.require_own_model("An aggregate")
-            events.check_aggregate(track.aggregate, settings)
+            read = (*LABEL_SETTINGS, *["baseline"] * (RESIDUAL in track.aggregate.reads))
+            for name in read if track.aggregate.reads_label else ():
+                if getattr(settings, name) != getattr(self._fitted.settings, name):
+                    raise InputError(
+                        f"{name} cannot change while a selected, held or passed feature reads past "
+                        "labels by it. Retire those features first, and then propose them again"
+                    )
 
     def follow_settings(self) -> None:
         """Algorithm 1 does not note what it drops, so a move from it assumes the worst."""
@@ -166,7 +179,9 @@ class Past:
             if before is not None:
                 known = before.events(track.aggregate)
                 counts, asks = counts & ~known.counts, asks & ~known.asks
-            values[track.aggregate.name] = track.advance(Events(facts, counts & kept, asks & kept))
+            values[track.aggregate.name] = track.advance(
+                ArrivedFacts(facts, counts & kept, asks & kept)
+            )
         return replace(rows, features=MixedColumns({**parts_of(rows.features), **values}))
 
     @contextmanager
@@ -250,12 +265,13 @@ class Past:
             self.host.reserve(sum(cells_of(each, epoch) + len(rows) for each in aggregates))
         reading, lost = self._reading(rows), LostTimes(window.lost.spans if window.lost else ())
         assert rows.sent is not None
-        # A service's rows are in several homes, so only their sending tells which came first.
-        order = np.lexsort((reading.times, rows.sent)) if self.host else np.arange(len(rows))
+        order = np.lexsort((rows.sent, reading.times))
         seed = _Seed({}, {}, list(map(len, parts)), epoch, lost)
         for each in aggregates:
             facts, counts, asks = reading.events(each)
-            seed.events[each.name] = arrived = Events(facts.take(order), counts[order], asks[order])
+            seed.events[each.name] = arrived = ArrivedFacts(
+                facts.take(order), counts[order], asks[order]
+            )
             seed.values[each.name] = values = np.empty(len(rows))
             values[order] = look_back(each, arrived, lost, iter(()))[0]
         return seed
@@ -269,14 +285,14 @@ class Past:
             self._started += 1
             track = self._tracks[each.name] = Track(each, state, {})
             facts, counts, _ = seed.events[each.name]
-            track.advance(Events(facts, counts, np.zeros_like(counts)))
+            track.advance(ArrivedFacts(facts, counts, np.zeros_like(counts)))
 
 
 class _Seed(NamedTuple):
     """New aggregates on all the rows that a model has, one home after another."""
 
     values: dict[str, Floats]
-    events: dict[str, Events]
+    events: dict[str, ArrivedFacts]
     sizes: list[int]
     epoch: int
     lost: LostTimes
@@ -288,5 +304,6 @@ def _explain(own: Reading, aggregates: Iterable[Aggregate], lost: LostTimes) -> 
         return ""
     return (
         f"For {count:,} of the window's rows, its span reaches rows that the model has dropped, so "
-        "they have no value. A shorter span or a larger window would give them one."
+        "they have no value. Try a shorter span or a larger window. Rows that never got their "
+        "label are dropped too, after label_seconds."
     )

@@ -22,7 +22,7 @@ from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 from stream_app.engine.operations import RESIDUAL, ROW_TIME, TARGET, Aggregate, evaluate
 from stream_app.engine.past.steps import Facts
-from stream_app.engine.past.track import Events, look_back
+from stream_app.engine.past.track import ArrivedFacts, look_back
 from stream_app.engine.spelling import NUMBER, TIME, truth
 
 # A text's key is 52 bits of its hash, under an exponent that no number of a row can have.
@@ -71,7 +71,7 @@ class Reading:
         times, sent = (self._or_blank(each) for each in (self._rows.times, self._rows.sent))
         return np.where(np.isnan(times), sent, times)
 
-    def events(self, aggregate: Aggregate) -> Events:
+    def events(self, aggregate: Aggregate) -> ArrivedFacts:
         key, time = self.keys(aggregate.by), self.times
         asks, value = ~np.isnan(key + time), np.ones(len(time))
         if aggregate.operand is not None:
@@ -79,14 +79,14 @@ class Reading:
             value = evaluate(aggregate.operand, columns, len(time), NUMBER, aggregate.takes_text)
         start = np.maximum(time, self._known) if aggregate.reads_label else time
         counts = asks & ~np.isnan(value) & (start < time + aggregate.seconds)
-        return Events(Facts(key, time, start, value), counts, asks)
+        return ArrivedFacts(Facts(key, time, start, value), counts, asks)
 
     def values(self, aggregate: Aggregate) -> Floats:
         """Compute an aggregate on a whole table, whose rows count as coming in time order."""
         check_aggregate(aggregate, self._settings)
         order, values = self._time_order, np.empty(len(self._rows))
         facts, counts, asks = self.events(aggregate)
-        events = Events(facts.take(order), counts[order], asks[order])
+        events = ArrivedFacts(facts.take(order), counts[order], asks[order])
         values[order] = look_back(aggregate, events, LostTimes(), iter(()))[0]
         return values
 

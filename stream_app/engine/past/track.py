@@ -35,7 +35,7 @@ _CELLS = {
 }
 
 
-class Events(NamedTuple):
+class ArrivedFacts(NamedTuple):
     """Rows as one aggregate sees them, in the order in which they came."""
 
     facts: Facts
@@ -45,8 +45,8 @@ class Events(NamedTuple):
     asks: Mask
     """Whether the row needs its value now."""
 
-    def take(self, part: slice) -> "Events":
-        return Events(self.facts.take(part), self.counts[part], self.asks[part])
+    def take(self, part: slice) -> "ArrivedFacts":
+        return ArrivedFacts(self.facts.take(part), self.counts[part], self.asks[part])
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Track:
         """Give a row for each fact."""
         return np.column_stack(self._facts(number * PAGE, min((number + 1) * PAGE, self._end)))
 
-    def advance(self, events: Events) -> Floats:
+    def advance(self, events: ArrivedFacts) -> Floats:
         """Take in the rows' facts, and give the values of the rows that ask."""
         # The rows whose facts begin an epoch.
         cuts = np.flatnonzero(events.counts)[-self._end % self._epoch :: self._epoch].tolist()
@@ -135,7 +135,7 @@ class Track:
         self._runs.append(_Run(self._end, self._end + count, float(facts.start.min()), latest))
         self._end += count
 
-    def _advance(self, events: Events, begins_epoch: bool) -> Floats:
+    def _advance(self, events: ArrivedFacts, begins_epoch: bool) -> Floats:
         if begins_epoch and len(self._epochs) == _EPOCHS:
             oldest = min(self._epochs)
             self._lost.add(Facts(*self._epochs.pop(oldest)).time)
@@ -147,7 +147,7 @@ class Track:
             self._runs[-1].steps = own
         return values
 
-    def _steps(self, events: Events) -> Iterator[Steps]:
+    def _steps(self, events: ArrivedFacts) -> Iterator[Steps]:
         times = events.facts.time[events.asks]
         earliest, latest = times.min(initial=np.inf), times.max(initial=-np.inf)
         for run in self._runs:
@@ -174,7 +174,7 @@ class Track:
 
 
 def look_back(
-    aggregate: Aggregate, events: Events, lost: LostTimes, earlier: Iterator[Steps]
+    aggregate: Aggregate, events: ArrivedFacts, lost: LostTimes, earlier: Iterator[Steps]
 ) -> tuple[Floats, Steps | None]:
     """Give each row's value, from the earlier facts and from those of the rows before it.
 
@@ -199,7 +199,7 @@ def look_back(
     return values, own
 
 
-def _add_in_turn(aggregate: Aggregate, events: Events, rows: Integers, tally: Tally) -> None:
+def _add_in_turn(aggregate: Aggregate, events: ArrivedFacts, rows: Integers, tally: Tally) -> None:
     """Where rows are out of time order, keep each from the facts that came after it.
 
     Each key's rows are halved again and again, and the second half of each part sees the first.

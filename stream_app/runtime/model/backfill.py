@@ -131,12 +131,14 @@ class BackfillProposal:
             field, values = _field_of(answer, selector), self._column(answer.name, given)
             values = tidied(values) if selector.settings.switches.reads_text else values
             self._holdout.backfill(field, ids, values, gaps_only=gaps_only)
-            if lost := absent + len(waiting) * (field != answer.name):
-                reason = f"{answer.reason} {lost:,} {_ABSENT}"
+            if absent:
+                reason = f"{answer.reason} {absent:,} {_ABSENT}"
                 answers[answer.name] = msgspec.structs.replace(answer, reason=reason)
-        in_place = [each for each in kept if _field_of(each, selector) == each.name]
-        if len(waiting) and in_place:
-            self._keep_waiting(in_place, [ids[i] for i in waiting.tolist()], given[waiting])
+        if len(waiting) and kept:
+            late = {
+                _field_of(each, selector): self._column(each.name, given[waiting]) for each in kept
+            }
+            self._labels.backfill([ids[i] for i in waiting.tolist()], late)
         return [answers[name] for name in names]
 
     def _topped_up(self, selector: Selector) -> set[str]:
@@ -153,17 +155,6 @@ class BackfillProposal:
             marked[absent] = self._labels.among(list(itertools.compress(ids, absent)))
         return marked
 
-    def _keep_waiting(self, answers: list[Answer], ids: list[str], given: Integers) -> None:
-        fields: dict[str, Column] = {}
-        tested, replaced = set[str](), set[str]()
-        for answer in answers:
-            fields |= (own := columns.spread(answer.name, self._column(answer.name, given)))
-            if answer.code != "topped_up":
-                tested.update(own)
-            if answer.status == "accepted" and self._events[0].replace:
-                replaced.update(own)
-        self._labels.backfill(ids, fields, tested, replaced)
-
     def _top_up(
         self, selector: Selector, name: str, positions: Integers, taken: Integers, waiting: Integers
     ) -> Answer:
@@ -172,9 +163,15 @@ class BackfillProposal:
             selector.top_up(name, positions, column, source=self._events[0].source)
         except InputError as error:
             return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
-        count = sum(int((~columns.missing(c)).sum()) for c in (column, self._column(name, waiting)))
+        count, late = (
+            int((~columns.missing(c)).sum()) for c in (column, self._column(name, waiting))
+        )
         reason = f"It is in the model or held already; {count:,} values were stored."
-        return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count)
+        reason += (
+            f" Another {late:,} are for rows that await their label, and fill only gaps."
+            * bool(late)
+        )
+        return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count + late)
 
     def _check_fields(self, names: list[str], selector: Selector) -> None:
         """Refuse vectors that would take the window past its limit of fields."""

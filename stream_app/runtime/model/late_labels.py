@@ -74,7 +74,7 @@ class LateLabels:
         here, aside = selector.window.has_row, holdout.window.has_row
         outside = {id_ for id_ in rows.ids if id_ and not (here(id_) or aside(id_))}
         if not state.waiting.count:
-            state.largest_waiting = 0
+            state.largest_waiting, state.waiting_backfills = 0, []
         size = min(max(_SLICE_BYTES // (state.largest_waiting + 1), _FEWEST_SLICED), _MOST_SLICED)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
@@ -137,18 +137,13 @@ class LateLabels:
         found = {row_id for _, page in self._pages(ids) for row_id in page}
         return np.fromiter(map(found.__contains__, ids), bool, len(ids))
 
-    def backfill(
-        self,
-        ids: Sequence[str],
-        fields: Mapping[str, Column],
-        tested: Collection[str],
-        replaced: Collection[str],
-    ) -> None:
-        """Keep values with the rows that wait, where they fill gaps.
-
-        A `tested` field's go before an earlier backfill's, and a `replaced` one's before all.
-        """
+    def backfill(self, ids: Sequence[str], values: Mapping[str, Column]) -> None:
+        """Keep columns and vectors with the rows that wait, where they fill gaps."""
         state = self._state
+        state.waiting_backfills = sorted({*state.waiting_backfills, *values})
+        fields = {
+            f: c for name, each in values.items() for f, c in columns.spread(name, each).items()
+        }
         for start, page in self._pages(ids):
             part = slice(start, start + _MOST_SLICED)
             cells = {name: columns.as_cells(each[part]).tolist() for name, each in fields.items()}
@@ -157,10 +152,28 @@ class LateLabels:
                     continue
                 given = {n: cell for n, each in cells.items() if (cell := each[at]) is not None}
                 old = earlier.value
-                stay = {name: cell for name, cell in old.backfills.items() if name not in tested}
-                carried = {name: cell for name, cell in old.cells.items() if name not in replaced}
-                row = WaitingRow(old.time, old.sent, carried, given | stay)
+                row = WaitingRow(old.time, old.sent, old.cells, given | old.backfills)
                 state.largest_waiting = max(state.largest_waiting, _size(row, has_text=True))
+                self._waiting.put(row_id, row, earlier, state.clock)
+
+    def move(self, source: str | None, target: str, carried: bool) -> None:
+        """As in `WaitingValues`. It reads every row, so it first asks whether any may change."""
+        state, names = self._state, set(self._state.waiting_backfills)
+        if not (carried or source in names or target in names):
+            return
+        state.waiting_backfills = sorted(
+            names - {source, target} | ({target} if source in names else set())
+        )
+        for row_id, earlier in self._waiting.entries():
+            old = earlier.value
+            cells = {n: cell for n, cell in old.cells.items() if not _is_of(n, target)}
+            backfills = {
+                target + n.removeprefix(source) if source and _is_of(n, source) else n: cell
+                for n, cell in old.backfills.items()
+                if not _is_of(n, target)
+            }
+            if (cells, backfills) != (old.cells, old.backfills):
+                row = WaitingRow(old.time, old.sent, cells, backfills)
                 self._waiting.put(row_id, row, earlier, state.clock)
 
     def _pages(self, ids: Sequence[str]) -> Iterator[tuple[int, dict[str, Aged[WaitingRow]]]]:
@@ -219,6 +232,11 @@ class _RowReader:
     def row(self, i: int) -> WaitingRow:
         cells = {name: cell for name, c in self._cells.items() if (cell := c[i]) is not None}
         return WaitingRow(self._times[i], self._sent[i], cells)
+
+
+def _is_of(field: str, name: str) -> bool:
+    stem, _, index = field.rpartition(".")
+    return field == name or (stem == name and index.isdecimal())
 
 
 def _cut(row: WaitingRow, fields: Collection[str]) -> WaitingRow:

@@ -40,8 +40,9 @@ class CarriedProposal:
     def __init__(self, event: Proposed, budget: CellBudget) -> None:
         self._event, self._budget = event, budget
         text = event.expression
-        self._inputs = None if text is None else parse_expression(text).fields
-        self._read = frozenset(self._inputs or event.names)
+        self._inputs = None if text is None else parse_expression(text).direct_fields
+        self._fields = () if text is None else parse_expression(text).fields
+        self._read = frozenset(self._fields or event.names)
 
     def reads(self, names: set[str]) -> bool:
         return not self._read.isdisjoint(names)
@@ -74,6 +75,11 @@ class CarriedProposal:
         for name in names:
             fields = (name,) if self._inputs is None else self._inputs
             count, unusable = _count(fields, selector, selected, usable)
+            # An aggregate has a value in many rows, however few carry what it reads.
+            if unknown := [
+                f for f in self._fields if f not in fields and f not in selector.window.fields
+            ]:
+                fields, count = tuple(unknown), 0
             if count < needed and name not in closed:
                 reason = ""
                 if explain:

@@ -176,7 +176,7 @@ class ServedModel:
             lambda: [WindowHome(self._holdout.window), self._labels],
             partial(self._budget.reserve, selector),
         )
-        selector.serve(lambda: [self._holdout.window], host)
+        selector.serve(lambda: [self._holdout.window], host, self._labels)
         self._holdout.window.lost = selector.window.lost
         places = Places(self._holdout, self._labels, self._budget)
         self._candidates = PendingCandidates(
