@@ -150,10 +150,13 @@ def _backfill_rates(stack: LocalStack, rng: Generator, start_worker: Callable) -
 
 
 def _against_release_1(stack: LocalStack, rng: Generator, runs: int) -> Iterator[list[str]]:
-    """The two take turns, and each row is the pair of turns with the median ratio."""
+    """The two take turns to go first, and each row is the pair with the median ratio."""
     with tempfile.TemporaryDirectory() as folder:
         starts = Service.start_worker, Release(RELEASE_1, Path(folder)).start_worker
-        rates = np.array([[_backfill_rates(stack, rng, s) for s in starts] for _ in range(runs)])
+        rates = np.empty((runs, 2, 2))
+        for run, turn in np.ndindex(runs, 2):
+            side = (run + turn) % 2
+            rates[run, side] = _backfill_rates(stack, rng, starts[side])
     for at, clock in enumerate(("a second", "a second of the worker's CPU time")):
         ratios = rates[:, 0, at] / rates[:, 1, at]
         ours, theirs = rates[np.argsort(ratios)[runs // 2], :, at]
