@@ -12,7 +12,7 @@ from io import StringIO
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks import engine_speed, service_speed
+from benchmarks import engine_speed, file_speed, service_speed
 from benchmarks.simulation import argument_parser, print_table
 from benchmarks.timing import Figure
 from stream_app.engine import compiled
@@ -20,12 +20,15 @@ from stream_app.local import LocalStack
 
 _ENGINE = ("propose", "selected", "threads", "observe", "growth")
 _SERVICE = ("rows", "candidates", "latency")
+_PARTS = (*_ENGINE, "file", *_SERVICE)
 
 
 def _figures(parts: Sequence[str], runs: int, service_runs: int, seed: int) -> Iterator[Figure]:
     with threadpool_limits(1):
         for part in (each for each in _ENGINE if each in parts):
             yield from getattr(engine_speed, part)(np.random.default_rng(seed), runs)
+    if "file" in parts:
+        yield from file_speed.select_on_csv(np.random.default_rng(seed), service_runs)
     if through_kafka := [each for each in _SERVICE if each in parts]:
         # The workers' logs would break up the table. An error carries its own.
         with LocalStack(progress=None) as stack, redirect_stderr(StringIO()):
@@ -37,7 +40,7 @@ def _figures(parts: Sequence[str], runs: int, service_runs: int, seed: int) -> I
 def main() -> None:
     parser = argument_parser(__doc__, runs=7)
     parser.add_argument("--service-runs", type=int, default=3, help="the same, through Kafka")
-    parser.add_argument("--only", nargs="+", choices=_ENGINE + _SERVICE, default=_ENGINE + _SERVICE)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument("--no-kernel", action="store_true", help="run the engine on NumPy alone")
     args = parser.parse_args()
     if args.no_kernel and not set(args.only).isdisjoint(_SERVICE):

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from stream_app.adapters.files import Field, Kind, Table
 from stream_app.cli import reading
 from stream_app.cli.terminal import listing
@@ -119,12 +117,17 @@ def placed_errors(table: Table, target: str | None) -> Iterator[None]:
 
 def hints(labels: Column, features: Mapping[str, Field], args: argparse.Namespace) -> Iterator[str]:
     """Point out a setting that the data seems to call for."""
-    if args.family is None and set(np.unique(labels[~missing(labels)])) == {0, 1}:
+    if args.family is None and _is_binary(labels[~missing(labels)]):
         yield "the target has two classes; --family binomial judges by their log loss"
     if args.groups is None:
         for name in (name for name, field in features.items() if _names_entities(name, field)):
             yield f"{quoted(name)} looks like ids that repeat; if it names entities, see --groups"
             return
+
+
+def _is_binary(labels: Column) -> bool:
+    ones = labels == 1
+    return bool(ones.any() and not ones.all() and (ones | (labels == 0)).all())
 
 
 def _names_entities(name: str, field: Field) -> bool:

@@ -33,6 +33,8 @@ LARGEST_VALUE = 1e150
 
 EXPONENT = r"([eE][+-]?\d+)?"
 SPACES = " \xa0\u202f\u2009'’"
+WIDE_NUMBER = "[-－]?[０-９]+([.．][０-９]+)?"
+"""As East Asian keyboards type one."""
 UNITS = "$€£¥₹%"
 LOCAL_FORMS = {
     # The middle groups may have two digits, as in India.

@@ -14,6 +14,7 @@ from stream_app.engine.spelling import unmistakable
 from tests.cli.harness import run
 
 DAY = 86_400
+WIDE = {ord(each): ord(each) + 0xFEE0 for each in "-.0123456789"}
 
 
 def days(a):
@@ -42,6 +43,7 @@ WRITTEN = {
     "None": (lambda a: with_blank(a, "None"), 1),
     "a padded NA": (lambda a: with_blank(a, " NA "), 1),
     "a spreadsheet's error": (lambda a: with_blank(a, "#DIV/0!"), 1),
+    "wide digits": (lambda a: [f"{each:.4f}".translate(WIDE) for each in a], 1),
     "dollars": (lambda a: [f"${5000 + 1000 * each:,.2f}" for each in a], 1000),
     "per cent": (lambda a: [f"{10 * each:.2f}%" for each in a], 0.1),
     "decimal commas": (lambda a: [f"{each:.4f}".replace(".", ",") for each in a], 1),

@@ -106,8 +106,11 @@ def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array
         return None
     if table.num_rows != text.count(b"\n", start, end) + 1:
         return None
-    columns = [column.combine_chunks() for column in table.columns]
-    return columns, np.arange(table.num_rows) + header.number + 1
+    columns, lines = table.columns, np.arange(table.num_rows) + header.number + 1
+    del table  # So that each column's pieces are freed as it is joined.
+    for at in range(len(columns)):
+        columns[at] = columns[at].combine_chunks()
+    return columns, lines
 
 
 def _read_any(

@@ -100,6 +100,8 @@ def _to_utf8(data: bytes, origin: Provenance) -> bytes:
     )
     if encoding == "Windows-1252" and not origin.options.encoding:
         origin.note("the file is not UTF-8, and was read as Windows-1252; see --encoding")
+    if encoding == "ascii" and not origin.options.encoding:
+        return data
     try:
         return data.decode(encoding).removeprefix("\ufeff").encode()
     except LookupError:

@@ -28,6 +28,7 @@ from stream_app.engine.spelling import (
     NO_NUMBER_WORDS,
     PADDING,
     TRUE_WORDS,
+    WIDE_NUMBER,
 )
 
 _SAMPLE = 1000
@@ -230,6 +231,8 @@ class Table:
         markers = self._origin.options.missing
         if values.type == raw.TEXT:
             values = pc.utf8_trim(values, PADDING)
+            if (wide := raw.matches(values, WIDE_NUMBER)).any():
+                values = pc.if_else(wide, pc.utf8_normalize(values, "NFKC"), values)
             values = raw.without(values, raw.among(values, missing_words.union(markers)))
         elif markers and not _is_time(kind):
             values = raw.without(values, np.isin(np.asarray(values), _as_floats(markers)))

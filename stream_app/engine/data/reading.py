@@ -147,7 +147,8 @@ def _unless_in_doubt(texts: list[str], numbers: set[float], spelling: str) -> Gu
 
 @lru_cache(maxsize=4096)
 def _tidy(text: str) -> Cell:
-    plain = unicodedata.normalize("NFC", text.strip(ways.PADDING))
+    plain = text.strip(ways.PADDING)
+    plain = unicodedata.normalize("NFKC" if re.fullmatch(ways.WIDE_NUMBER, plain) else "NFC", plain)
     if whole := re.fullmatch(r"(-?\d+)\.0", plain, re.ASCII):
         plain = whole[1]
     with suppress(InputError):
