@@ -3,6 +3,7 @@
   stream-app propose delay dep_delay carrier                fields that the rows carry
   stream-app propose delay far --expression 'log(distance)' a formula over such fields
   stream-app propose delay --file weather.csv --id flight   values for rows sent earlier
+  stream-app propose delay --file planes.csv --on tailnum   a table, joined to the rows by a key
   stream-app propose delay --vector route                   route.0, route.1, ... as one candidate
 
 An expression may use + - * / // % **, comparisons, and, or, not, in, and functions such as log,
@@ -10,6 +11,9 @@ sqrt, abs, min, max, where, fill and missing. Text goes in "quotes", and a name 
 `backticks`.
 
 A name that is selected keeps its definition, unless a new one passes with --replace.
+
+The model keeps a table's accepted columns, and gives new rows their values. To update them, propose
+them again. Without --as-of, a table may tell past rows what was only known later.
 
 Each test spends wealth. The exit code is 0 whatever the verdicts are.
 """
@@ -44,8 +48,10 @@ def add_candidates(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="the candidates (with --file, default: all)")
     add("--expression", metavar="TEXT", help="compute the one candidate from carried fields")
-    add("--file", metavar="FILE", help=f"backfill from {reading.FILE_HELP}")
-    add("--id", metavar="COLUMN", help="the file's column of row ids")
+    add("--file", metavar="FILE", help=f"a backfill or a table: {reading.FILE_HELP}")
+    add("--id", metavar="COLUMN", help="the file's column of row ids, or with --on its keys")
+    add("--on", metavar="KEY", help="join the file to the rows by this field, which both have")
+    add("--as-of", metavar="COLUMN", help="with --on: the time from which each version holds")
     reading.add_column_options(parser)
     add("--source", metavar="NAME", help="whose candidates they are: that account pays")
     add("--allow-leaks", action="store_true", help="accept a suspected leak in place of holding it")
@@ -78,8 +84,15 @@ def advise(args: argparse.Namespace, answers: list[Answer]) -> None:
 
 
 def _refuse_conflicts(args: argparse.Namespace) -> None:
-    if (args.file is None) != (args.id is None):
-        raise InputError("--file and --id go together: the ids say which rows the values are for")
+    if args.as_of is not None and args.on is None:
+        raise InputError("--as-of goes with --on")
+    if args.on is not None and args.file is None:
+        raise InputError("--on goes with --file, the table to join")
+    if args.on is None and (args.file is None) != (args.id is None):
+        raise InputError(
+            "--file and --id go together: the ids say which rows the values are for. "
+            "For a table of entities, use --on in place of --id"
+        )
     if args.expression is not None:
         if args.file is not None or args.vector or len(args.names) != 1:
             raise InputError(
@@ -105,18 +118,27 @@ def _carried_vectors(args: argparse.Namespace) -> list[str]:
 
 def _backfills(args: argparse.Namespace) -> dict[str, Any]:
     table = reading.open_table(args.file, args)
-    id_name = table.find(args.id)
-    ids = table.ids(id_name)
+    id_name = table.find(args.id or args.on)
+    as_of = None if args.as_of is None else table.find(args.as_of)
+    options: dict[str, Any]
+    if args.on is None:
+        joining, options = {}, {"ids": table.ids(id_name)}
+    else:
+        joining = {args.on: table.entities(id_name).values}
+        joining |= {} if as_of is None else {as_of: table.times(as_of)}
+        options = {"on": args.on, "as_of": as_of}
     vectors, names = reading.find_vectors(table, args), []
     for name in [*args.names, *vectors] if args.names else ():
         found = table.find(name, stems=bool(vectors))
         names += vectors.get(found) or [table.find(found)]
-    features = reading.read_features(table, args, names, [id_name])
+    features = reading.read_features(table, args, names, [id_name, *joining])
     if not features:
-        raise InputError(f"{table.name} has no column to propose, besides the ids")
+        raise InputError(
+            f"{table.name} has no column to propose, besides the {'keys' if joining else 'ids'}"
+        )
     reading.say_notes(table)
     values = {name: field.values for name, field in features.items()}
-    return {"X": values, "ids": ids, "categorical": reading.categories(features)}
+    return {"X": joining | values, "categorical": reading.categories(features), **options}
 
 
 def _ask(

@@ -12,6 +12,7 @@ from stream_app.cli.service import add_model, settings_of
 from stream_app.cli.terminal import figure, moment, say, say_json
 from stream_app.client.api import fetch_ledger, fetch_model, fetch_story
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.past.entity_table import TableJoin
 from stream_app.wire.ledger import LARGEST_LIMIT, LedgerEntry
 from stream_app.wire.model_settings import suggestion
 from stream_app.wire.views import ModelView
@@ -77,4 +78,6 @@ def _occasion(entry: LedgerEntry) -> str:
 
 def _definition(entry: LedgerEntry) -> str | None:
     text = entry.expression or _KINDS.get(entry.kind or "", entry.kind)
+    if entry.on is not None:
+        text = f"a column of a table, {TableJoin(entry.on, entry.as_of)}"
     return f"{text}, as a {entry.declared}" if text and entry.declared else text

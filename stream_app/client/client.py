@@ -119,6 +119,8 @@ class Client:
         id: str | None = None,
         timeout: float | None = 60,
         wait_pending: bool = True,
+        on: str | None = None,
+        as_of: str | None = None,
         **asking: Unpack[Asking],
     ) -> Answer:
         """Propose a field that rows carry, `values` for the rows `ids`, or an `expression`.
@@ -126,6 +128,8 @@ class Client:
         Waits for the verdict. The answer is `pending` if the candidate still lacks rows after
         `timeout` seconds, or at once without `wait_pending`. Proposing again with the same `id`
         spends nothing, and gives the same answer. `replace` gives a name a new definition.
+
+        With `on`, `values` is a table, as in `propose_many`, and `name` is one of its columns.
         """
         if expression is None:
             return self.propose_many(
@@ -139,10 +143,14 @@ class Client:
                 id=id,
                 timeout=timeout,
                 wait_pending=wait_pending,
+                on=on,
+                as_of=as_of,
                 **asking,
             )[0]
         if values is not None or ids is not None:
             raise InputError("an expression takes neither `values` nor `ids`")
+        if on is not None or as_of is not None:
+            raise InputError("`on` and `as_of` go with a table, and not with an expression")
         call, header = self._requests.begin(model, id, timeout, source, allow_leak, **asking)
         event = proposing.one_event(header, name, expression=expression, categorical=categorical)
         return self._requests.ask(call, event, wait_pending)[0]
@@ -159,13 +167,19 @@ class Client:
         id: str | None = None,
         timeout: float | None = 60,
         wait_pending: bool = True,
+        on: str | None = None,
+        as_of: str | None = None,
         **asking: Unpack[Asking],
     ) -> Answer:
         """Propose a matrix with a row for each of `ids`, such as an embedding, as one candidate.
 
-        With no values, the fields `name.0`, `name.1` and so on that rows carry are tested.
+        With no values, the fields `name.0`, `name.1` and so on that rows carry are tested. With
+        `on`, `values` is a table that has the matrix under its name.
         """
         call, header = self._requests.begin(model, id, timeout, source, allow_leak, **asking)
+        if on is not None or as_of is not None:
+            table = proposing.table(header, values, name, ids, on, as_of)
+            return self._requests.ask(call, table, wait_pending)[0]
         if values is None and ids is None:
             events = proposing.one_event(header, name, vector=True)
             return self._requests.ask(call, events, wait_pending)[0]
@@ -188,14 +202,23 @@ class Client:
         id: str | None = None,
         timeout: float | None = 60,
         wait_pending: bool = True,
+        on: str | None = None,
+        as_of: str | None = None,
         **asking: Unpack[Asking],
     ) -> list[Answer]:
         """Propose the columns of X, which has a row for each of `ids`; or without X, fields.
 
         A matrix among the values of a mapping is one candidate, as in `propose_vector`.
+
+        With `on`, X is a table of entities, whose column of that name is joined to the rows' field.
+        The model keeps what passes, and gives later rows their values. `as_of` names a column of
+        times, and a row then gets its key's last version from before its own time.
         """
         call, header = self._requests.begin(model, id, timeout, source, allow_leak, **asking)
         declared = name_set(categorical, "categorical")
+        if on is not None or as_of is not None:
+            table = proposing.table(header, X, names, ids, on, as_of, declared)
+            return self._requests.ask(call, table, wait_pending)
         if X is None and ids is None:
             events = proposing.carried_fields(header, names, declared)
             return self._requests.ask(call, events, wait_pending)

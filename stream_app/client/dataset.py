@@ -8,7 +8,6 @@ import pyarrow as pa
 from stream_app.client.errors import ReadFailed
 from stream_app.engine.dataset import with_facts
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.past.aggregates import PastState
 from stream_app.engine.selector import Selector
 from stream_app.runtime.ports import Outage, Store
 from stream_app.runtime.storage import tables
@@ -58,8 +57,9 @@ def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
     chunks = RowChunks(tables.StoredTable(copy, partition, rows))
     window = chunks.load(capacity, state.window_first, state.window_end, state.chunks)
     window.categorical = frozenset(state.categorical)
+    described = replace(state.selector, past=state.selector.past.without_pages())
     return with_facts(
-        Selector.restore(replace(state.selector, past=PastState()), window).dataset(),
+        Selector.restore(described, window).dataset(),
         model=model,
         version=state.outputs.version,
         sequence=state.outputs.retrains,

@@ -150,10 +150,11 @@ def _parts(
     def encode(start: int, stop: int, **part: int) -> bytes:
         some_ids, rows = ids[start:stop], slice(start, stop)
         some = [each[rows] for each in values] if isinstance(values, list) else values[:, rows]
+        own = {**header, **part} | ({"as_of": header["as_of"][rows]} if "as_of" in header else {})
         if len(some_ids) * width > _JSON_CELLS:
-            return arrow.write_candidates({**header, **part}, names, some_ids, some)
+            return arrow.write_candidates(own, names, some_ids, some)
         lists = {"names": names, "ids": some_ids, "values": [each.tolist() for each in some]}
-        return msgspec.json.encode({**header, **part, **lists})
+        return msgspec.json.encode(own | lists)
 
     step = min(_MESSAGE_ROWS, _MESSAGE_CELLS // width)
     size = len(first := encode(0, step))

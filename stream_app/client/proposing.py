@@ -8,10 +8,12 @@ from typing import Any, TypeAlias
 import msgspec
 
 from stream_app.client import messages
-from stream_app.engine.data.candidates import check_categorical, to_candidates, to_names
+from stream_app.engine.columns import as_levels
+from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.frames import check_paired
 from stream_app.engine.data.rows import common_length, to_ids
 from stream_app.engine.errors import InputError
+from stream_app.engine.past.entity_table import to_entity_table
 from stream_app.wire import limits, parse
 from stream_app.wire.journal import Origin
 from stream_app.wire.observations import check_text
@@ -61,7 +63,34 @@ def backfills(
     if X is None or ids is None:
         raise InputError("a backfill needs both its values and the `ids` of their rows")
     check_paired(values=X, ids=ids)
-    candidates, row_ids = to_candidates(X, names, declared, keeps_text=True), _backfill_ids(ids)
+    candidates = to_candidates(X, names, declared, keeps_text=True)
+    return _with_values(header, candidates, _backfill_ids(ids), declared)
+
+
+def table(
+    header: dict[str, Any],
+    X: Any,
+    names: Any,
+    ids: Any,
+    on: str | None,
+    as_of: str | None,
+    declared: frozenset[str] = frozenset(),
+) -> CandidateEvents | None:
+    """A table travels as a backfill does, with its keys for ids."""
+    if X is None or ids is not None:
+        raise InputError("`on` needs a table that has a column of that name, and takes no `ids`")
+    given = to_entity_table(X, names, on, as_of, declared)
+    keys = [key or "" for key in as_levels(given.keys)]
+    limits.check_names([given.on], "`on`")
+    limits.check_names(keys, "a key", limits.ID_LENGTH)
+    joining = {"on": given.on} | ({} if given.times is None else {"as_of": given.times.tolist()})
+    candidates = to_candidates(given.columns, None, given.categorical, keeps_text=True)
+    return _with_values(header | joining, candidates, keys, given.categorical)
+
+
+def _with_values(
+    header: dict[str, Any], candidates: Candidates, row_ids: list[str], declared: frozenset[str]
+) -> CandidateEvents | None:
     check_categorical(declared, candidates.names)
     if not len(candidates):
         return None

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from stream_app.engine.data.features import Feature
 from stream_app.engine.expression import parse_expression
+from stream_app.engine.past.entity_table import TableJoin
 
 # An event is cut only between definitions, so each must fit the smallest message.
 _LEVEL_CHARACTERS = 20_000
@@ -17,7 +18,7 @@ class FeatureDefinition:
 
     name: str
     origin: str
-    """field, expression, or backfill for values that came with a proposal and with no row since."""
+    """field, expression, table, or backfill for values that came with a proposal and no row."""
     kind: str
     """number, category or vector."""
     shape: str
@@ -40,14 +41,27 @@ class FeatureDefinition:
     """How many numbers a vector has."""
     marks_missing: bool = False
     """Whether having no value was given an effect of its own."""
+    on: str | None = None
+    """For a table's column, the field by which the table is joined."""
+    as_of: bool = False
+    """Whether a row gets the table's last version from before its time."""
 
 
 def define(
-    feature: Feature, stage: str, source: str | None, backfilled: Collection[str]
+    feature: Feature,
+    stage: str,
+    source: str | None,
+    backfilled: Collection[str],
+    join: TableJoin | None,
 ) -> FeatureDefinition:
-    """`backfilled` names the fields that only proposals have given values."""
+    """`backfilled` names the fields that only proposals have given values.
+
+    `join` is that of the table which feeds the field of the feature's name.
+    """
     if feature.expression is not None:
-        origin, inputs = "expression", parse_expression(feature.expression).fields
+        origin, inputs, join = "expression", parse_expression(feature.expression).fields, None
+    elif join is not None:
+        origin, inputs = "table", (join.on,)
     else:
         field = f"{feature.name}.0" if feature.width else feature.name
         origin, inputs = "backfill" if field in backfilled else "field", (feature.name,)
@@ -67,4 +81,6 @@ def define(
         partner=feature.partner.name if feature.partner else None,
         width=feature.width,
         marks_missing=feature.marks_missing,
+        on=None if join is None else join.on,
+        as_of=join is not None and join.as_of,
     )

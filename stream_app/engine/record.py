@@ -43,6 +43,9 @@ class Happening:
     ref: str | None = None
     expression: str | None = None
     gain_interval: tuple[float, float] | None = None
+    on: str | None = None
+    """The key, if the values came from a table."""
+    as_of: bool = False
 
 
 class _Block(NamedTuple):
@@ -56,6 +59,7 @@ class _Block(NamedTuple):
         found = str(verdict.status), verdict.code, verdict.reason, verdict.rows
         happening = Happening(verdict.name, self.number, self.row, asked.action, *found)
         who: dict[str, Any] = {key: getattr(asked, key) for key in _ASKED}
+        who |= vars(asked.join) if asked.join else {}
         return replace(happening, gain_interval=verdict.gain_interval, **who)
 
 

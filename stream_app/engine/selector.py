@@ -1,38 +1,39 @@
 """The selector: rows and candidates in, verdicts out."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from stream_app.engine.columns import Integers, missing, to_values
+from stream_app.engine.columns import Integers, to_values
 from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings, name_set
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.checks import check_family, check_rows
 from stream_app.engine.data.lost import LostTimes
-from stream_app.engine.data.reading import read_rows
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
-from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.accounts import Books
+from stream_app.engine.investing.joining import TableTrial
 from stream_app.engine.investing.names import Names, WaitingValues
 from stream_app.engine.investing.proposals import Proposals
-from stream_app.engine.investing.request import Asking, Request
+from stream_app.engine.investing.request import Asking, AskingOn, Request
 from stream_app.engine.investing.revisiting import Revisiting
-from stream_app.engine.lifecycle import Stage, require
-from stream_app.engine.past.aggregates import Host, Pages, Past
+from stream_app.engine.orders import SelectorOrders
+from stream_app.engine.past.aggregates import Pages, Past
+from stream_app.engine.past.entity_table import EntityTable, to_entity_table
+from stream_app.engine.past.homes import Host
+from stream_app.engine.past.joined import JoinedFields
 from stream_app.engine.record import PastVerdicts
 from stream_app.engine.state import SelectorState
-from stream_app.engine.summary import SelectorSummary
-from stream_app.engine.upkeep.keeper import Change, Keeper, UpkeepState
+from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
 from stream_app.engine.verdicts import LazySequence, Verdicts
 
 
-class Selector(SelectorSummary):
+class Selector(SelectorOrders):
     """Decides, one candidate after another, which features deserve a place in a model.
 
     It keeps the latest `window` rows, and tests each candidate against the features selected so
@@ -75,8 +76,8 @@ class Selector(SelectorSummary):
     ) -> "Selector":
         """Continue from a snapshot and the window as it was then, exactly as if never stopped.
 
-        With aggregates it needs their facts too, as `past.pages` gives them. On several threads,
-        p-values may differ by rounding.
+        With aggregates or tables it needs their pages too, as `past.pages` gives them. On several
+        threads, p-values may differ by rounding.
         """
         selector = cls.from_settings(state.settings)
         selector._start(state, window, pages)
@@ -115,6 +116,7 @@ class Selector(SelectorSummary):
             self.upkeep.enrol()
         self._proposals.reconfigure(settings)
         self.past.follow_settings()
+        self.drop_unread_tables()
         if changes_fit:
             self.upkeep.follow_settings(earlier)
 
@@ -132,18 +134,22 @@ class Selector(SelectorSummary):
     ) -> None:
         """Work for a service, which keeps the record itself, and some rows in other windows."""
         self._verdicts.is_kept, self._proposals.names.beside = False, beside
-        self.past.host, self._proposals.names.waiting = host, waiting
+        self.past.joined.host, self._proposals.names.waiting = host, waiting
 
     def observe(self, y: Any, features: Any = None, *, ids: Any = None, times: Any = None) -> None:
         """Add rows. One with a known id updates that row. A new one with no label is left out."""
         check_family(y, self.settings)
         self.observe_rows(to_rows(y, features, ids=ids, times=times))
 
-    def read(self, rows: Rows) -> Rows:
-        """Give rows as they will be stored. A category of algorithm 1 keeps its levels' text."""
-        features = self._fitted.features
-        old = (name for name, each in features.items() if each.levels and not each.spelling)
-        return read_rows(rows, self.settings, set(old))
+    def arrive(self, rows: Rows) -> Rows:
+        """Give new events the values that the model computes. A service calls it before they wait.
+
+        It then calls `drop_unread_tables` once they are written.
+        """
+        if self._fitted.keys:
+            names = self._proposals.names
+            names.note_carried(rows.features, names.backfilled.difference(self._fitted.keys))
+        return self.past.arrive(rows)
 
     def observe_rows(self, rows: Rows, backfilled: Iterable[str] = ()) -> Integers:
         """Add rows that are already converted, and give their numbers as `Window.write` does.
@@ -151,8 +157,10 @@ class Selector(SelectorSummary):
         `backfilled` names the fields that they have only from a backfill.
         """
         check_rows(rows := self.read(rows), self.settings)
-        numbers = self.upkeep.write(rows if self.past.host else self.past.arrive(rows))
-        self._proposals.names.note_carried(rows.features, backfilled)
+        numbers = self.upkeep.write(rows if self.past.host else self.arrive(rows))
+        self._proposals.names.note_carried(rows.features, (*backfilled, *self._fitted.keys))
+        if not self.past.host:
+            self.drop_unread_tables()
         self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
         return numbers
 
@@ -165,6 +173,8 @@ class Selector(SelectorSummary):
         categorical: Iterable[str] = (),
         positions: Any = None,
         allow_leak: bool = False,
+        on: str | None = None,
+        as_of: str | None = None,
         **asking: Unpack[Asking],
     ) -> Verdicts:
         """Test the columns of a matrix, mapping or DataFrame now, in their order.
@@ -172,8 +182,17 @@ class Selector(SelectorSummary):
         X has one row for each row of the window, oldest first, or else for each of `positions`.
         Accepted and held values are stored under their name, and later rows should carry them.
         Values that differ from those of a feature or an observed field of that name are skipped.
+
+        With `on`, X is a table of entities, whose column of that name is joined to the rows' field.
+        The model keeps what passes, and gives later rows their values. `as_of` names a column of
+        times, and a row then gets its key's last version from before its own time.
         """
         categorical = name_set(categorical, "categorical")
+        if on is not None or as_of is not None:
+            if positions is not None:
+                raise InputError("a table is joined by `on`, so it takes no `positions`")
+            table = to_entity_table(X, names, on, as_of, categorical)
+            return self.propose_table(table, source=source, allow_leak=allow_leak, **asking)
         declared, count = self._categorical | categorical, self._proposals.count
         candidates = to_candidates(X, names, declared, count, self._reads_text)
         check_categorical(categorical, candidates.names)
@@ -186,6 +205,21 @@ class Selector(SelectorSummary):
         request = Request(source, allow_leak, backfill=True, **asking)
         return self._answer(partial(self._proposals.decide, candidates, covered), request)
 
+    def propose_table(
+        self,
+        table: EntityTable,
+        *,
+        source: str | None = None,
+        allow_leak: bool = False,
+        **asking: Unpack[Asking],
+    ) -> Verdicts:
+        """Do what `propose` does with `on`, for a table that is already converted."""
+        self.settings.require_own_model("A table")
+        request = Request(source, allow_leak, backfill=True, join=table.join, **asking)
+        declared = self._categorical | table.categorical
+        trial = TableTrial(self._proposals, table, declared, self.upkeep.count_written)
+        return self._answer(trial.decide, request)
+
     def propose_vector(
         self,
         name: str,
@@ -194,19 +228,20 @@ class Selector(SelectorSummary):
         source: str | None = None,
         positions: Any = None,
         allow_leak: bool = False,
-        **asking: Unpack[Asking],
+        **asking: Unpack[AskingOn],
     ) -> Verdicts:
         """Test a matrix, such as an embedding, as one candidate with one verdict.
 
         It has a row for each row, as in `propose`. Its columns are the fields `name.0`, `name.1`
         and so on, which is how a matrix given to `observe` is stored. With no values, those fields
-        are tested.
+        are tested. With `on`, `values` is a table that has the matrix under its name.
         """
         self.settings.require_own_model("A vector")
         options: dict[str, Any] = {"source": source, "allow_leak": allow_leak, **asking}
         if values is None:
             return self.propose_fields(name, **options)
-        return self.propose({name: to_values(values, name)}, name, positions=positions, **options)
+        named = values if asking.get("on") else {name: to_values(values, name)}
+        return self.propose(named, name, positions=positions, **options)
 
     def propose_fields(
         self,
@@ -227,7 +262,7 @@ class Selector(SelectorSummary):
             return Candidates.of_columns(fields, columns, declared, self._reads_text)
 
         decide = partial(self._proposals.decide_fields, fields, read)
-        return self._answer(decide, Request(source, allow_leak, **asking))
+        return self._answer(decide, Request(source, allow_leak, **asking), fields)
 
     def propose_expression(
         self,
@@ -262,88 +297,6 @@ class Selector(SelectorSummary):
             return self.propose_fields(X, check=True, **options)
         return self.propose(X, names, check=True, **options)
 
-    def adopt(
-        self,
-        name: str,
-        *,
-        expression: str | None = None,
-        by: str | None = None,
-        ref: str | None = None,
-    ) -> Verdicts:
-        """Select what passed a check. It is tested again if features or settings have changed.
-
-        With `expression`, it is refused unless that is the formula that passed.
-        """
-        if expression is not None:
-            self._proposals.names.require_formula(name, expression)
-        return self._decide_again("adopt", name, by, ref)
-
-    def release(self, name: str, *, by: str | None = None, ref: str | None = None) -> Verdicts:
-        """Test a held candidate again, as no leak. It stays held if it cannot be tested now."""
-        return self._decide_again("release", name, by, ref)
-
-    def retire(self, name: str, *, by: str | None = None, ref: str | None = None) -> list[Change]:
-        """Take a feature out, which withholds the next payout, or dismiss what is held or passed.
-
-        An expression that cannot do without it goes too.
-        """
-        require("retire", name, self.stage(name))
-        proposals = self._proposals
-        with self._verdicts.asked(Request(by=by, ref=ref)):
-            if name not in self._fitted.features:
-                proposals.names.dismiss(name)
-                self._record(change := Change(name, "dismissed", 0))
-                return [change]
-            changes = self.upkeep.retire([name], "by_order")
-        proposals.books = replace(proposals.books, withheld=self.withheld + len(changes))
-        return changes
-
-    def transfer(
-        self, giver: str, taker: str, amount: float | None = None, *, share: float | None = None
-    ) -> None:
-        """Move an `amount` of wealth, or a `share` of the giver's. A new source gets an account."""
-        proposals = self._proposals
-        proposals.books = proposals.books.transfer(giver, taker, self.settings, amount, share)
-
-    def reset(self) -> None:
-        """Restore the initial wealth. The bound on false discoveries then covers later tests."""
-        self._proposals.books = Books.open(self.settings)
-        self._proposals.names.void_proofs()
-
-    def top_up(
-        self,
-        name: str,
-        positions: Any,
-        values: Any,
-        *,
-        source: str | None = None,
-        correct: bool = False,
-    ) -> None:
-        """Fill the gaps of a selected or held feature, at no cost. A missing value erases none.
-
-        Unless it is told to `correct`, it refuses another source, and values that differ.
-        """
-        require("top_up", name, self.stage(name))
-        names = self._proposals.names
-        feature = self._fitted.features.get(name) or names.aside[name]
-        if feature.expression is not None:
-            problem = f"{quoted(name)} is computed from an expression, so it takes no values"
-            code = "name_in_use" if self.settings.switches.owns_names else "computed"
-            raise InputError(problem, code)
-        covered, column = to_positions(positions, self.rows), to_values(values, name)
-        if column.shape[1:] != (feature.width,) * bool(feature.width):
-            expected = f"{feature.width} values" if feature.width else "one value"
-            raise InputError(f"{quoted(name)} has {expected} for each row", "wrong_type")
-        common_length([("positions", len(covered)), (quoted(name), len(column))])
-        column = self.read(Rows(np.full(len(column), np.nan), {name: column})).features[name]
-        covered, column = covered[given := ~missing(column)], column[given]
-        check_rows(Rows(np.full(len(column), np.nan), {name: column}), self.settings)
-        if correct:
-            self._fitted.set_values(name, covered, column)
-        else:
-            names.top_up(feature, covered, column, source)
-        self.upkeep.count_written(len(covered))
-
     def review(self) -> list[tuple[str, Verdicts]]:
         """Make the model's own tests that have fallen due, and give each cause with its verdicts.
 
@@ -357,6 +310,7 @@ class Selector(SelectorSummary):
         )
         if verdicts is None:
             return []
+        self.drop_unread_tables()
         self._verdicts.add_verdicts(verdicts, Request(own=True), self.window.end)
         return [("revisit", verdicts)]
 
@@ -368,42 +322,23 @@ class Selector(SelectorSummary):
     def _reads_text(self) -> bool:
         return self.settings.switches.reads_text
 
-    def _decide_again(self, order: str, name: str, by: str | None, ref: str | None) -> Verdicts:
-        held = self.waiting(name)
-        require(order, name, self.stage(name), Stage.FREE if held is None else held.stage)
-        assert held is not None
-        asked = Request(held.source, True, held.expression, by=by, ref=ref, again=held)
-        asked = replace(asked, check=held.check and not held.passed, replace=held.replace)
-        return self._answer(self._proposals.decide_again, asked)
-
-    def _answer(self, decide: Callable[[Request], Verdicts], request: Request) -> Verdicts:
-        with self._verdicts.asked(request), self.past.trying(request.expression) as note:
-            verdicts = decide(request)
-        verdicts.add_notes({0: note} if note else {})
-        if caveat := self._proposals.names.caveat(request):
-            verdicts.add_notes({0: caveat})
-        self._verdicts.add_verdicts(verdicts, request, self.window.end)
-        return verdicts
-
-    def _record(self, change: Change) -> None:
-        self._verdicts.add_change(change, self.window.end)
-
     def _make_way(self, name: str) -> None:
         self.upkeep.retire([name], "replaced")
 
     def _start(self, state: SelectorState, window: Window, pages: Pages | None = None) -> None:
         fitted = self._fitted = FittedWindow(window, state.settings, state.features)
         aside = {held.name: held for held in state.held}
+        joined = JoinedFields(fitted, state.past.lookups, pages)
         self._proposals = Proposals(
             fitted,
-            Names(fitted, aside, dict(state.owners), set(state.backfilled)),
+            Names(fitted, aside, dict(state.owners), set(state.backfilled), joined),
             Books(dict(state.accounts), state.withheld, state.transferred),
             Revisiting(fitted, state.revisiting),
             state.proposed,
             self._make_way,
         )
         window.lost = LostTimes(state.lost) if state.settings.switches.own_model else None
-        self.past = Past(fitted, self._proposals.names.expressions, state.past, pages)
+        self.past = Past(fitted, self._proposals.names.expressions, joined, state.past, pages)
         self._verdicts = PastVerdicts()
         self.upkeep = Keeper(fitted, state.upkeep, self._record)
         self.unlabelled = state.unlabelled

@@ -97,7 +97,13 @@ class SelectorSummary:
         """How to compute and encode each selected or shipped feature, in order of entry."""
         names, kept = self._proposals.names, {*self.selected, *self.shipped}
         return [
-            define(each, self.stage(name).value, names.owners.get(name), names.backfilled)
+            define(
+                each,
+                self.stage(name).value,
+                names.owners.get(name),
+                names.backfilled,
+                names.joined.join_of(name),
+            )
             for name, each in self._fitted.features.items()
             if name in kept
         ]

@@ -50,6 +50,9 @@ class Code(IntEnum):
     RESERVED = auto()
     PASSED = auto()
     ADOPTED = auto()
+    NOT_JOINED = auto()
+    TOO_LARGE = auto()
+    TOPPED_UP = auto()
 
 
 class Veto(IntEnum):
@@ -136,6 +139,9 @@ _REASONS = {
         "them, or transfer some."
     ),
     Code.NAME_IN_USE: "The name is in use, and what has it stands.",
+    Code.NOT_JOINED: "No row gets a value from the table.",
+    Code.TOO_LARGE: "The model has no room for it.",
+    Code.TOPPED_UP: "It is in the model or held already, so this is an update, and no test.",
     Code.ECHO: (
         "It is an echo: the baseline or its inputs already determine nearly all of it, so the "
         "deployed model has what it says."

@@ -62,6 +62,8 @@ class _Signed(_Incoming, kw_only=True, frozen=True):
 class _Proposing(_Signed, kw_only=True, frozen=True):
     source: Name | None = None
     ids: list[Id] | None = None
+    on: Name | None = None
+    as_of: list[Time] | None = None
     allow_leak: bool = False
     check: bool = False
     replace: bool = False
@@ -70,7 +72,11 @@ class _Proposing(_Signed, kw_only=True, frozen=True):
 
 
 class Candidate(_Proposing, kw_only=True, frozen=True):
-    """A field that rows carry, an expression over such fields, or values by row id."""
+    """A field that rows carry, an expression over such fields, or values by row id.
+
+    With `on`, the values are a table's: `ids` holds keys, which are joined to the rows' field of
+    that name. With `as_of` too, each value holds after its time, and a key may have several.
+    """
 
     name: Name
     values: Values | None = None
@@ -80,7 +86,10 @@ class Candidate(_Proposing, kw_only=True, frozen=True):
 
 
 class CandidateBlock(_Proposing, kw_only=True, frozen=True):
-    """Many fields that rows carry, or for each name one list of values over the same row ids."""
+    """Many fields that rows carry, or for each name one list of values over the same row ids.
+
+    With `on`, and perhaps `as_of`, the lists are a table's columns, and `ids` holds its keys.
+    """
 
     names: Names
     values: list[Values] | None = None

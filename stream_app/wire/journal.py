@@ -60,6 +60,10 @@ class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):
     replace: bool = False
     by: str | None = None
     ref: str | None = None
+    on: str | None = None
+    """The rows' field to which a table is joined. `ids` then holds its keys."""
+    as_of: bytes | None = None
+    """For a table with versions, each entry's time."""
 
 
 class Order(Struct, frozen=True, tag="ordered", omit_defaults=True):

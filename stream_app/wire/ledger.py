@@ -34,7 +34,7 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     by: str | None = None
     ref: str | None = None
     event_id: str | None = None
-    kind: Annotated[str, so_far("field", "expression", "backfill")] | None = None
+    kind: Annotated[str, so_far("field", "expression", "backfill", "table")] | None = None
     """Where a candidate's values came from."""
     declared: Annotated[str, so_far("category", "vector")] | None = None
     """What its event declared it to be."""
@@ -45,6 +45,10 @@ class LedgerEntry(Struct, frozen=True, kw_only=True):
     p_value: float | None = None
     """Only if the model's `disclosure` was `full` then, and is now. The same holds for `gain`."""
     gain: float | None = None
+    on: str | None = None
+    """For a table, the field by which it is joined."""
+    as_of: bool = False
+    """Whether a row gets the table's last version from before its time."""
 
 
 class LedgerPage(Struct, frozen=True):
@@ -92,6 +96,8 @@ class Occasion(Struct, frozen=True, gc=False, array_like=True, omit_defaults=Tru
     expression: str | None = None
     replace: bool = False
     declared: dict[str, str] | None = None
+    on: str | None = None
+    as_of: bool = False
 
 
 class Slip(Struct, frozen=True, array_like=True):

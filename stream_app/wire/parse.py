@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from stream_app.engine.columns import Column, to_values
-from stream_app.engine.data.rows import Rows, common_length, to_rows
+from stream_app.engine.columns import Column, missing, to_values
+from stream_app.engine.data.rows import Rows, common_length, to_rows, to_times
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.investing.accounts import to_amount
@@ -24,7 +24,7 @@ from stream_app.wire.observations import (
     flatten,
     to_row,
 )
-from stream_app.wire.packing import PackedMatrix, pack_candidates, widths_of
+from stream_app.wire.packing import PackedMatrix, pack_candidates, pack_floats, widths_of
 
 _E = TypeVar("_E", bound=msgspec.Struct)
 
@@ -103,6 +103,8 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         event.replace,
         event.by,
         event.ref,
+        event.on,
+        None if event.as_of is None else _to_versions(event.as_of, len(ids or ())),
     )
     if event.parts > 1 and (event.id is None or ids is None):
         raise InputError("only a backfill with an `id` can come in parts")
@@ -209,12 +211,24 @@ def _to_columns(names: list[str], lists: list[list[Any]], rows: int) -> list[Col
     return columns
 
 
+def _to_versions(times: list[events_in.Time], keys: int) -> bytes:
+    common_length([("ids", keys), ("as_of", len(times))])
+    if (absent := missing(seconds := to_times(times))).any():
+        raise InputError(f"`as_of` has no time at index {absent.argmax()}")
+    return pack_floats(seconds)
+
+
 def _check_proposal(proposal: Proposed) -> None:
     if proposal.ids is not None and not proposal.ids:
         raise InputError("a backfill needs at least one row")
     limits.check_count(sum(proposal.vectors.values()), limits.COLUMNS, "columns of vectors")
     check_fields(proposal.names, proposal.vectors, proposal.categorical)
-    refuse_repeats(proposal.ids or [], "row id")
+    if proposal.on is None:
+        refuse_repeats(proposal.ids or [], "row id")
+        if proposal.as_of is not None:
+            raise InputError("`as_of` goes with `on`")
+    elif proposal.ids is None or proposal.on in proposal.names:
+        raise InputError("a table needs its keys in `ids`, and `values` for names other than `on`")
     refuse_unknown(proposal.categorical, set(proposal.names), "candidate, as `categorical` has it,")
     if proposal.part >= proposal.parts:
         raise InputError(f"`part` counts from 0, so it must be below {proposal.parts}")

@@ -38,12 +38,16 @@ def check(log, store, settings, *, earlier=None):
     events = check_outputs(log, settings)
     applied = check_intake(log, settings, inputs, (earlier or {}) | inputs)
     check_answers(applied, events, store, settings)
-    check_replay(log, store, settings, events)
-    return check_ledgers(applied, events, store, settings) + Counter(
+    tally = check_replay(log, store, settings, events)
+    tally += check_ledgers(applied, events, store, settings)
+    return tally + Counter(
         inputs=len(inputs),
         pieces=len(read_topic(log, settings.own_topics.journal)) - len([*records(log, settings)]),
         parts=sum(b'"parts":' in m.value for m in read_topic(log, settings.own_topics.decisions)),
         evaluations=sum(bool(each["data"].get("evaluation")) for each in events.values()),
+        table_updates=sum(
+            b"Gaps filled" in m.value for m in read_topic(log, settings.own_topics.decisions)
+        ),
         drifts=sum(each["data"].get("cause") == "drift" for each in events.values()),
         decisions=sum(each["type"].endswith("decision") for each in events.values()),
         **Counter(a["status"] for e in events.values() for a in e["data"].get("candidates", ())),
@@ -246,7 +250,7 @@ def check_answers(applied, events, store, settings):
 
 def check_replay(log, store, settings, events):
     """Output and final state equal those of one run over the journal with no fault."""
-    expected = {}
+    expected, tally = {}, Counter()
     for number in range(settings.partitions):
         replay = Replay(log, settings, number)
         outputs = [each for each in replay.run() if each.id and each.kind != "dead_letters"]
@@ -255,9 +259,12 @@ def check_replay(log, store, settings, events):
             ours, theirs = content(store, number, name), content(replay.store, number, name)
             for part, value in ours.items():
                 require(value == theirs[part], f"{name}'s {part} is {value}, not {theirs[part]}")
+            past = ours["selector"]["past"]
+            tally.update(aggregates_kept=len(past["tracks"]), tables_kept=len(past["lookups"]))
     for event_id in sorted(expected.keys() | events.keys()):
         ours, theirs = events.get(event_id), expected.get(event_id)
         require(ours == theirs, f"{ours} was published, but a replay gives {theirs}")
+    return tally
 
 
 def content(store, number, name):

@@ -66,8 +66,8 @@ def _expected(model, applied, events):
             common |= {"action": action, "event_id": data["candidate_id"]}
             common |= {key: request.get(key) for key in ("by", "ref")}
         if data["cause"] == "candidate":
-            common |= {key: request.get(key) for key in ("source", "expression")}
-            common |= {"replace": request.get("replace", False)}
+            common |= {key: request.get(key) for key in ("source", "expression", "on")}
+            common |= {"replace": request.get("replace", False), "as_of": "as_of" in request}
         yield from (common | each for each in data["candidates"] if each["code"] != "repeat")
         if not data["candidates"] and request.get("action") not in (None, "evaluate", "delete"):
             status = "refused" if data["refused"] else "done"

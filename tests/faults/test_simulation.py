@@ -44,11 +44,12 @@ def test_a_hundred_schedules():
     expected |= {"accepted", "rejected", "pending", "skipped", "confirmed", "evaluations"}
     expected |= {"passed", "retired", "entries forgotten", "entries of replacements"}
     expected |= {f"entries of {action}" for action in ("check", "adopt", "retire", "transfer")}
+    expected |= {"aggregates_kept", "tables_kept", "table_updates"}
     assert expected | {"pieces", "parts"} <= tally.keys()
 
 
 def test_the_journal_expires_up_to_the_snapshot_of_a_model_that_is_being_restored():
-    assert play(11, ExpiringRestore)["expiry held back by a restore"]
+    assert play(8, ExpiringRestore)["expiry held back by a restore"]
 
 
 def test_a_seed_gives_one_schedule():
@@ -136,9 +137,13 @@ def break_ledger_of_orders(patch):
         (break_check_of_ids, range(0, 500, 10), "paid more than once"),
         (break_outbox, range(0, 500, 10), "came in place of|got no|replay gives"),
         (break_wait_for_the_journal, range(0, 500, 10), "neither journalled nor|was overtaken"),
-        (break_check_for_gaps, range(0, 500, 10), "counted|got no|replay|'s table|contents"),
+        (break_check_for_gaps, range(0, 500, 10), "counted|got no|replay|'s (table|rows)|contents"),
         (break_check_of_history, range(9, 500, 10), "without its history|never settled"),
-        (break_checksums, range(8, 500, 10), "halted|, not |replay|never settled|counted"),
+        (
+            break_checksums,
+            range(8, 500, 10),
+            "halted|, not |replay|never settled|counted|in place of",
+        ),
         (break_positions_in_snapshots, range(2, 900, 10), "halted|, not |replay|counted|got no"),
         (break_count_of_deaths, range(7, 500, 10), "never settled"),
         (break_ledger_of_orders, range(0, 500, 10), "ledger"),

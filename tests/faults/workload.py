@@ -18,6 +18,9 @@ DEFAULTS = {
 _DRIFT_ROW = 2500
 _SOURCES = (None, "people")
 _REVISIONS = ("a + b", "a + 0.9 * b", "0.9 * a + b", "a * b")
+_AGGREGATES = ('mean(a, by=shop, over="5s")', 'max(b, over="2s")', 'count(by=kind, over="1s")')
+_CARRIED = ("a", "b", "kind", "shop")
+_SHOPS = 60
 _ACTIONS = {
     "configure": 3,
     "evaluate": 2,
@@ -59,6 +62,8 @@ class Workload:
                 author.repeat: 2,
                 author.check: 2,
                 author.replace: 3,
+                author.table: 3,
+                author.aggregate: 2,
                 author.order: 2 * self.orders,
                 author.adopt: 2 * self.orders,
                 author.retire: self.orders,
@@ -74,7 +79,7 @@ class Workload:
 
 
 class _Author:
-    """One model's producer. Its target is a + b + hidden + noise, and later drifts from that."""
+    """One model's producer. Its target is a + b + hidden + its shop's size + noise, at first."""
 
     def __init__(self, model, topics, random, scale):
         self._scale = scale
@@ -82,10 +87,11 @@ class _Author:
         self._rows, self._sent, self._unlabelled = [], 0, []
         self._ids, self._repeatable = count(), []
         self._checked, self._asker, self._source = ["a"], {}, None
+        self._sizes = [self._noise() for _ in range(_SHOPS)]
 
     def block(self, size=None):
         rows = self._next_rows(self._scale * (size or self._random.randint(2, 25)))
-        features = {name: [row[name] for row in rows] for name in ("a", "b", "kind")}
+        features = {name: [row[name] for row in rows] for name in _CARRIED}
         ids, y = [row["id"] for row in rows], [row["y"] for row in rows]
         return [self._event("observations", ids=ids, y=y, features=features)]
 
@@ -144,11 +150,36 @@ class _Author:
         fields = {"name": "revised", "expression": expression, "replace": True, "check": check}
         return self._keep([self._event("candidates", id=self._id(), **fields)])
 
+    def table(self):
+        """Propose, check, replace or update the shops' sizes, in one part or two."""
+        random, event_id = self._random, self._id()
+        name, parts = random.choice(("size", "dated")), random.choice((1, 2))
+        asked = random.choice(({}, {}, {}, {"check": True}, {"replace": True}))
+        asked |= {"check": True} if random.random() < 0.15 else {}
+        self._checked += [name] * ("check" in asked)
+        shops, events = random.sample(range(_SHOPS), random.choice((10, 50, _SHOPS))), []
+        since = random.randint(1, 5)
+        for part in range(parts):
+            some = shops[part::parts]
+            fields = {"ids": [f"s{shop}" for shop in some], "part": part, "parts": parts}
+            fields["values"] = [self._sizes[shop] + self._noise() / 8 for shop in some]
+            fields |= {"as_of": [since] * len(some)} if name == "dated" else {}
+            events += [
+                self._event("candidates", id=event_id, name=name, on="shop", **fields, **asked)
+            ]
+        return self._keep(events)
+
+    def aggregate(self):
+        """It comes inside a formula that may well be accepted, so that its facts are kept."""
+        expression = f"a + b + fill({self._random.choice(_AGGREGATES)}, 0) / 100"
+        fields = {"name": "lately", "expression": expression, "replace": True}
+        return self._keep([self._event("candidates", id=self._id(), **fields)])
+
     def adopt(self):
         return self._about("adopt", self._checked[-2:])
 
     def retire(self):
-        return self._about("retire", ["a", "b", "revised", self._checked[-1]])
+        return self._about("retire", ["a", "b", "revised", "size", "lately", self._checked[-1]])
 
     def repeat(self):
         return self._random.choice(self._repeatable) if self._repeatable else []
@@ -187,7 +218,7 @@ class _Author:
         ]
 
     def _row(self, row, **label):
-        features = {name: row[name] for name in ("a", "b", "kind")}
+        features = {name: row[name] for name in _CARRIED}
         return self._event("observations", id=row["id"], features=features, **label)
 
     def _next_rows(self, size):
@@ -199,9 +230,12 @@ class _Author:
         while len(self._rows) < total:
             row = {name: self._noise() for name in ("a", "b", "hidden")}
             drifted = len(self._rows) > _DRIFT_ROW
-            y = round(5 * row["hidden"] if drifted else sum(row.values()) + self._noise() / 2, 3)
-            kind = self._random.choice("pq")
-            self._rows.append(row | {"id": f"r{len(self._rows)}", "y": y, "kind": kind})
+            shop = self._random.randrange(_SHOPS)
+            usual = sum(row.values()) + self._sizes[shop] + self._noise() / 2
+            row |= {"y": round(5 * row["hidden"] if drifted else usual, 3), "shop": f"s{shop}"}
+            self._rows.append(
+                row | {"id": f"r{len(self._rows)}", "kind": self._random.choice("pq")}
+            )
 
     def _noise(self):
         return round(self._random.gauss(0, 1), 3)

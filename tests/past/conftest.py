@@ -1,6 +1,6 @@
 import pytest
 
-from stream_app.engine.past import track
+from stream_app.engine.past import lookup, track
 from stream_app.runtime.model import past
 
 
@@ -10,4 +10,5 @@ def small_pages():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(track, "PAGE", 4)
         patch.setattr(past, "PAGE", 4)
+        patch.setattr(lookup, "PAGE_CELLS", 24)
         yield

@@ -143,6 +143,7 @@ def test_facts_are_stored_only_while_a_feature_needs_them():
     rig.restart()
     assert rig.order("adopt", name="busy")["candidates"][0]["status"] == "accepted"
     assert rig.store.size(0, table) == 24
+    assert stored_dataset(rig.store, 0, "m")["busy"].null_count < 100
     rig.order("retire", name="busy")
     assert rig.store.size(0, table) == 0
 

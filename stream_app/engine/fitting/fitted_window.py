@@ -5,7 +5,7 @@ that is derived is a function of the window and the features alone, so none of i
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +60,8 @@ class FittedWindow:
         self._computed: dict[str, tuple[Expression, frozenset[str]]] = {}
         self._derived: Mapping[str, Column] = {}
         self._entities: tuple[Column, ...] = ()
+        self.keys: dict[str, str] = {}
+        """For each field that comes from a table, the field by which that is joined."""
         self._refit()
         # One basis on all the rows, and one on the latest part of them.
         self._bases: dict[bool, _KeptBasis] = {}
@@ -79,6 +81,23 @@ class FittedWindow:
             yield
         finally:
             self._derived, self._entities, self._bases = {}, (), {}
+
+    def grouped(self, keys: Iterable[str]) -> AbstractContextManager[None]:
+        """For one test, take these fields for groups too."""
+        return self.trying({}, entities) if (entities := self.entities(keys)) else nullcontext()
+
+    def entities(self, keys: Iterable[str]) -> tuple[Column, ...]:
+        """Give those of the fields that the settings do not name as groups already."""
+        return tuple(self.window.column(key) for key in keys if key not in self.settings.groups)
+
+    def keys_behind(self, names: Iterable[str], expression: str | None = None) -> tuple[str, ...]:
+        """Name the keys of the tables that these fields and features, or else a formula, read."""
+        if not self.keys:
+            return ()
+        read = set(names if expression is None else parse_expression(expression).fields)
+        for name, (formula, _) in reversed(self._computed.items()):
+            read.update(formula.fields if name in read else ())
+        return tuple(sorted({self.keys[name] for name in read if name in self.keys}))
 
     def copy(self) -> "FittedWindow":
         """Give another fit on the same window, for the same test."""
@@ -205,15 +224,19 @@ class FittedWindow:
         positions: Integers,
         to_fit: bool = False,
         classes: Classes | None = None,
+        keys: Iterable[str] = (),
     ) -> Design:
         """Read the rows at these distinct positions, in that order. At least one, and all, count.
 
-        `to_fit` also takes their moments from the window's fit, so they are not summed again.
+        `to_fit` also takes their moments from the window's fit, so they are not summed again. The
+        fields `keys` count as groups.
         """
         features = [self.features[name] for name in names]
         values, part = self._values(features, positions)
-        if not self.settings.is_plain:
+        entities = [column[positions] for column in self.entities(keys)]
+        if entities or not self.settings.is_plain:
             problem = Problem.of(self.window, self.settings, classes or self.classes, positions)
+            problem = replace(problem, entities=(*problem.entities, *entities))
             values[-1] = problem.targets[-1]
             return Design(values, features, problem=problem)
         summed = to_fit and len(positions) == part.stop - part.start

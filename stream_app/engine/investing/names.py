@@ -8,6 +8,7 @@ Where the algorithm owns names:
   backfill can only fill the gaps around it.
 - Only an accepted replacement overwrites protected values, and never those that another reads.
 - A backfill that is stored under an unprotected name leaves no earlier value there.
+- A table feeds a field while something reads it. Then both the table and its values go.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,6 +26,8 @@ from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.request import Held, Request
 from stream_app.engine.lifecycle import Stage, allows
+from stream_app.engine.past.entity_table import TableJoin
+from stream_app.engine.past.joined import JoinedFields
 from stream_app.engine.verdicts import Code
 
 
@@ -44,6 +47,7 @@ class Names:
     """The selected features' sources. One that is not listed is anybody's."""
     backfilled: set[str]
     """As in `SelectorState`. It is empty unless the algorithm keeps observed fields."""
+    joined: JoinedFields
     beside: Callable[[], Iterable[Window]] = tuple
     """Gives the model's other windows, whose values are erased and moved with this one's."""
     waiting: WaitingValues | None = None
@@ -72,7 +76,8 @@ class Names:
     def caveat(self, request: Request) -> str | None:
         """Warn of an aggregate that new rows will not feed."""
         parsed = parse_expression(request.expression).aggregates if request.expression else ()
-        read = sorted(self.backfilled.intersection(n for each in parsed for n in each.fields))
+        unfed = self.backfilled.difference(self.fitted.keys)
+        read = sorted(unfed.intersection(n for each in parsed for n in each.fields))
         if not read:
             return None
         return f"New rows must carry {quoted(read[0])} themselves: an aggregate counts no top-up."
@@ -98,7 +103,8 @@ class Names:
                 return Code.NAME_IN_USE
             if waiting.check and waiting.source != request.source:
                 return Code.NAME_IN_USE
-        changes = request.backfill and self._is_protected(name) and differs()
+        protected = request.backfill and self.is_protected(name)
+        changes = protected and (name in self.joined.lookups or differs())
         return Code.NAME_IN_USE if changes else None
 
     def explain(self, name: str, request: Request) -> str:
@@ -118,6 +124,8 @@ class Names:
         source = self._source(holder, request)
         if source != request.source:
             how = "with no source" if source is None else f"from the source {quoted(source)}"
+        elif holder.expression is None and (join := self._join(holder)) != request.join:
+            how = "and not from a table" if join is None else f"from a table {join}"
         else:
             how = "with other values" if holder.expression is None else "as another expression"
         return f"It is {stage}, {how}. Use another name, or ask to replace it (--replace)."
@@ -145,6 +153,28 @@ class Names:
             raise InputError(f"The name {quoted(holder.name)} is in use. {reason}", "name_in_use")
         self.fill(field, positions, values)
 
+    def updated_by(self, name: str, request: Request) -> str | None:
+        """Give the field whose table the request adds to, if it is no candidate."""
+        waiting = None if name in self.fitted.features else self.aside.get(name)
+        field = (waiting and waiting.field) or name
+        lookup = self.joined.lookups.get(field)
+        if lookup is None or request.check or request.replace:
+            return None
+        is_own = (lookup.state.source, lookup.state.join) == (request.source, request.join)
+        in_use = (waiting and not waiting.check) or field in self._read(name)
+        return field if is_own and in_use else None
+
+    def drop_unread_tables(self) -> None:
+        """Call it after whatever may have taken a feature out. Values that rows carried stay."""
+        while self.joined.lookups and (
+            unread := self.joined.lookups.keys() - self._read() - set(self.fitted.settings.fields)
+        ):
+            for field in sorted(unread):
+                if field in self.observed:
+                    self.joined.drop(field, erase=False)
+                else:
+                    self._erase(field)
+
     def would_change(self, name: str, positions: Integers, values: Column) -> bool:
         """Tell whether these values differ from those that the window has."""
         fields, window = spread(name, values).items(), self.fitted.window
@@ -154,7 +184,7 @@ class Names:
         self, name: str, positions: Integers, values: Column, request: Request, *, admitted: bool
     ) -> str | None:
         """Keep a tested backfill. Give its field, if it has to wait beside the name's values."""
-        in_use = name in self.fitted.features or self._is_protected(name)
+        in_use = name in self.fitted.features or self.is_protected(name)
         waits = request.replace and in_use and not admitted
         field = f"{name} (waiting)" if waits else name
         while waits and (field in self.observed or field in self._read(name)):
@@ -200,6 +230,7 @@ class Names:
                 self.waiting.move(waited.field, name, carried=False)
             values = self.fitted.window.values(waited.field, waited.width)
             self.fill(name, np.arange(len(values)), values)
+            self.joined.move(waited.field, name)
         self.dismiss(name)
         self.fitted.admit(feature)
         self.owners = {n: s for n, s in self.owners.items() if n in self.fitted.features}
@@ -220,6 +251,10 @@ class Names:
             if name in fields and not missing(fields[name]).all()
         }
 
+    def is_protected(self, name: str) -> bool:
+        """It leaves out what the name's own waiting candidate reads, which a new test succeeds."""
+        return name in self.observed or name in self._read(name)
+
     def _stage(self, name: str) -> Stage:
         if name in self.fitted.features:
             return Stage.ACCEPTED
@@ -238,11 +273,13 @@ class Names:
         texts = holder.expression, request.expression
         ours, theirs = (text and parse_expression(text).root for text in texts)
         alike = self._source(holder, request) == request.source and ours == theirs
-        return alike and not (request.backfill and differs())
+        return alike and not (
+            request.backfill and (self._join(holder) != request.join or differs())
+        )
 
-    def _is_protected(self, name: str) -> bool:
-        """It leaves out what the name's own waiting candidate reads, which a new test succeeds."""
-        return name in self.observed or name in self._read(name)
+    def _join(self, holder: Feature | Held) -> TableJoin | None:
+        field = holder.field if isinstance(holder, Held) else None
+        return self.joined.join_of(field or holder.name)
 
     def _read(self, but: str | None = None) -> set[str]:
         """Give the fields and vectors that features read, and all waiting candidates but one."""
@@ -251,6 +288,7 @@ class Names:
         features = self.fitted.features.values()
         holders: list[Feature | Held] = [*features, *(h for n, h in self.aside.items() if n != but)]
         read = {each.partner.name for each in features if each.partner}
+        read.update(self.fitted.keys.values())
         for each in holders:
             if each.expression is not None:
                 expression = parse_expression(each.expression)
@@ -262,6 +300,7 @@ class Names:
 
     def _erase(self, name: str) -> None:
         carried = self.waiting is not None and name in self.observed
+        self.joined.drop(name, erase=True)
         for window in (self.fitted.window, *self.beside()):
             write = self.fitted.set_values if window is self.fitted.window else window.set_values
             for field in _fields(name, window.width(name)):

@@ -110,7 +110,14 @@ class Proposals:
             return None
         covered = np.arange(oldest + int(present.argmax()), len(column))
         one = self._one(name, column[covered], categorical)
-        return self.decide(one, covered, Request(expression=expression, own=True))
+        with self.fitted.grouped(self.fitted.keys_behind([name], expression)):
+            return self.decide(one, covered, Request(expression=expression, own=True))
+
+    def check_replacing(self, names: Sequence[str]) -> None:
+        """Whatever is refused is refused before any is tested."""
+        self.settings.require_own_model("Replacing")
+        for name in filter(self.fitted.features.__contains__, names):
+            self._without(name)
 
     def _one(self, name: str, column: Column, categorical: bool) -> Candidates:
         reads_text = self.settings.switches.reads_text
@@ -121,10 +128,8 @@ class Proposals:
         if not request.replace:
             yield range(len(names)), self.fitted
             return
-        self.settings.require_own_model("Replacing")
+        self.check_replacing(names)
         rivals = [at for at, name in enumerate(names) if name in self.fitted.features]
-        for at in rivals:  # Whatever is refused is refused before any is tested.
-            self._without(names[at])
         for start, stop in pairwise(sorted({0, *rivals, *(at + 1 for at in rivals), len(names)})):
             yield range(start, stop), self._without(names[start])
 
@@ -214,7 +219,7 @@ class Proposals:
             self._end_waits(verdicts, indices, request)
         if exact and not (proven or replaces):
             fitted.keep_basis(basis, trial.basis)
-        if not (request.check or replaces):
+        if not (request.check or replaces or request.join):
             self.revisiting.note(candidates, indices, verdicts, expression, self.settings)
 
     def _keep(

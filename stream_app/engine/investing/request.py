@@ -8,6 +8,7 @@ import numpy as np
 from stream_app.engine.columns import Column, Integers, missing
 from stream_app.engine.data.features import Feature, within_runs
 from stream_app.engine.lifecycle import Stage
+from stream_app.engine.past.entity_table import TableJoin
 
 
 class Asking(TypedDict, total=False):
@@ -17,6 +18,13 @@ class Asking(TypedDict, total=False):
     replace: bool
     by: str | None
     ref: str | None
+
+
+class AskingOn(Asking, total=False):
+    """With these, the values are a table of entities, and `on` names its key."""
+
+    on: str | None
+    as_of: str | None
 
 
 @dataclass(frozen=True)
@@ -84,6 +92,8 @@ class Request:
     """A pull request or a ticket, for the record."""
     again: Held | None = None
     """What is being released or adopted."""
+    join: TableJoin | None = None
+    """How the values were found, if they come from a table."""
 
     @property
     def action(self) -> str:

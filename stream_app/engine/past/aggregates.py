@@ -1,6 +1,6 @@
-"""The aggregates that a model's features read.
+"""The fields that a model computes as rows arrive: its aggregates, and its tables' columns.
 
-Invariants:
+`joined` has the invariants for tables. For aggregates:
 
 - A row gets each aggregate's value once, when its time and key are first known. The value is kept
   with the row as a field of the aggregate's name, so the rest of the engine sees only fields.
@@ -10,25 +10,28 @@ Invariants:
   computed from the rows that the model has, and nothing is written unless the feature is kept.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Floats, Mask, blanks, missing
+from stream_app.engine.columns import Column, Floats, Mask, missing
 from stream_app.engine.config import LABEL_SETTINGS, SelectorSettings
+from stream_app.engine.data.cells import CELL_BYTES
 from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.sparse import MixedColumns, parts_of
-from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.operations import RESIDUAL, ROW_TIME, Aggregate
 from stream_app.engine.past import events
 from stream_app.engine.past.events import Reading
+from stream_app.engine.past.homes import Host, RowHome, WindowHome
+from stream_app.engine.past.joined import JoinedFields
+from stream_app.engine.past.lookup import LookupState
 from stream_app.engine.past.track import (
     ArrivedFacts,
     Track,
@@ -42,57 +45,6 @@ from stream_app.engine.spelling import LARGEST_VALUE
 MAX_AGGREGATES = 64
 
 
-class RowHome(Protocol):
-    """Somewhere that a model keeps rows: a window, or the rows that await their label."""
-
-    def rows(self, fields: Collection[str]) -> Rows:
-        """Give them all, with these fields."""
-
-    def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
-        """Give a row for each id, blank where it is not here. None if none is."""
-
-    def write(self, columns: Mapping[str, Column]) -> None:
-        """Replace these fields in all the rows."""
-
-
-@dataclass(frozen=True)
-class WindowHome:
-    window: Window
-
-    def rows(self, fields: Collection[str]) -> Rows:
-        window = self.window
-        columns = {name: window.column(name) for name in fields}
-        return Rows(window.y, columns, times=window.times, sent=window.sent)
-
-    def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
-        window = self.window
-        positions = window.positions(ids)  # type: ignore[arg-type]
-        if not len(at := np.flatnonzero(positions >= 0)):
-            return None
-
-        def placed(values: Column) -> Column:
-            column = blanks(len(ids), values)
-            column[at] = values
-            return column
-
-        here = positions[at]
-        y, times, sent = (placed(each[here]) for each in (window.y, window.times, window.sent))
-        columns = {name: placed(window.values(name, 0, here)) for name in fields}
-        return Rows(y, columns, times=times, sent=sent)
-
-    def write(self, columns: Mapping[str, Column]) -> None:
-        for name, values in columns.items():
-            self.window.set_values(name, np.arange(len(values)), values)
-
-
-class Host(NamedTuple):
-    """What a service adds to a selector's own window."""
-
-    homes: Callable[[], Sequence[RowHome]]
-    reserve: Callable[[int], None]
-    """Raises InputError unless there is room for so many more cells."""
-
-
 @dataclass(frozen=True)
 class PastState:
     tracks: tuple[TrackState, ...] = ()
@@ -100,9 +52,18 @@ class PastState:
     """How many tracks there have been."""
     is_timed: bool = False
     """Whether rows have event times. If not, aggregates go by when they were sent."""
+    lookups: tuple[LookupState, ...] = ()
+
+    @property
+    def page_count(self) -> int:
+        return sum(len(t.pages) for t in self.tracks) + sum(len(e.pages) for e in self.lookups)
+
+    def without_pages(self) -> "PastState":
+        """Keep what describes the features. That serves to read a model, but not to go on."""
+        return PastState(lookups=tuple(replace(each, entries=0) for each in self.lookups))
 
 
-Pages = Callable[[TrackState], Mapping[int, Floats]]
+Pages = Callable[[TrackState | LookupState], Mapping[int, Column]]
 
 
 class Past:
@@ -110,11 +71,12 @@ class Past:
         self,
         fitted: FittedWindow,
         expressions: Callable[[], Iterable[str]],
+        joined: JoinedFields,
         state: PastState,
         pages: Pages | None,
     ) -> None:
         """`expressions` gives those of all the features that are selected, held or passed."""
-        self.host: Host | None = None
+        self.joined = joined
         self._fitted, self._expressions, self._started = fitted, expressions, state.started
         self._is_timed = state.is_timed
         self._tracks: dict[str, Track] = {}
@@ -122,6 +84,10 @@ class Past:
             if pages is None:
                 raise InputError("this selector has aggregates, so it needs their `pages` too")
             self._tracks[each.name] = Track(self._needed()[each.name], each, pages(each))
+
+    @property
+    def host(self) -> Host | None:
+        return self.joined.host
 
     @property
     def tracks(self) -> list[Track]:
@@ -132,21 +98,27 @@ class Past:
 
     @property
     def cells(self) -> int:
-        return sum(cells_of(each.aggregate, each.state.epoch) for each in self.tracks)
+        tracked = sum(cells_of(each.aggregate, each.state.epoch) for each in self.tracks)
+        return tracked + self.joined.cells
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in self.tracks)
+        return sum(each.nbytes for each in self.tracks) + CELL_BYTES * self.joined.cells
 
     def snapshot(self) -> PastState:
-        return PastState(tuple(each.state for each in self.tracks), self._started, self._is_timed)
+        tracks = tuple(each.state for each in self.tracks)
+        lookups = tuple(each.state for each in self.joined.lookups.values())
+        return PastState(tracks, self._started, self._is_timed, lookups)
 
-    def pages(self, state: TrackState) -> Mapping[int, Floats]:
-        """Copy a track's facts, for `Selector.restore`."""
-        return {number: self._tracks[state.name].page(number) for number in state.pages}
+    def pages(self, state: TrackState | LookupState) -> Mapping[int, Column]:
+        """Copy a track's facts or a table's entries, for `Selector.restore`."""
+        kept = self._tracks if isinstance(state, TrackState) else self.joined.lookups
+        return {number: kept[state.name].page(number) for number in state.pages}
 
     def check_settings(self, settings: SelectorSettings) -> None:
         """Refuse settings under which the tracked aggregates would mean something else."""
+        if self.joined.lookups:
+            settings.require_own_model("A table")
         for track in self.tracks:
             settings.require_own_model("An aggregate")
             read = (*LABEL_SETTINGS, *["baseline"] * (RESIDUAL in track.aggregate.reads))
@@ -169,11 +141,18 @@ class Past:
 
     def arrive(self, rows: Rows) -> Rows:
         """Note new events, and give them back with the values that their rows now get."""
-        if not (tracks := self.tracks) or not len(rows):
+        tracks, joins = self.tracks, self.joined.concerns(rows)
+        if not (tracks or joins) or not len(rows):
             return rows
-        fields = sorted(events.fields_for((t.aggregate for t in tracks), self._fitted.settings))
-        before, after = self._before_and_after(rows, fields)
+        fields = events.fields_for((each.aggregate for each in tracks), self._fitted.settings)
         kept, values = self._kept(rows), {}
+        known_of = self._recall(rows, kept, sorted(fields.union(self.joined.fields * joins)))
+        if joins:  # First, since an aggregate may read a table's column.
+            rows = self.joined.arrive(rows, known_of)
+        if not tracks:
+            return rows
+        earlier, later = known_of(rows)
+        before, after = None if earlier is None else self._reading(earlier), self._reading(later)
         for track in tracks:
             facts, counts, asks = after.events(track.aggregate)
             if before is not None:
@@ -185,14 +164,15 @@ class Past:
         return replace(rows, features=MixedColumns({**parts_of(rows.features), **values}))
 
     @contextmanager
-    def trying(self, text: str | None) -> Iterator[str]:
+    def trying(self, text: str | None, keys: Iterable[str] = ()) -> Iterator[str]:
         """Let an expression's aggregates be read, and track those that a feature then needs.
 
-        It gives a note for the verdict.
+        The fields `keys` count as groups meanwhile. It gives a note for the verdict.
         """
         expression, fitted = None if text is None else parse_expression(text), self._fitted
         if expression is None or not (expression.aggregates or ROW_TIME in expression.columns):
-            yield ""
+            with fitted.grouped(keys):
+                yield ""
             return
         fitted.settings.require_own_model("An aggregate or time()")
         tracked = {each.aggregate.name for each in self.tracks}
@@ -209,7 +189,7 @@ class Past:
         derived = (
             {} if seed is None else {n: v[: len(fitted.window)] for n, v in seed.values.items()}
         )
-        with fitted.trying(derived, own.groups(expression.aggregates)):
+        with fitted.trying(derived, (*own.groups(expression.aggregates), *fitted.entities(keys))):
             yield "" if seed is None else _explain(own, new, seed.lost)
             if seed is not None and self._needed().keys() >= seed.values.keys():
                 self._track(new, seed)
@@ -221,17 +201,19 @@ class Past:
     def _homes(self) -> list[RowHome]:
         return [WindowHome(self._fitted.window), *(self.host.homes() if self.host else ())]
 
-    def _before_and_after(self, rows: Rows, fields: list[str]) -> tuple[Reading | None, Reading]:
+    def _recall(self, rows: Rows, kept: Mask, fields: list[str]) -> events.Recall:
+        """Look up what the model has of these events' rows. One that is left out adds nothing."""
         ids = rows.ids or []
+        if ids and not kept.all():
+            ids = [each if stays else None for each, stays in zip(ids, kept.tolist(), strict=True)]
         named = list(filter(None, ids))
         found = [each for home in self._homes() if named and (each := home.find(ids, fields))]
         if not found and len(set(named)) == len(named):
-            return None, self._reading(rows)
+            return lambda given: (None, given)
         earlier = Rows(np.full(len(rows), np.nan))
         for each in found:
             earlier = events.with_earlier(each, earlier, fields)[1]
-        before, after = events.with_earlier(rows, earlier, fields)
-        return self._reading(before), self._reading(after)
+        return lambda given: events.with_earlier(replace(given, ids=ids), earlier, fields)
 
     def _reading(self, rows: Rows) -> Reading:
         return Reading(replace(rows, sent=None) if self._is_timed else rows, self._fitted.settings)

@@ -1,7 +1,7 @@
 """Rows as aggregates read them: with their time, their key, their label and when it was known."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,9 @@ _TEXT_EXPONENT, _MANTISSA = np.uint64(0x7F0 << 52), np.uint64((1 << 52) - 1)
 # With fewer keys than this, a test cannot take each key for one piece of evidence.
 _MANY_KEYS = 50
 _SPANS_A_GROUP = 3
+
+Recall = Callable[[Rows], tuple[Rows | None, Rows]]
+"""`with_earlier` for one block of events. It gives None where all their rows are new."""
 
 
 def fields_for(aggregates: Iterable[Aggregate], settings: SelectorSettings) -> set[str]:
@@ -93,7 +96,7 @@ class Reading:
     def keys(self, by: tuple[str, ...]) -> Floats:
         """Give one number for each distinct key, and NaN where a part of it is missing."""
         if by not in self._keys:
-            parts = [_as_keys(self._column(name)) for name in by] or [np.zeros(len(self._rows))]
+            parts = [as_keys(self._column(name)) for name in by] or [np.zeros(len(self._rows))]
             self._keys[by] = parts[0] if len(parts) == 1 else _joined(parts)
         return self._keys[by]
 
@@ -162,19 +165,17 @@ def with_earlier(rows: Rows, earlier: Rows, fields: Collection[str]) -> tuple[Ro
             new, old = as_cells(new), as_cells(old)
         old = before[index] = old.copy()
         is_sent = index == _SENT  # A row was sent when its first event was.
-        after.append(merged := _either(old, new) if is_sent else _either(new, old))
+        after.append(merged := either(old, new) if is_sent else either(new, old))
         for some in rounds:
             old[some] = merged[previous[some]]
-            merged[some] = (
-                _either(old[some], new[some]) if is_sent else _either(new[some], old[some])
-            )
+            merged[some] = either(old[some], new[some]) if is_sent else either(new[some], old[some])
     return _to_rows(before, fields), _to_rows(after, fields)
 
 
 def stacked(parts: Sequence[Rows], fields: Collection[str]) -> Rows:
     """Put blocks one after another, with only these fields."""
     each = zip(*(_columns(part, fields) for part in parts), strict=True)
-    return _to_rows([_concatenated(columns) for columns in each], fields)
+    return _to_rows([concatenated(columns) for columns in each], fields)
 
 
 _SENT = 2
@@ -190,16 +191,20 @@ def _to_rows(columns: list[Column], fields: Collection[str]) -> Rows:
     return Rows(y, dict(zip(fields, rest, strict=True)), times=times, sent=sent)
 
 
-def _either(first: Column, second: Column) -> Column:
+def either(first: Column, second: Column) -> Column:
+    """Fill one column's gaps from another."""
+    if first.dtype != second.dtype:
+        first, second = as_cells(first), as_cells(second)
     return np.where(missing(first), second, first)
 
 
-def _concatenated(columns: Sequence[Column]) -> Column:
+def concatenated(columns: Sequence[Column]) -> Column:
     has_text = any(each.dtype.hasobject for each in columns)
     return np.concatenate(list(map(as_cells, columns)) if has_text else columns)
 
 
-def _as_keys(column: Column) -> Floats:
+def as_keys(column: Column) -> Floats:
+    """Give one number for each distinct cell, and NaN for a missing one."""
     if not (texts := texts_of(column)):
         return as_numbers(column) + 0.0  # −0 is 0
     digests = b"".join(hashlib.blake2b(text.encode(), digest_size=8).digest() for text in texts)

@@ -101,6 +101,7 @@ class Examiner:
     def __init__(self, fitted: FittedWindow) -> None:
         self._fitted = fitted
         self._latest: tuple[Integers, Fit] | None = None  # the fit on those positions
+        self._keys: tuple[str, ...] = ()  # the tables' keys, which are groups in that fit
 
     def continued(self, feature: Feature, probation: Probation) -> Probation:
         window = self._fitted.window
@@ -151,11 +152,13 @@ class Examiner:
         self, feature: Feature, probation: Probation, positions: Integers
     ) -> tuple[float, float]:
         """Give z, and the share of the column that varies between entities."""
-        fitted = self._fitted
-        if self._latest is None or not np.array_equal(self._latest[0], positions):
-            design = fitted.design(fitted.features, fitted.in_time_order(positions))
-            self._latest = positions, Fit(design.without_glitches())
-        fit, switches = self._latest[1], fitted.settings.switches
+        fitted, latest = self._fitted, self._latest
+        keys = fitted.keys_behind([feature.name])
+        if latest is None or keys != self._keys or not np.array_equal(latest[0], positions):
+            design = fitted.design(fitted.features, fitted.in_time_order(positions), keys=keys)
+            latest = self._latest = positions, Fit(design.without_glitches())
+            self._keys = keys
+        fit, switches = latest[1], fitted.settings.switches
         basis = fit.basis_before(feature.name)
         if basis.fault is not None:
             return 0.0, 0.0

@@ -54,7 +54,7 @@ class Arrivals:
         self._declare(rows, selector)
         if not len(rows):
             return arrived
-        rows = selector.past.arrive(selector.read(replace(rows, categorical=frozenset())))
+        rows = selector.arrive(selector.read(replace(rows, categorical=frozenset())))
         unlabelled = selector.unlabelled
         limit = _FieldLimit({*window.fields, *holdout.window.fields})
         sides = holdout.sides(rows, selector)
@@ -77,6 +77,7 @@ class Arrivals:
             arrived.fields.update(awaited.features)
             arrived.ids += awaited.ids or ()
             arrived.waited.update(joined.waited)
+        selector.drop_unread_tables()
         counts.unlabelled += selector.unlabelled - unlabelled
         if limit.dropped:
             self._report(reporter, offsets, "too_many_fields", limit.explain())

@@ -2,22 +2,20 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from stream_app.engine import columns
-from stream_app.engine.columns import Column, Integers, Mask
+from stream_app.engine.columns import Integers, Mask
 from stream_app.engine.data.cells import TextPool, field_cells
 from stream_app.engine.data.reading import tidied
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.selector import Selector
 from stream_app.engine.verdicts import Verdicts
-from stream_app.runtime.model.budget import CellBudget, terms_of
+from stream_app.runtime.model.budget import CellBudget
 from stream_app.runtime.model.disclosure import to_answers
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.late_labels import LateLabels
@@ -29,11 +27,10 @@ from stream_app.runtime.model.proposal import (
     too_large,
     usable_rows,
 )
-from stream_app.wire import limits
+from stream_app.runtime.model.sent import SentValues
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.model_settings import ServiceSettings
-from stream_app.wire.packing import unpack_candidates, unpack_column
 
 _KEPT = ("significant", "suspected_leak", "passed", "topped_up")
 _ABSENT = "of its values were not kept, since the model does not have their rows."
@@ -53,7 +50,7 @@ class BackfillProposal:
     def __init__(self, events: Sequence[Proposed], places: Places) -> None:
         self._events = events
         self._holdout, self._labels, self._budget = places
-        self._widths = events[0].vectors
+        self._values = SentValues(events, places.budget)
         # Where a row's value is given twice, the later one counts.
         ids = itertools.chain.from_iterable(event.ids or () for event in events)
         self._index = dict(zip(ids, itertools.count()))
@@ -116,9 +113,9 @@ class BackfillProposal:
 
         old = self._topped_up(selector)
         new = [name for name in names if name not in old]
-        self._check_fields(new, selector)
+        self._values.check_fields(new, selector)
         answers = dict(self._too_many(names, selector, stored))
-        answers.update(self._too_wide(new, selector, taken))
+        answers.update(self._values.too_wide(new, selector, taken))
         for name in [name for name in names if name in old and name not in answers]:
             answers[name] = self._top_up(selector, name, positions, taken, given[waiting])
         if new := [name for name in new if name not in answers]:
@@ -128,7 +125,7 @@ class BackfillProposal:
         kept = [answers[name] for name in names if answers[name].code in _KEPT]
         gaps_only = selector.settings.switches.owns_names
         for answer in kept:
-            field, values = _field_of(answer, selector), self._column(answer.name, given)
+            field, values = _field_of(answer, selector), self._values.column(answer.name, given)
             values = tidied(values) if selector.settings.switches.reads_text else values
             self._holdout.backfill(field, ids, values, gaps_only=gaps_only)
             if absent:
@@ -136,7 +133,8 @@ class BackfillProposal:
                 answers[answer.name] = msgspec.structs.replace(answer, reason=reason)
         if len(waiting) and kept:
             late = {
-                _field_of(each, selector): self._column(each.name, given[waiting]) for each in kept
+                _field_of(each, selector): self._values.column(each.name, given[waiting])
+                for each in kept
             }
             self._labels.backfill([ids[i] for i in waiting.tolist()], late)
         return [answers[name] for name in names]
@@ -158,13 +156,13 @@ class BackfillProposal:
     def _top_up(
         self, selector: Selector, name: str, positions: Integers, taken: Integers, waiting: Integers
     ) -> Answer:
-        column = self._column(name, taken)
+        column = self._values.column(name, taken)
         try:
             selector.top_up(name, positions, column, source=self._events[0].source)
         except InputError as error:
             return Answer(name, "skipped", error.code, f"{error}.", 0.0, selector.wealth, 0)
         count, late = (
-            int((~columns.missing(c)).sum()) for c in (column, self._column(name, waiting))
+            int((~columns.missing(c)).sum()) for c in (column, self._values.column(name, waiting))
         )
         reason = f"It is in the model or held already; {count:,} values were stored."
         reason += (
@@ -173,113 +171,38 @@ class BackfillProposal:
         )
         return Answer(name, "skipped", "topped_up", reason, 0.0, selector.wealth, count + late)
 
-    def _check_fields(self, names: list[str], selector: Selector) -> None:
-        """Refuse vectors that would take the window past its limit of fields."""
-        if fields := {f"{name}.{j}" for name in names for j in range(self._widths.get(name, 0))}:
-            count = len(fields.union(selector.window.fields))
-            limits.check_count(count, limits.COLUMNS, "fields, with those that the window has,")
-
     def _too_many(
         self, names: list[str], selector: Selector, stored: int
     ) -> Iterator[tuple[str, Answer]]:
         """Skip each candidate whose values for so many rows would not fit if they were kept."""
         windows = (selector.window, self._holdout.window)
         rows = sum(map(len, windows))
-        texts = {j: TextPool(self._row(j)).cells for j in self._text_rows}
-        widest = max(self._widths.values(), default=1) * field_cells(stored, rows)
+        texts = {j: TextPool(self._values.row(j)).cells for j in self._values.text_rows}
+        widest = max(self._values.widths.values(), default=1) * field_cells(stored, rows)
         most = widest + max(texts.values(), default=0)
         free = self._budget.free_cells(selector, most)
         for name in names if free < most else ():
-            cells, width = texts.get(self._starts[name], 0), self._widths.get(name)
+            cells, width = texts.get(self._values.starts[name], 0), self._values.widths.get(name)
             for field in [f"{name}.{j}" for j in range(width)] if width else [name]:
                 count = sum(each.count(field) for each in windows)
                 cells += field_cells(count + stored, rows) - field_cells(count, rows)
             if cells > max(free, 0):
                 yield name, too_large(name, self._budget.too_many(cells, free), selector)
 
-    def _too_wide(
-        self, names: list[str], selector: Selector, taken: Integers
-    ) -> Iterator[tuple[str, Answer]]:
-        settings = selector.settings
-        most = max([settings.max_levels + 1, *self._widths.values()])
-        spare = self._budget.spare_terms(selector, most)
-        declared = {*self._declared, *settings.categorical, *selector.window.categorical}
-        for name in names if spare < most else ():
-            terms = self._widths.get(name, 0)
-            if not terms and (name in declared or self._starts[name] in self._text_rows):
-                terms = terms_of(self._column(name, taken), name in declared, settings)
-            if (terms := terms or 1) > spare:
-                yield name, too_large(name, self._budget.too_wide(selector, terms, spare), selector)
-
     def _propose(
         self, selector: Selector, names: list[str], taken: Integers, positions: Integers
     ) -> Verdicts:
-        by_name, asked = self._text_rows or self._widths, asking(self._events[0])
+        by_name, asked = self._values.text_rows or self._values.widths, asking(self._events[0])
         asked["allow_leak"] = any(event.allow_leak for event in self._events)
         return selector.propose(
-            {n: self._column(n, taken) for n in names} if by_name else self._matrix(names, taken).T,
+            {n: self._values.column(n, taken) for n in names}
+            if by_name
+            else self._values.matrix(names, taken).T,
             names,
-            categorical=self._declared.intersection(names),
+            categorical=self._values.declared.intersection(names),
             positions=positions,
             **asked,
         )
-
-    def _matrix(self, names: list[str], taken: Integers) -> NDArray[Any]:
-        """Gather some candidates' numbers, with at most one copy, made a part at a time."""
-        parts, some = self._parts, len(names) < len(self._parts[0])
-        whole = np.array_equal(taken, np.arange(sum(part.shape[1] for part in parts)))
-        if whole and not some and len(parts) == 1:
-            return parts[0]
-        # The order in memory decides the order of the sums, which algorithm 1 must keep.
-        shape, dtype = (len(names), len(taken)), np.result_type(*{part.dtype for part in parts})
-        matrix = np.empty(shape, dtype, "C" if whole or some else "F")
-        wanted, start = [self._starts[name] for name in names] if some else slice(None), 0
-        for part in parts:
-            stop = start + part.shape[1]
-            if whole:
-                matrix[:, start:stop] = part[wanted]
-            else:
-                at = np.flatnonzero((taken >= start) & (taken < stop))
-                matrix[:, at] = part[wanted][:, taken[at] - start]
-            start = stop
-        return matrix
-
-    def _column(self, name: str, taken: Integers) -> Column:
-        """Give some values of a candidate's column, or of its vector."""
-        start, width = self._starts[name], self._widths.get(name)
-        if not width:
-            return columns.to_values(self._row(start)[taken], name)
-        rows = [self._row(start + j)[taken] for j in range(width)]
-        return columns.to_values(np.array(rows).T, name)
-
-    def _row(self, index: int) -> Column:
-        """Give one of the packed columns, through all the events."""
-        texts = (each.values.text.get(index) for each in self._events if each.values)
-        pairs = zip(self._parts, texts, strict=True)
-        pieces = [part[index] if text is None else unpack_column(text) for part, text in pairs]
-        as_given = index not in self._text_rows
-        return np.concatenate(pieces if as_given else list(map(columns.as_cells, pieces)))
-
-    @cached_property
-    def _declared(self) -> set[str]:
-        return {name for event in self._events for name in event.categorical}
-
-    @cached_property
-    def _text_rows(self) -> set[int]:
-        return {index for each in self._events if each.values for index in each.values.text}
-
-    @cached_property
-    def _starts(self) -> dict[str, int]:
-        """Each candidate's first packed column."""
-        names = self._events[0].names
-        ends = itertools.accumulate((self._widths.get(name, 1) for name in names), initial=0)
-        return dict(zip(names, ends, strict=False))
-
-    @cached_property
-    def _parts(self) -> list[NDArray[Any]]:
-        """Each event's numbers, with a row for each packed column."""
-        count = len(self._events[0].names) - len(self._widths) + sum(self._widths.values())
-        return [unpack_candidates(each.values, count) for each in self._events if each.values]
 
 
 def _rows_until_changed(window: Window, positions: Integers, surplus: int) -> int:

@@ -52,7 +52,7 @@ class CellBudget:
         return min(wanted, limit - sum(each.count_cells() for each in windows))
 
     def reserve(self, selector: Selector, cells: int) -> None:
-        """Refuse aggregates whose facts would not fit."""
+        """Refuse an aggregate's facts, or a table's entries, that would not fit."""
         if (free := self.free_cells(selector, cells)) < cells:
             raise InputError(self.too_many(cells, free), "too_large")
 

@@ -181,7 +181,7 @@ class LateLabels:
             yield start, self._waiting.get(ids[start : start + _MOST_SLICED])
 
     def rows(self, fields: Collection[str]) -> Rows:
-        """Give all the rows that wait. This and the next two make it a home for aggregates."""
+        """Give all the rows that wait. This and the next two make it a `RowHome`."""
         return _to_rows((entry.value for _, entry in self._waiting.entries()), fields)
 
     def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
@@ -199,8 +199,12 @@ class LateLabels:
             old = earlier.value
             given = {name: cell for name, each in cells.items() if (cell := each[at]) is not None}
             kept = {name: cell for name, cell in old.cells.items() if name not in cells}
-            row = WaitingRow(old.time, old.sent, kept | given, old.backfills)
-            self._waiting.put(row_id, row, earlier, self._state.clock)
+            stay = {name: cell for name, cell in old.backfills.items() if name not in cells}
+            if (kept | given, stay) != (old.cells, old.backfills):
+                row = WaitingRow(old.time, old.sent, kept | given, stay)
+                size = _size(row, has_text=True)
+                self._state.largest_waiting = max(self._state.largest_waiting, size)
+                self._waiting.put(row_id, row, earlier, self._state.clock)
 
     def expire(self, lost: LostTimes | None) -> None:
         state = self._state

@@ -93,13 +93,16 @@ def _asked(
     declared |= dict.fromkeys(request.vectors, "vector")
     if declared:
         declared = {each.name: declared[each.name] for each in answers if each.name in declared}
+    sent = "table" if request.on else "backfill" if request.ids else "field"
     return who | {
         "action": "check" if request.check else "propose",
-        "kind": "expression" if request.expression else "backfill" if request.ids else "field",
+        "kind": "expression" if request.expression else sent,
         "source": request.source,
         "expression": request.expression,
         "replace": request.replace,
         "declared": declared or None,
+        "on": request.on,
+        "as_of": request.as_of is not None,
     }
 
 

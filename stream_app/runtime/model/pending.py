@@ -21,6 +21,7 @@ from stream_app.runtime.model.arrival import Arrived
 from stream_app.runtime.model.backfill import BackfillProposal, Places
 from stream_app.runtime.model.pieces import OBJECT_BYTES, PendingPieces, digest_of, size_of
 from stream_app.runtime.model.proposal import CarriedProposal, Shortfall, in_fit
+from stream_app.runtime.model.table import TableProposal
 from stream_app.runtime.model.watchlist import AwaitedIds, ScarceFields
 from stream_app.wire import limits
 from stream_app.wire.events_out import Answer
@@ -30,7 +31,7 @@ from stream_app.wire.state import ModelState, PendingEntry, Remembered
 _Proposal = CarriedProposal | BackfillProposal
 _WAITING = "waiting_for_rows"
 _ENTRY_BYTES = 1500
-_ALIKE = ("source", "vectors", "check", "replace")
+_ALIKE = ("source", "vectors", "check", "replace", "on")
 """What two backfills must share to be one test."""
 
 
@@ -225,8 +226,9 @@ class PendingCandidates:
         expired = entry.since + state.service.pending_seconds <= state.clock
         event = self._pieces.events(entry)[0]
         try:
-            if event.vectors or event.replace:
-                selector.settings.require_own_model("A vector" if event.vectors else "Replacing")
+            needs = {"A table": event.on, "A vector": event.vectors, "Replacing": event.replace}
+            for what in filter(needs.get, needs):
+                selector.settings.require_own_model(what)
         except InputError as error:
             self._skip(entry, "old_algorithm", str(error))
             self._remove(entry)
@@ -247,7 +249,7 @@ class PendingCandidates:
         ready = [name for name in entry.names if name not in short]
         answers = self._test(proposal, ready) if ready else []
         # A backfill may have been added to since it was proposed, in view of later rows.
-        selector.upkeep.enrol(entry.since if isinstance(proposal, CarriedProposal) else state.clock)
+        selector.upkeep.enrol(state.clock if event.ids else entry.since)
         if short and expired:
             answers += self._untested(short, "expired", "It expired. ")
             short = {}
@@ -275,7 +277,7 @@ class PendingCandidates:
             answers = proposal.test(names, selector, self._state.service)
         except InputError as error:
             answers = self._untested(dict.fromkeys(names, Shortfall(0, str(error))), error.code)
-        if kept and isinstance(proposal, BackfillProposal):
+        if kept and isinstance(proposal, BackfillProposal | TableProposal):
             self._wake_all()
         self.follow_model()
         full = [at for at, each in enumerate(answers) if each.code == "model_full"]
@@ -313,7 +315,7 @@ class PendingCandidates:
         event = self._pieces.events(entry)[0]
         others = (e for e in self._state.pending if e is not entry and not e.parts_missing)
         earlier = next((each for each in others if self._continues(each, event)), None)
-        if earlier is None or self._is_overfull():
+        if earlier is None or event.on is not None or self._is_overfull():
             return False
         self._extend(earlier, entry.pieces, entry.size)
         entry.pieces = []
@@ -328,7 +330,7 @@ class PendingCandidates:
             return False
         first = self._pieces.events(entry)[0]
         alike = all(getattr(first, key) == getattr(event, key) for key in _ALIKE)
-        return first.ids is not None and alike
+        return first.ids is not None and alike and (first.as_of is None) == (event.as_of is None)
 
     def _remove(self, entry: PendingEntry) -> None:
         self._state.pending.remove(entry)
@@ -343,7 +345,9 @@ class PendingCandidates:
         if entry.id not in self._proposals:
             first, *_ = events = self._pieces.events(entry)
             self._proposals[entry.id] = (
-                BackfillProposal(events, self._places)
+                TableProposal(events, self._budget)
+                if first.on
+                else BackfillProposal(events, self._places)
                 if first.ids
                 else CarriedProposal(first, self._budget)
             )

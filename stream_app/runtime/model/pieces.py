@@ -82,7 +82,7 @@ def digest_of(event: Proposed) -> int:
 
 def size_of(event: Proposed, *, in_memory: bool) -> int:
     """Count an event's bytes: as they were sent, or with what they take as objects."""
-    size = sum(map(len, event.names)) + sum(map(len, event.ids or ()))
+    size = sum(map(len, event.names)) + sum(map(len, event.ids or ())) + len(event.as_of or b"")
     size += OBJECT_BYTES * (len(event.names) + len(event.ids or ())) * in_memory
     if event.values is None:
         return size

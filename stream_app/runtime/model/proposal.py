@@ -40,8 +40,9 @@ class CarriedProposal:
     def __init__(self, event: Proposed, budget: CellBudget) -> None:
         self._event, self._budget = event, budget
         text = event.expression
-        self._inputs = None if text is None else parse_expression(text).direct_fields
-        self._fields = () if text is None else parse_expression(text).fields
+        key = None if event.on is None else (event.on,)
+        self._inputs = key if text is None else parse_expression(text).direct_fields
+        self._fields = (key or ()) if text is None else parse_expression(text).fields
         self._read = frozenset(self._fields or event.names)
 
     def reads(self, names: set[str]) -> bool:

@@ -16,7 +16,7 @@ from stream_app.engine.columns import Integers
 from stream_app.engine.data.checks import check_window
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.past.aggregates import Host, WindowHome
+from stream_app.engine.past.homes import Host, WindowHome
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model import orders
 from stream_app.runtime.model.announcer import Announcer, Outbox
@@ -134,7 +134,7 @@ class ServedModel:
         state.chunks = self._chunks.save(window)
         self._holdout.save()
         self._ledger.save()
-        self._facts.save(self.selector.past.tracks)
+        self._facts.save(self.selector.past)
         kept = msgspec.structs.replace(state, pending=self._pieces.save(state.pending))
         self._states.put(self.name, stored.dump(kept, self.name))
         return [w for table in (self._states, *self._tables.values()) for w in table.take_writes()]
@@ -162,7 +162,7 @@ class ServedModel:
         self._pieces = PendingPieces(self._tables[tables.PENDING])
         for entry in state.pending:
             self._pieces.open(entry)
-        self._facts = FactPages(self._tables[tables.FACTS], state.selector.past.tracks)
+        self._facts = FactPages(self._tables[tables.FACTS], state.selector.past)
         self._use(Selector.restore(state.selector, window, self._facts.load))
 
     def _expression_of(self, name: str) -> str | None:

@@ -80,7 +80,7 @@ def _pending(selector: Selector, state: ModelState, pieces: PendingPieces) -> It
     window = selector.window
     for entry in state.pending[:_PENDING_SHOWN]:
         event, names = pieces.events(entry)[0], entry.names[:_NAMES_SHOWN]
-        fields = [] if event.ids else names
+        fields = [event.on] if event.on else [] if event.ids else names
         if event.expression is not None:
             computed = {each.name for each in selector.features if each.expression}
             fields = sorted(set(parse_expression(event.expression).fields) - computed)

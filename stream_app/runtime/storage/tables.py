@@ -42,7 +42,7 @@ def check_sizes(model: str, state: ModelState, size: Callable[[str], int]) -> No
         WAITING: state.waiting.count,
         REMEMBERED: state.remembered.count,
         PENDING: len({key for entry in state.pending for key in entry.pieces}),
-        FACTS: sum(len(each.pages) for each in state.selector.past.tracks),
+        FACTS: state.selector.past.page_count,
         LEDGER: state.ledger.stored_values if state.ledger else 0,
     }
     for kind, count in expected.items():

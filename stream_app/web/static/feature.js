@@ -1,7 +1,7 @@
 // One name in one model: where it stands, how it is defined, and all that has happened to it.
 "use strict";
 
-const KINDS = { field: "a field that rows carry", backfill: "backfilled values", expression: "an expression" };
+const KINDS = { field: "a field that rows carry", backfill: "backfilled values", expression: "an expression", table: "a column of a table" };
 // The verdicts that give a name a definition, and the statuses that it can keep once it is free again.
 const CLAIMS = ["accepted", "passed", "held"];
 const ENDINGS = ["rejected", "retired", "skipped"];
@@ -86,6 +86,7 @@ function definition({ feature, verdict, origin }) {
   const items = [
     ["Formula", formula(expression)],
     ["Values", !expression && (KINDS[origin?.kind] ?? origin?.kind)],
+    [origin?.as_of ? "Joined, as of each row's time, on" : "Joined on", origin?.on && el("span.name", origin.on)],
     ["Shape", feature?.shape ?? origin?.declared],
     ["Source", origin?.source && el("span.name", origin.source)],
     [origin?.action === "check" ? "Checked by" : "Proposed by", origin?.by && el("span.name", origin.by)],
