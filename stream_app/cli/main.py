@@ -19,6 +19,7 @@ from stream_app.cli.terminal import printable, warn
 
 COMMANDS = {
     "select": "select features from a file, with no server",
+    "explore": "invent features from a file's columns, or from a model's, and test them",
     "demo": "run the whole service on real flights, on this machine",
     "local": "start Kafka and Redis on this machine",
     "worker": "run the service",

@@ -82,7 +82,9 @@ def find_roles(table: Table, args: argparse.Namespace, *roles: str) -> dict[str,
             found[role] = table.find(wanted)
     for role, name in found.items():
         if role != "target" and name == found.get("target"):
-            raise InputError(f"{quoted(name)} cannot be both --target and --{role}")
+            raise InputError(
+                f"{quoted(name)} cannot be both --target and --{role.replace('_', '-')}"
+            )
     return found
 
 

@@ -10,10 +10,12 @@ gives one.
 
 import argparse
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from stream_app.adapters.files import Field, Table
 from stream_app.cli import own_model, reading
 from stream_app.cli.terminal import (
     counted,
@@ -27,6 +29,7 @@ from stream_app.cli.terminal import (
     warn,
 )
 from stream_app.engine.batch import METHODS, Selection, select
+from stream_app.engine.columns import Column
 from stream_app.engine.config import OWN_MODEL_SETTINGS, RULES, TESTS, SelectorSettings
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.verdicts import Status, Verdict, rounded_gain
@@ -37,12 +40,28 @@ _SETTINGS = ("test", "rule", "max_features")
 _OPTIONS = ("positive", "interactions", "allow_leaks", *_SETTINGS)
 
 
+@dataclass(frozen=True)
+class TableJob:
+    """A file as the command line asks for it to be read."""
+
+    table: Table
+    roles: dict[str, str]
+    settings: SelectorSettings
+    labels: Column
+    fields: dict[str, Field]
+    """The candidates, and the columns that settings name."""
+    arguments: dict[str, Any]
+    """For `select` or `explore`."""
+    source: SourceFile
+
+    @property
+    def columns(self) -> dict[str, Column]:
+        return {name: field.values for name, field in self.fields.items()}
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_table_options(parser)
     add = parser.add_argument
-    add("file", metavar="FILE", help=reading.FILE_HELP)
-    add("--target", required=True, metavar="COLUMN", help="what to predict: numbers or classes")
-    reading.add_role_options(parser)
-    reading.add_order_option(parser)
     add(
         "--method",
         choices=METHODS,
@@ -52,14 +71,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "discoveries",
     )
     add("--interactions", action="store_true", help="also try products of selected features")
+    add("--rule", choices=RULES, help="how --method stream bids (default: steady)")
+    add("--report", type=Path, metavar="HTML", help="also write charts and verdicts to this page")
+
+
+def add_table_options(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """Add what `select` and `explore` share."""
+    add = parser.add_argument
+    add("file", metavar="FILE", nargs=None if required else "?", help=reading.FILE_HELP)
+    add("--target", required=required, metavar="COLUMN", help="what to predict: numbers or classes")
+    reading.add_role_options(parser)
+    reading.add_order_option(parser)
     add("--allow-leaks", action="store_true", help="accept a suspected leak in place of holding it")
     add("--test", choices=TESTS, help="guarded (default), or paper for independent, even noise")
-    add("--rule", choices=RULES, help="how --method stream bids (default: steady)")
     most = SelectorSettings.max_features
     add("--max-features", type=int, metavar="N", help=f"the most to select (default: {most})")
     add("--all", action="store_true", help="list every verdict, however many there are")
     add("--json", action="store_true", help="print one JSON object, and nothing else")
-    add("--report", type=Path, metavar="HTML", help="also write charts and verdicts to this page")
     own_model.add_options(parser, "COLUMN")
     reading.add_reading_options(parser)
 
@@ -69,8 +97,27 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--rule goes with --method stream; the other methods bid in their own way")
     if args.report is not None:
         _check_report_path(args.report, Path(args.file))
+    job = read_job(args)
+    with progress() as report, own_model.placed_errors(job.table, job.roles["target"]):
+        selection = select(
+            job.labels,
+            job.columns,
+            method=args.method,
+            interactions=args.interactions,
+            progress=report,
+            **job.arguments,
+        )
+    show(selection, job, args)
+    if args.report is not None:
+        args.report.write_bytes(render_report(selection, job.source).encode())
+        if not args.json:
+            say(f"Report: {args.report}")
+
+
+def read_job(args: argparse.Namespace, *more_roles: str, needs_columns: bool = True) -> TableJob:
+    """Read the file, and unless the output is JSON say how."""
     table = reading.open_table(args.file, args)
-    roles = reading.find_roles(table, args, "target", "time")
+    roles = reading.find_roles(table, args, "target", "time", *more_roles)
     target = roles["target"]
     settings = own_model.find_settings(table, args, target)
     own = {name: getattr(settings, name) for name in OWN_MODEL_SETTINGS}
@@ -78,7 +125,7 @@ def run(args: argparse.Namespace) -> None:
     times = table.times(roles["time"]) if "time" in roles else None
     fields = own_model.read_fields(table, args, settings)
     features = reading.read_features(table, args, (), [*roles.values(), *fields])
-    if not features:
+    if not features and (needs_columns or not fields):
         raise InputError(f"{table.name} has no column left to select from")
     left_out = reading.find_columns(table, args.ignore) - {*roles.values(), *fields}
     ignored = [name for name in table.names if name in left_out]
@@ -88,21 +135,15 @@ def run(args: argparse.Namespace) -> None:
         reading.say_notes(table)
         for hint in own_model.hints(labels, features, args):
             warn(f"hint: {hint}")
-    with progress() as report, own_model.placed_errors(table, target):
-        selection = select(
-            labels,
-            {name: field.values for name, field in (features | fields).items()},
-            method=args.method,
-            interactions=args.interactions,
-            categorical=reading.categories(features | fields),
-            times=times,
-            order=args.order,
-            allow_leaks=args.allow_leaks,
-            progress=report,
-            flags=True,
-            **own,
-            **{name: getattr(args, name) for name in _SETTINGS if getattr(args, name) is not None},
-        )
+    arguments = {
+        "categorical": reading.categories(features | fields),
+        "times": times,
+        "order": args.order,
+        "allow_leaks": args.allow_leaks,
+        "flags": True,
+        **own,
+        **{name: value for name in _SETTINGS if (value := getattr(args, name, None)) is not None},
+    }
     source = SourceFile(
         file=Path(table.name).name,
         rows=len(table),
@@ -113,14 +154,34 @@ def run(args: argparse.Namespace) -> None:
         settings=own,
         options=_options(args, roles),
     )
-    if args.json:
-        say_json(_as_json(selection, source))
-    else:
-        _say_selection(selection, settings, everything=args.all)
-    if args.report is not None:
-        args.report.write_bytes(render_report(selection, source).encode())
-        if not args.json:
-            say(f"Report: {args.report}")
+    return TableJob(table, roles, settings, labels, features | fields, arguments, source)
+
+
+def show(
+    selection: Selection,
+    job: TableJob,
+    args: argparse.Namespace,
+    expressions: Mapping[str, str] | None = None,
+    invented: Sequence[str] = (),
+) -> None:
+    if not args.json:
+        _say_selection(selection, job.settings, everything=args.all)
+        say_expressions({name: expressions[name] for name in invented} if expressions else {})
+        return
+    shown = _as_json(selection, job.source)
+    if expressions is not None:
+        for each in (*shown["selected"], *shown["verdicts"]):
+            each["expression"] = expressions.get(each["name"])
+    say_json(shown)
+
+
+def say_expressions(expressions: Mapping[str, str]) -> None:
+    """Print each on one line, however long, so that it can be copied."""
+    if expressions:
+        say()
+        say("Invented:")
+    for name, text in expressions.items():
+        say(f"  {name} = {text}")
 
 
 def _check_report_path(report: Path, source: Path) -> None:
@@ -133,7 +194,7 @@ def _check_report_path(report: Path, source: Path) -> None:
 
 def _options(args: argparse.Namespace, roles: Mapping[str, str]) -> list[str]:
     """Give the flags that changed the search, but for those that describe the user's model."""
-    given = {name: getattr(args, name) for name in _OPTIONS} | {"time": roles.get("time")}
+    given = {name: getattr(args, name, None) for name in _OPTIONS} | {"time": roles.get("time")}
     flags = {f"--{name.replace('_', '-')}": value for name, value in given.items() if value}
     return [flag if value is True else f"{flag} {value}" for flag, value in flags.items()]
 

@@ -1,7 +1,7 @@
 """Send rows and candidates, await verdicts, and follow or look up what the service has decided."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack, overload
@@ -13,6 +13,7 @@ from stream_app.client import api, messages, proposing
 from stream_app.client.call import ClientCall
 from stream_app.client.connection import Connection
 from stream_app.client.dataset import read_dataset
+from stream_app.client.exploring import explore_model
 from stream_app.client.following import Events
 from stream_app.client.requests import Requests
 from stream_app.engine.columns import to_values
@@ -20,6 +21,7 @@ from stream_app.engine.config import name_set
 from stream_app.engine.data.candidates import to_names
 from stream_app.engine.data.rows import to_rows
 from stream_app.engine.errors import InputError, quoted
+from stream_app.engine.explore.live import EXPLORE_ACCOUNT
 from stream_app.engine.investing.accounts import to_amount
 from stream_app.engine.investing.request import Asking
 from stream_app.engine.query import Metric
@@ -261,6 +263,26 @@ class Client:
         size = {"share": float(share or 0)} if amount is None else {"amount": float(amount)}
         order = {"action": "transfer", "giver": giver, "taker": taker} | size
         return self._requests.order(model, order, **how)
+
+    def explore(
+        self,
+        model: str,
+        *,
+        source: str = EXPLORE_ACCOUNT,
+        ignore: Iterable[str] = (),
+        time_limit: float | None = None,
+        progress: Callable[[str], None] | None = None,
+        timeout: float | None = 60,
+        **signing: Unpack[Signing],
+    ) -> list[tuple[Answer, str | None]]:
+        """Do as `Selector.explore` does. It reads Redis, and searches in this process.
+
+        `timeout` is for each of its events. Every call pays anew.
+        """
+        options = ignore, time_limit, progress
+        return explore_model(
+            self, self._settings, model, source, options, timeout=timeout, **signing
+        )
 
     def configure(
         self, model: str, /, *, id: str | None = None, timeout: float | None = 60, **settings: Any

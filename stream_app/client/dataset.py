@@ -2,10 +2,12 @@
 
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from stream_app.client.errors import ReadFailed
+from stream_app.engine.data.window import Window
 from stream_app.engine.dataset import with_facts
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.selector import Selector
@@ -20,8 +22,35 @@ from stream_app.wire.state import Listing, ModelState
 from stream_app.wire.stored import FormatError
 
 
+class ModelAsStored(NamedTuple):
+    name: str
+    listing: Listing
+    state: ModelState
+    window: Window
+
+    def dataset(self) -> pa.Table:
+        """Give what `Selector.dataset` does, with the model's name and version."""
+        state, halt = self.state, self.listing.halt
+        described = replace(state.selector, past=state.selector.past.without_pages())
+        return with_facts(
+            Selector.restore(described, self.window).dataset(),
+            model=self.name,
+            version=state.outputs.version,
+            sequence=state.outputs.retrains,
+            halted=halt.reason if halt else None,
+        )
+
+
 def read_dataset(settings: Settings, model: str) -> pa.Table:
-    """Give what `Selector.dataset` does, as of one commit, with the model's name and version.
+    return read_model(settings, model).dataset()
+
+
+def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
+    return _stored_model(store, partition, model).dataset()
+
+
+def read_model(settings: Settings, model: str) -> ModelAsStored:
+    """Read a model as of one commit.
 
     It raises InputError if there is no such model, and ReadFailed if it cannot be read now.
     """
@@ -29,12 +58,12 @@ def read_dataset(settings: Settings, model: str) -> pa.Table:
 
     try:
         with closing(RedisStore(settings)) as store:
-            return stored_dataset(store, partition_of(model, settings.partitions), model)
+            return _stored_model(store, partition_of(model, settings.partitions), model)
     except (Outage, FormatError) as error:
         raise ReadFailed(f"{error}. Nothing was changed, so it is safe to read again.") from error
 
 
-def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
+def _stored_model(store: Store, partition: int, model: str) -> ModelAsStored:
     """The held-out rows are in another table, which is not even read."""
     rows, copy = tables.model_table(tables.ROWS, model), MemoryStore()
     listings, states, copy.tables[partition, rows] = store.read(
@@ -57,11 +86,4 @@ def stored_dataset(store: Store, partition: int, model: str) -> pa.Table:
     chunks = RowChunks(tables.StoredTable(copy, partition, rows))
     window = chunks.load(capacity, state.window_first, state.window_end, state.chunks)
     window.categorical = frozenset(state.categorical)
-    described = replace(state.selector, past=state.selector.past.without_pages())
-    return with_facts(
-        Selector.restore(described, window).dataset(),
-        model=model,
-        version=state.outputs.version,
-        sequence=state.outputs.retrains,
-        halted=listing.halt.reason if listing.halt else None,
-    )
+    return ModelAsStored(model, listing, state, window)

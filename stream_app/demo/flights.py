@@ -39,6 +39,8 @@ class Flights:
     times: NDArray[np.int64]
     """Scheduled departures, in seconds since 1970."""
     arrival_delay: NDArray[np.float64]
+    landed: NDArray[np.float64]
+    """When each arrived, and so when its delay was known."""
     fields: Columns
     """With `padding`, the minutes that the timetable allows beyond what is usual on the route, and
     `dest_backlog`, the minutes lost on the way by flights that lately reached the same airport."""
@@ -72,6 +74,7 @@ def load_flights(data: Path, limit: int | None = None) -> Flights:
         ids=[f"f{position}" for position in range(len(table))],
         times=times,
         arrival_delay=delay,
+        landed=landed,
         fields=fields,
         weather={name: table[column].to_numpy() for column, name in _WEATHER.items()},
     )

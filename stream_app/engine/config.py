@@ -20,6 +20,8 @@ LABEL_SETTINGS = ("label_time", "label_delay")
 
 SHARED_ACCOUNT = "shared"
 REVISIT_ACCOUNT = "revisit"
+SPENT = "(spent)"
+"""What is transferred to this is gone. It pays for tests that were made outside the model."""
 
 MIN_ROWS = 30
 """The fewest rows that a test needs."""

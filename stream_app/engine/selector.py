@@ -7,13 +7,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from stream_app.engine.columns import Integers, to_values
-from stream_app.engine.config import PROBLEM_SETTINGS, SelectorSettings, name_set
+from stream_app.engine.config import PROBLEM_SETTINGS, SPENT, SelectorSettings, name_set
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.checks import check_family, check_rows
 from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError
+from stream_app.engine.explore.live import EXPLORE_ACCOUNT, WindowSearch, price_of_search
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.accounts import Books
@@ -30,7 +31,7 @@ from stream_app.engine.past.joined import JoinedFields
 from stream_app.engine.record import PastVerdicts
 from stream_app.engine.state import SelectorState
 from stream_app.engine.upkeep.keeper import Keeper, UpkeepState
-from stream_app.engine.verdicts import LazySequence, Verdicts
+from stream_app.engine.verdicts import LazySequence, Verdict, Verdicts
 
 
 class Selector(SelectorOrders):
@@ -296,6 +297,29 @@ class Selector(SelectorOrders):
         if names is None and all(isinstance(each, str) for each in listed):
             return self.propose_fields(X, check=True, **options)
         return self.propose(X, names, check=True, **options)
+
+    def explore(
+        self,
+        source: str = EXPLORE_ACCOUNT,
+        *,
+        ignore: Iterable[str] = (),
+        time_limit: float | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> list[tuple[Verdict, str | None]]:
+        """Invent features from the window's fields, and propose those that the search finds.
+
+        Only the account `source` pays, and the search takes half of it. Each verdict comes with its
+        expression, or with None for a field.
+        """
+        paid = price_of_search({name: each.wealth for name, each in self.accounts.items()}, source)
+        search = WindowSearch(self.snapshot(), self.window, ignore, time_limit, progress)
+        self.transfer(source, SPENT, paid)
+        return [
+            (self.propose_expression(name, text, source=source)[0], text)
+            if text
+            else (self.propose_fields(name, source=source)[0], None)
+            for name, text in search.run(paid)
+        ]
 
     def review(self) -> list[tuple[str, Verdicts]]:
         """Make the model's own tests that have fallen due, and give each cause with its verdicts.

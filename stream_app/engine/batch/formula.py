@@ -106,7 +106,7 @@ class Formula:
 
     def _read(self, table: Any) -> tuple[dict[str, Column], int]:
         is_sparse = frames.is_sparse(table)
-        if is_sparse or (isinstance(table, np.ndarray) and table.ndim == 2):
+        if frames.is_matrix(table):
             if table.shape[1] != self.width:
                 raise InputError(
                     f"the matrix has {table.shape[1]:,} columns, but the selection was made from "

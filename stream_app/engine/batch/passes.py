@@ -24,8 +24,6 @@ import numpy as np
 
 from stream_app.engine.batch.search import Search, WealthStep, strengths
 from stream_app.engine.columns import Floats, Integers
-from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference.judgement import Judgement, judge
 from stream_app.engine.inference.scoring import Scores
 from stream_app.engine.verdicts import Code
 
@@ -41,21 +39,22 @@ _LEVEL_STEP = 4
 _STRENGTH_STEP = 1 / 2
 
 
-def revisit(search: Search) -> None:
-    """Make passes until one that bids all that it may accepts nothing."""
-    ladder = _Ladder(search)
+def revisit(search: Search, *, is_final: bool = True) -> None:
+    """Make passes until one that bids all that it may accepts nothing.
+
+    Unless it `is_final`, it leaves wealth for another series of passes.
+    """
+    ladder = _Ladder(search, _LAST_SHARE if is_final else _LARGE_SHARE)
     while (scanned := search.scan()) is not None:
         if not ladder.climb(*scanned):
             return
 
 
 class _Ladder:
-    def __init__(self, search: Search) -> None:
-        self._search = search
+    def __init__(self, search: Search, last_share: float) -> None:
+        self._search, self._last_share = search, last_share
         self._level = 0.0
         """The level wanted for the next pass."""
-        self._risked = 0.0
-        """s in (1)."""
 
     def climb(self, indices: Integers, scores: Scores) -> bool:
         """Raise the level against one fit, and tell whether a feature entered."""
@@ -79,18 +78,18 @@ class _Ladder:
     def _pay(self, count: int, failed_at: float) -> tuple[float, bool, bool]:
         """Charge for a pass. Give its level, whether it is the highest, and whether it is cheap."""
         search, max_bid = self._search, self._search.settings.max_bid
-        unrisked = 1 - self._risked
+        unrisked = 1 - search.risked
 
         def level_for(share: float) -> float:
             cost = share * search.wealth / count
             return failed_at + unrisked * cost / (1 + cost)  # (1), solved for a
 
         last = self._level > min(level_for(_LARGE_SHARE), max_bid)
-        level = min(level_for(_LAST_SHARE), max_bid) if last else self._level
+        level = min(level_for(self._last_share), max_bid) if last else self._level
         cheap = level <= level_for(_CHEAP_SHARE)
         search.wealth -= count * (level - failed_at) / (unrisked - (level - failed_at))  # (1)
         search.steps.append(WealthStep(search.wealth, level))
-        self._risked += level - failed_at
+        search.risked += level - failed_at
         return level, last, cheap
 
 
@@ -121,7 +120,7 @@ class _Pass:
             untried = ranks <= ranks[entrant]
             untried &= search.verdicts.codes[indices] == Code.NOT_SIGNIFICANT
             indices = indices[untried]
-            scores = search.pool.score(search.basis, indices)
+            scores = search.score(indices)
             passing = scores.p_values <= self._level
         return False
 
@@ -133,26 +132,15 @@ class _Pass:
             if tried % 100 == 0:
                 search.report(f"Checked {tried:,} of {len(indices):,} promising candidates")
             index = int(indices[at])
-            found = self._test(index, search.basis)
+            found = search.test(index, search.basis, self._level)
             if found is None:
                 continue
-            if search.basis is not self._opening and self._test(index, self._opening) is None:
+            has_moved = search.basis is not self._opening
+            if has_moved and search.test(index, self._opening, self._level) is None:
                 continue
             if search.settle(index, found, self._level):
-                search.wealth += search.settings.payout
+                search.wealth += search.payout
                 search.verdicts.wealth[index] = search.wealth
                 search.steps.append(WealthStep(search.wealth, self._level, search.pool.name(index)))
                 return int(at)
         return None
-
-    def _test(self, index: int, basis: Basis) -> Judgement | None:
-        search, level = self._search, self._level
-        found = search.pool.examine(basis, index)
-        if isinstance(found, Code):
-            search.record(index, found)
-            return None
-        judgement = judge(found, search.settings, level)
-        search.verdicts.p_value[index] = judgement.p_value
-        if judgement.entrant is None:
-            judgement.describe(search.verdicts, index, Code.NOT_SIGNIFICANT, search.settings)
-        return judgement if judgement.entrant else None

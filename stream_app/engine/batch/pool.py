@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from stream_app.engine.columns import Column, Integers
-from stream_app.engine.config import SelectorSettings
+from stream_app.engine.config import MAX_TERMS, SelectorSettings
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import Product, is_discrete, products_of
@@ -30,6 +30,13 @@ class Pool:
 
     def __len__(self) -> int:
         return len(self.columns) + len(self.products)
+
+    @property
+    def room(self) -> int:
+        """The most candidates that there can ever be."""
+        settings, count = self._settings, len(self.columns)
+        factors = min(count, settings.max_features, MAX_TERMS) * settings.interactions
+        return count + factors * (factors + 1) // 2
 
     def product(self, index: int) -> Product | None:
         return self.products[index - len(self.columns)] if index >= len(self.columns) else None

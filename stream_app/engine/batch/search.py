@@ -8,11 +8,10 @@ import numpy as np
 
 from stream_app.engine.batch.pool import Pool
 from stream_app.engine.columns import Floats, Integers
-from stream_app.engine.config import MAX_TERMS, SelectorSettings
-from stream_app.engine.data.candidates import Candidates
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.fitting.basis import Basis
-from stream_app.engine.inference.judgement import Judgement
+from stream_app.engine.inference.judgement import Judgement, judge
 from stream_app.engine.inference.scoring import Scores
 from stream_app.engine.investing.admission import admission, why_closed
 from stream_app.engine.verdicts import Code, LazySequence, Verdicts
@@ -45,24 +44,24 @@ class Search:
     def __init__(
         self,
         target: Basis,
-        columns: Candidates,
+        pool: Pool,
         settings: SelectorSettings,
         progress: Callable[[str], None] | None,
     ) -> None:
         self.target = self.basis = target
         self.settings = settings
-        self.pool = Pool(columns, settings)
-        self.wealth = settings.initial_wealth
+        self.pool = pool
+        self.wealth, self.payout = settings.initial_wealth, settings.payout
+        self.risked = 0.0
+        """The sum of the levels at which a candidate may have failed."""
         self.steps = [WealthStep(self.wealth)]
         self.selected: dict[int, Feature] = {}
         """By index, in order of entry."""
         self.suspects: list[Suspect] = []
-        factors = min(len(columns), settings.max_features, MAX_TERMS) * settings.interactions
-        room = len(columns) + factors * (factors + 1) // 2
-        self.verdicts = Verdicts(LazySequence(room, self.pool.name))
+        self.verdicts = Verdicts(LazySequence(pool.room, pool.name))
         """With room for every product that could be proposed."""
         self.verdicts.rows[:] = target.rows
-        self._closed = np.zeros(room, dtype=bool)
+        self._closed = np.zeros(pool.room, dtype=bool)
         self._leak_found = False
         self._progress = progress
 
@@ -79,7 +78,7 @@ class Search:
             self.record(indices, fault)
             return None
         self.report(f"Testing {len(indices):,} candidates")
-        scores = self.pool.score(self.basis, indices)
+        scores = self.score(indices)
         testable = scores.codes == 0
         self.record(indices[~testable], scores.codes[~testable])
         verdicts = self.verdicts
@@ -92,6 +91,21 @@ class Search:
         if not testable.any():
             return None
         return indices[testable], scores.at(testable)
+
+    def score(self, indices: Integers) -> Scores:
+        return self.pool.score(self.basis, indices)
+
+    def test(self, index: int, basis: Basis, level: float) -> Judgement | None:
+        """Make the full test of a candidate that has paid, and give the judgement if it passes."""
+        found = self.pool.examine(basis, index)
+        if isinstance(found, Code):
+            self.record(index, found)
+            return None
+        judgement = judge(found, self.settings, level)
+        self.verdicts.p_value[index] = judgement.p_value
+        if judgement.entrant is None:
+            judgement.describe(self.verdicts, index, Code.NOT_SIGNIFICANT, self.settings)
+        return judgement if judgement.entrant else None
 
     def record(
         self,

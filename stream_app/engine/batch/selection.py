@@ -1,6 +1,6 @@
 """`select`: from a whole table to its selected features, a verdict on each column, and a fit."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from stream_app.engine.batch.diagnostics import SuppressorPair
 from stream_app.engine.batch.effects import Effect, effects_of
 from stream_app.engine.batch.formula import Formula
 from stream_app.engine.batch.passes import revisit
+from stream_app.engine.batch.pool import Pool
 from stream_app.engine.batch.search import Search, WealthStep
 from stream_app.engine.batch.stepwise import StepwiseVerdicts, stepwise
 from stream_app.engine.batch.stream import stream
@@ -25,7 +26,7 @@ from stream_app.engine.verdicts import Advice, Code, Verdicts, copy_verdicts
 
 _SEARCHES = {"revisit": revisit, "stream": stream, "stepwise": stepwise}
 METHODS = tuple(_SEARCHES)
-_SETTINGS = (
+SETTINGS = (
     "rule",
     "test",
     "initial_wealth",
@@ -130,27 +131,45 @@ def select(
     """
     if method not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {quoted(method)}")
-    for name in settings.keys() - _SETTINGS:
-        raise InputError(f"{quoted(name)} is not a setting; there are {', '.join(_SETTINGS)}")
+    chosen = table_settings(y, settings, SETTINGS, allow_leaks, sample_weight)
+    chosen, categorical = (
+        replace(chosen, interactions=interactions),
+        name_set(categorical, "categorical"),
+    )
+    table = part_table(y, features, names, categorical, times, sample_weight, chosen, order)
+    search = Search(table.first, Pool(table.candidates, chosen), chosen, progress)
+    _SEARCHES[method](search)
+    advice = WITH_FLAGS if flags else WITH_ARGUMENTS
+    return conclude(search, method, table, advice, diagnostics.suppressor_pairs(search))
+
+
+def table_settings(
+    y: Any, settings: dict[str, Any], known: Sequence[str], allow_leaks: bool, sample_weight: Any
+) -> SelectorSettings:
+    """Check the settings that a caller gave by name, and add what its other arguments imply."""
+    for name in settings.keys() - known:
+        raise InputError(f"{quoted(name)} is not a setting; there are {', '.join(known)}")
     if allow_leaks:
         settings["leak_r2"] = None
     if sample_weight is not None:
         if settings.get("weight") is not None:
             raise InputError("give `weight` or `sample_weight`, not both")
         settings["weight"] = SAMPLE_WEIGHT
-    chosen = SelectorSettings(interactions=interactions, **settings)
+    chosen = SelectorSettings(**settings)
     if "family" not in settings and chosen.switches.reads_text and typed_classes(y) > 2:
         chosen = replace(chosen, family="multinomial")
-    categorical = name_set(categorical, "categorical")
-    table = part_table(y, features, names, categorical, times, sample_weight, chosen, order)
-    search = Search(table.first, table.candidates, chosen, progress)
-    _SEARCHES[method](search)
-    return _conclude(search, method, table, WITH_FLAGS if flags else WITH_ARGUMENTS)
+    return chosen
 
 
-def _conclude(search: Search, method: str, table: PartedTable, advice: Advice) -> Selection:
+def conclude(
+    search: Search,
+    method: str,
+    table: PartedTable,
+    advice: Advice,
+    suppressors: list[SuppressorPair],
+) -> Selection:
     pool = search.pool
-    names = [*pool.columns.names, *(product.name for product in pool.products)]
+    names = [*pool.columns.names, *map(pool.name, range(len(pool.columns), len(pool)))]
     verdicts = (StepwiseVerdicts if method == "stepwise" else Verdicts)(names)
     copy_verdicts(search.verdicts, verdicts, np.arange(len(names)))
     verdicts.advice = advice
@@ -159,7 +178,6 @@ def _conclude(search: Search, method: str, table: PartedTable, advice: Advice) -
     caveats = leaks.caveats(search, partners)
     verdicts.add_notes(leaks.notes(search, partners))
     verdicts.add_notes({i: caveats[names[i]] for i in search.selected if names[i] in caveats})
-    suppressors = diagnostics.suppressor_pairs(search)
     formula = Formula.fit(search, table)
     coefficients, intercept = formula.equation()
     return Selection(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stream_app.engine.columns import Column, missing, to_column
+from stream_app.engine.columns import Column, Floats, Integers, missing, to_column
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data import frames
 from stream_app.engine.data.candidates import Candidates, to_candidates
@@ -35,6 +35,10 @@ class PartedTable:
     warnings: list[str]
     order_is_assumed: bool
     """Whether the rows are taken to be in time order only because nothing says otherwise."""
+    kept: Integers
+    """The positions of the rows that count."""
+    times: Floats | None
+    """Of all the rows, if they came with any."""
 
 
 def part_table(
@@ -46,6 +50,7 @@ def part_table(
     sample_weight: Any,
     settings: SelectorSettings,
     order: str = "auto",
+    needs_columns: bool = True,
 ) -> PartedTable:
     frames.check_paired(y=y, features=features, times=times, sample_weight=sample_weight)
     check_order(order, times is not None)
@@ -60,14 +65,16 @@ def part_table(
         settings.require_own_model("A vector")
     if settings.fields:
         rows, columns = _with_named_fields(rows, columns, sample_weight, settings)
+    if needs_columns and not len(columns):
+        raise InputError("there are no columns to select from, besides those that settings name")
     check_rows(rows, settings)
     if doubts and (index := _index_columns(columns)):
         name = quoted(columns.names[index[0]])
         warnings.append(f"{name} is a saved frame's index, and was left out. Rename it to test it.")
         columns = _without(columns, index)
-    judged = RowOrder()
+    judged, own_times = RowOrder(), rows.times
     if times is None and (doubts or order == "none"):
-        judged = judge_order(order, rows.y, columns)
+        judged = judge_order(order, rows.y, columns or whole, may_leave_out=len(columns) > 0)
         rows, columns = (
             replace(rows, times=judged.times(len(rows))),
             _without(columns, judged.trends),
@@ -96,7 +103,7 @@ def part_table(
         everything, timed = np.arange(len(window)), window.time_order()
         first = first_basis(Problem.of(window, settings, classes, everything, timed))
     columns = columns.on_rows(kept) if len(kept) < len(rows) else columns
-    return PartedTable(window.y, first, columns, all_names, warnings, is_assumed)
+    return PartedTable(window.y, first, columns, all_names, warnings, is_assumed, kept, own_times)
 
 
 def to_window(rows: Rows) -> Window:
@@ -110,8 +117,6 @@ def _with_named_fields(
 ) -> tuple[Rows, Candidates]:
     """Move the columns that settings name from the candidates to the rows."""
     named = {name: at for at, name in enumerate(columns.names) if settings.reserves(name)}
-    if len(named) == len(columns):
-        raise InputError("there are no columns to select from, besides those that settings name")
     fields = {name: columns.column(at) for name, at in named.items()}
     if sample_weight is not None:
         fields[SAMPLE_WEIGHT] = to_column(sample_weight, SAMPLE_WEIGHT)
@@ -128,7 +133,9 @@ def _index_columns(columns: Candidates) -> list[int]:
 
 
 def _without(columns: Candidates, indices: Sequence[int]) -> Candidates:
-    return columns.only(sorted(set(range(len(columns))) - {*indices})) if indices else columns
+    if not (indices and columns):
+        return columns
+    return columns.only(sorted(set(range(len(columns))) - {*indices}))
 
 
 def _left_out(why: str, kept: int, rows: int, before: int | None = None) -> list[str]:

@@ -80,6 +80,10 @@ def named_columns(table: Any) -> Iterable[tuple[object, Any, bool]]:
     )
 
 
+def is_matrix(table: Any) -> bool:
+    return is_sparse(table) or (isinstance(table, np.ndarray) and table.ndim == 2)
+
+
 def is_sparse(table: Any) -> bool:
     """Tell whether it is one of SciPy's sparse matrices."""
     return hasattr(table, "tocsc") and table.ndim == 2

@@ -12,6 +12,7 @@ from stream_app.engine.config import (
     MAX_SOURCES,
     REVISIT_ACCOUNT,
     SHARED_ACCOUNT,
+    SPENT,
     SelectorSettings,
     fraction,
 )
@@ -84,13 +85,15 @@ class Books:
             raise InputError(f"there is no account {quoted(giver)}; the model has {known}")
         if giver == taker or not taker:
             raise InputError("wealth moves from one account to another, so name two")
-        if len({*accounts, taker} - {SHARED_ACCOUNT, REVISIT_ACCOUNT}) > MAX_SOURCES:
+        if len({*accounts, taker} - {SHARED_ACCOUNT, REVISIT_ACCOUNT, SPENT}) > MAX_SOURCES:
             raise InputError(f"a model has at most {MAX_SOURCES} sources", "too_large")
         held = accounts[giver].wealth
         amount = to_amount(amount, share, held)
         if amount > held:
             raise InputError(f"the account {quoted(giver)} has only {held:.6g}, not {amount:g}")
         accounts[giver] = replace(accounts[giver], wealth=held - amount)
+        if taker == SPENT:
+            return replace(self, accounts=accounts, transferred=True)
         receiving, excess = accounts.get(taker, Account(0.0)), 0.0
         while True:
             accounts[taker] = replace(receiving, wealth=receiving.wealth + max(amount - excess, 0))

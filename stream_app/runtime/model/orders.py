@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from stream_app.engine.config import SPENT
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.budget import CellBudget
@@ -42,6 +43,9 @@ def transfer(order: Order, selector: Selector) -> dict[str, Any]:
     giver, taker = order.giver or "", order.taker or ""
     is_new = taker not in selector.accounts
     selector.transfer(giver, taker, order.amount, share=order.share)
+    if taker == SPENT:
+        left = f"{quoted(giver)} has {selector.accounts[giver].wealth:.3g}"
+        return {"note": f"Wealth was spent on tests outside the model: {left}."}
     now = (f"{quoted(name)} has {selector.accounts[name].wealth:.3g}" for name in (giver, taker))
     opened = f"The source {quoted(taker)} got an account. " * is_new
     return {"note": f"{opened}Wealth was moved: {', and '.join(now)}."}
