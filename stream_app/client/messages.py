@@ -22,6 +22,8 @@ _JSON_CELLS = 1_000
 # About 4 MB of floats.
 _MESSAGE_CELLS = 500_000
 _MESSAGE_ROWS = 100_000
+# Each event repeats a table's keys, which cost far more to read than its numbers do.
+_TABLE_CELLS = 4_000_000
 # Enough for a part's number.
 _SPARE_BYTES = 1024
 
@@ -99,7 +101,8 @@ def backfill_events(
 
     So the topic's limit changes no event's id or verdict, unless one row of it nearly fills a part.
     """
-    most = max(1, min(limits.EVENT_CANDIDATES, _MESSAGE_CELLS // len(ids)))
+    cells = _TABLE_CELLS if "on" in header else _MESSAGE_CELLS
+    most = max(1, min(limits.EVENT_CANDIDATES, cells // len(ids)))
     widths = np.ones(len(candidates), dtype=np.int64)
     for j in candidates.wide:
         widths[j] = candidates.column(j)[:1].size
@@ -167,6 +170,8 @@ def _parts(
         step = _shortened(min(step, len(ids)), size, most)
     spans = [(start, stop) for start, stop, _ in _fitting(encode, len(ids), step, room)]
     if len(spans) > limits.EVENT_PARTS:
+        if "on" in header and len(names) > 1:
+            return []
         raise InputError(
             f"the backfill would take {len(spans):,} messages to {room.topic}, and the limit is "
             f"{limits.EVENT_PARTS}; send fewer rows, or raise that topic's max.message.bytes",

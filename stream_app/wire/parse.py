@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from stream_app.engine.columns import Column, missing, to_values
-from stream_app.engine.data.rows import Rows, common_length, to_rows, to_times
+from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.investing.accounts import to_amount
+from stream_app.engine.past.entity_table import to_versions
 from stream_app.wire import arrow, events_in, limits
 from stream_app.wire.journal import Order, Origin, Proposed
 from stream_app.wire.model_settings import ModelSettings, refuse_unknown
@@ -104,7 +105,7 @@ def parse_candidate(message: bytes, origin: Origin, offset: int) -> tuple[str, P
         event.by,
         event.ref,
         event.on,
-        None if event.as_of is None else _to_versions(event.as_of, len(ids or ())),
+        None if event.as_of is None else _pack_versions(event.as_of, len(ids or ())),
     )
     if event.parts > 1 and (event.id is None or ids is None):
         raise InputError("only a backfill with an `id` can come in parts")
@@ -211,9 +212,9 @@ def _to_columns(names: list[str], lists: list[list[Any]], rows: int) -> list[Col
     return columns
 
 
-def _to_versions(times: list[events_in.Time], keys: int) -> bytes:
+def _pack_versions(times: list[events_in.Time], keys: int) -> bytes:
     common_length([("ids", keys), ("as_of", len(times))])
-    if (absent := missing(seconds := to_times(times))).any():
+    if (absent := missing(seconds := to_versions(times))).any():
         raise InputError(f"`as_of` has no time at index {absent.argmax()}")
     return pack_floats(seconds)
 

@@ -16,6 +16,7 @@ from stream_app.engine.dataset import facts_of
 from stream_app.runtime.directory import Directory
 from stream_app.runtime.journal.transfer import append_import, export_model
 from stream_app.runtime.storage import tables
+from stream_app.wire import limits
 from stream_app.wire.ledger import LedgerQuery
 from tests.faults.checker import content
 from tests.runtime.rig import Rig
@@ -265,6 +266,29 @@ def test_a_table_waits_for_rows_with_its_keys():
     rig.observe(y=y, features=features)
     assert rig.view["pending_candidates"] == 0
     assert [each["name"] for each in rig.view["selected"]] == ["age"]
+
+
+def test_an_update_never_waits_even_if_only_an_expression_reads_the_column():
+    rig = served()
+    propose(rig, AGES)
+    assert rig.propose(name="both", expression="age * x")[0]["status"] == "accepted"
+    rig.order("retire", name="age")
+    assert propose(rig, AGES[:1])[0]["code"] == "topped_up"
+
+
+def test_a_table_too_large_for_one_events_parts_goes_as_several_events(monkeypatch):
+    monkeypatch.setattr(limits, "EVENT_PARTS", 2)
+    rig, many = served(), np.arange(10_000)
+    rig.limit = 300_000
+    table = {"customer": many} | {f"age{n}": np.resize(AGE, 10_000) for n in range(8)}
+    events = proposing.table(
+        proposing.header("m", "t", None, False), table, None, None, "customer", None
+    )
+    for event in events(Room(rig, rig.topics.candidates)):
+        rig.send(rig.topics.candidates, *event.messages)
+    assert len(rig.decisions) > 1
+    codes = [answer["code"] for each in rig.decisions for answer in each["candidates"]]
+    assert codes == ["significant"] + ["redundant"] * 7
 
 
 def test_events_that_are_no_table_get_a_verdict_or_a_dead_letter():

@@ -89,19 +89,19 @@ class TableTrial:
         except InputError as error:
             return self._untested(name, Code.TOO_LARGE, f"The table stays as it was. {error}")
         state = lookup.state
-        found = lookup.find(names.joined.points(state, WindowHome(window).rows([state.join.on])))
-        values, gaps = lookup.values(found), missing(window.values(field, state.width))
-        filled = np.flatnonzero(gaps & ~missing(values))
-        names.fill(field, filled, values[filled])
+        gaps = np.flatnonzero(missing(window.values(field, state.width)))
+        rows = WindowHome(window).rows([state.join.on]).take(gaps)
+        found, keys = lookup.find(names.joined.points(state, rows)), rows.features[state.join.on]
+        filled = ~missing(values := lookup.values(found))
+        names.fill(field, gaps[filled], values[filled])
         names.joined.keep(lookup, field, gaps_only=True)
-        keys = window.column(state.join.on)
         added = state.entries - earlier.state.entries
         note = (
-            f"Entries: {state.entries:,}, with {added:,} new. Gaps filled: {len(filled):,}. "
+            f"Entries: {state.entries:,}, with {added:,} new. Gaps filled: {filled.sum():,}. "
             + self.table.misspelt(keys[(found < 0) & ~missing(keys)])
         )
         verdicts = self._untested(name, Code.TOPPED_UP, note.rstrip())
-        verdicts.rows[0] = len(filled)
+        verdicts.rows[0] = filled.sum()
         return verdicts
 
     def _misfit(self, name: str, state: LookupState) -> str | None:

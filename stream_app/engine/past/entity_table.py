@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,10 @@ from stream_app.engine.columns import (
     Mask,
     as_levels,
     as_numbers,
+    from_epoch,
     is_numeric,
     missing,
+    to_array,
     to_column,
     to_values,
 )
@@ -35,6 +36,8 @@ Points = NDArray[np.complex128]
 
 # Below this share of the rows, a verdict says how many the table covers.
 _GOOD_COVERAGE = 0.9
+# A difference in spelling is as a rule shared by all keys, and this many of each side reveal it.
+_COMPARED_KEYS = 20_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,10 @@ class EntityTable:
     on: str
     keys: Column
     times: Floats | None
-    """From when on each entry holds."""
+    """After which each entry holds."""
+    points: Points
+    order: Integers
+    """It sorts the points."""
     columns: Mapping[str, Column]
     categorical: frozenset[str] = frozenset()
 
@@ -95,26 +101,18 @@ class EntityTable:
             row = kept[np.isnan(times).argmax()] + 1
             raise InputError(f"row {row:,} of the table has no time from which it holds")
         part = slice(None) if len(kept) == len(keys) else kept
-        table = cls(
-            on, keys[part], times, {n: tidied(c[part]) for n, c in columns.items()}, categorical
+        points = to_points(as_keys(keys[part]), np.zeros(len(kept)) if times is None else times)
+        order, tidy = (
+            np.argsort(points, kind="stable"),
+            {n: tidied(c[part]) for n, c in columns.items()},
         )
+        table = cls(on, keys[part], times, points, order, tidy, categorical)
         table._refuse_repeats(kept + 1)
         return table
 
     @property
     def join(self) -> TableJoin:
         return TableJoin(self.on, self.times is not None)
-
-    @cached_property
-    def points(self) -> Points:
-        return to_points(
-            as_keys(self.keys), np.zeros(len(self.keys)) if self.times is None else self.times
-        )
-
-    @cached_property
-    def order(self) -> Integers:
-        """It sorts the points."""
-        return np.argsort(self.points, kind="stable")
 
     def explain(self, keys: Column, points: Points, found: Integers) -> str:
         """Say why rows get no entry, unless nearly all get one. They have these keys and points."""
@@ -144,8 +142,8 @@ class EntityTable:
         """Point out a key of some row that the table has only in another spelling or type."""
         if not len(strangers):
             return ""
-        distinct = np.array(list(dict.fromkeys(strangers.tolist())), dtype=object)
-        own = dict(zip(_loosely(self.keys), range(len(self.keys)), strict=True))
+        distinct = np.array(list(dict.fromkeys(strangers.tolist()))[:_COMPARED_KEYS], dtype=object)
+        own = {loose: at for at, loose in enumerate(_loosely(self.keys[:_COMPARED_KEYS]))}
         for at, loose in enumerate(_loosely(distinct)):
             if loose in own:
                 theirs, ours = _shown(distinct[at]), _shown(self.keys[own[loose]])
@@ -197,12 +195,24 @@ def to_entity_table(
     if on in picked or not picked:
         raise InputError(f"a table's candidates are its columns besides the key {quoted(on)}")
     check_categorical(categorical, picked)
-    keys, times = to_column(given[on][0], on), None if as_of is None else to_times(given[as_of][0])
+    keys, times = (
+        to_column(given[on][0], on),
+        None if as_of is None else to_versions(given[as_of][0]),
+    )
     columns = {name: to_values(given[name][0], name) for name in picked}
     lengths = {on: keys, **columns} | ({} if times is None else {as_of: times})
     common_length([(quoted(name), len(each)) for name, each in lengths.items()])
     typed_names = (name for name in picked if given[name][1])
     return EntityTable.of(on, keys, times, columns, categorical.union(typed_names))
+
+
+def to_versions(times: Any) -> Floats:
+    """Read times as rows' are read, and plain numbers all at once."""
+    array = to_array(times, "as_of")
+    kinds = set(map(type, array.tolist())) if array.dtype.hasobject else None
+    if array.dtype.kind in "iuf" or kinds == {float}:
+        return from_epoch(to_column(array.astype(np.float64), "as_of"))
+    return to_times(array)
 
 
 def _loosely(keys: Column) -> list[object]:

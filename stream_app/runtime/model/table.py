@@ -62,9 +62,11 @@ class TableProposal(CarriedProposal):
         return [answers[name] for name in names]
 
     def _closed(self, selector: Selector) -> set[str]:
-        """An update needs no rows, whether or not the feature is selected yet."""
-        updated = () if self._event.replace or self._event.check else selector.held
-        return super()._closed(selector).union(updated)
+        """An update needs no rows, whether or not its column is a selected feature."""
+        if self._event.replace or self._event.check:
+            return super()._closed(selector)
+        fed = selector.past.joined.lookups.keys() - selector.passed
+        return super()._closed(selector).union(fed, selector.held)
 
     @cached_property
     def _entries(self) -> Integers:
