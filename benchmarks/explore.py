@@ -106,24 +106,23 @@ def _flight_rows() -> Iterator[list[str]]:
     X, y, times = pd.DataFrame(flights.fields)[columns], flights.arrival_delay, flights.times
     early, late = slice(len(y) // 2), slice(len(y) // 2, None)
 
-    def row(label: str, found: Any, started: float, *more: Any, X: pd.DataFrame = X) -> list[str]:
+    landed, errors = X.assign(landed=flights.landed), []
+    runs: dict[str, tuple[Any, pd.DataFrame, dict[str, str]]] = {
+        "select": (select, X, {}),
+        "explore": (explore, X, {}),
+        "explore, labels known after 8 h": (explore, X, {"label_delay": "8h"}),
+        "explore, labels known at landing": (explore, landed, {"label_time": "landed"}),
+    }
+    for label, (method, table, settings) in runs.items():
+        started = time.process_time()
+        found = method(y[early], table[early], times=times[early], **settings)
         seconds = time.process_time() - started
-        errors.append(math.sqrt(np.mean((y[late] - found.predict(X[late], *more)) ** 2)))
+        predicted = found.predict(table[late], *(times[late], y[late]) * (method is explore))
+        errors.append(math.sqrt(np.mean((y[late] - predicted) ** 2)))
         for name in getattr(found, "invented", ()):
             to_stderr(f"  {found.expressions[name]}")
         change = f"{errors[-1] / errors[0] - 1:+.1%}"
-        return [label, f"{errors[-1]:.2f}", change, str(len(found.selected)), f"{seconds:.1f}"]
-
-    errors: list[float] = []
-    started = time.process_time()
-    yield row("select", select(y[early], X[early], times=times[early]), started)
-    started = time.process_time()
-    yield row("explore", explore(y[early], X[early], times=times[early]), started, times[late])
-    landed, started = X.assign(landed=flights.landed), time.process_time()
-    found = explore(y[early], landed[early], times=times[early], label_time="landed")
-    yield row(
-        "explore, with labels known at landing", found, started, times[late], y[late], X=landed
-    )
+        yield [label, f"{errors[-1]:.2f}", change, str(len(found.selected)), f"{seconds:.1f}"]
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 
 A deployed model of boosted trees predicts how late a flight from New York arrives. As the flights
 of 2013 go by, real features, echoes of its inputs and pure noise are judged by what they would add
-to it. Later flights confirm or retire the accepted ones, and a redeployment ships them.
+to it. Later flights confirm or retire the accepted ones, and a redeployment ships them. Near the
+end, the model explores its own fields for features from the past.
 """
 
 import argparse
@@ -94,6 +95,8 @@ def _say_chapter(chapter: "Chapter", flights: "Flights") -> None:
         elif answer.status != "rejected" or answer.veto:
             line += answer.reason
         say(line.rstrip())
+        if answer.name in chapter.expressions:
+            say(f"    = {chapter.expressions[answer.name]}")
 
 
 def _say_news(lines: list[str]) -> None:

@@ -8,8 +8,10 @@ It selects among the columns, and then tries curves, ratios, differences, produc
 dates. With --time it tries aggregates over likely keys too, and with --label-time or --label-delay
 those of past labels. Each invention is an expression that `stream-app propose` takes.
 
-With --model it explores a running model's window, and proposes what it finds. That needs an
-account: stream-app transfer delay shared explore --share 0.25
+With --model it explores a running model's window, and proposes what it finds: ten at most, unless
+--max-features says otherwise. That needs an account:
+
+  stream-app transfer delay shared explore --share 0.25
 """
 
 import argparse
@@ -23,9 +25,9 @@ from stream_app.cli.terminal import progress, say, say_json, warn
 from stream_app.engine.config import LABEL_SETTINGS
 from stream_app.engine.errors import InputError
 from stream_app.engine.explore import explore
-from stream_app.engine.explore.live import EXPLORE_ACCOUNT
+from stream_app.engine.explore.live import EXPLORE_ACCOUNT, MOST_FINDS
 
-_FOR_BOTH = ("ignore", "time_limit", "json")
+_FOR_BOTH = ("ignore", "max_features", "time_limit", "json")
 _FOR_A_MODEL = ("model", "source", "config", "by", "ref", "timeout")
 
 
@@ -86,6 +88,7 @@ def _explore_model(args: argparse.Namespace) -> None:
             args.model,
             source=args.source,
             ignore=ignore,
+            max_features=MOST_FINDS if args.max_features is None else args.max_features,
             time_limit=args.time_limit,
             progress=report,
             timeout=args.timeout,

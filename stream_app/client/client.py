@@ -21,7 +21,7 @@ from stream_app.engine.config import name_set
 from stream_app.engine.data.candidates import to_names
 from stream_app.engine.data.rows import to_rows
 from stream_app.engine.errors import InputError, quoted
-from stream_app.engine.explore.live import EXPLORE_ACCOUNT
+from stream_app.engine.explore.live import EXPLORE_ACCOUNT, MOST_FINDS
 from stream_app.engine.investing.accounts import to_amount
 from stream_app.engine.investing.request import Asking
 from stream_app.engine.query import Metric
@@ -270,6 +270,7 @@ class Client:
         *,
         source: str = EXPLORE_ACCOUNT,
         ignore: Iterable[str] = (),
+        max_features: int = MOST_FINDS,
         time_limit: float | None = None,
         progress: Callable[[str], None] | None = None,
         timeout: float | None = 60,
@@ -279,7 +280,7 @@ class Client:
 
         `timeout` is for each of its events. Every call pays anew.
         """
-        options = ignore, time_limit, progress
+        options = ignore, max_features, time_limit, progress
         return explore_model(
             self, self._settings, model, source, options, timeout=timeout, **signing
         )

@@ -19,7 +19,7 @@ def explore_model(
     settings: Settings,
     model: str,
     source: str,
-    search_options: tuple[Iterable[str], float | None, Callable[[str], None] | None],
+    search_options: tuple[Iterable[str], int, float | None, Callable[[str], None] | None],
     **how: Any,
 ) -> list[tuple[Answer, str | None]]:
     def price() -> float:

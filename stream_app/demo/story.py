@@ -1,7 +1,7 @@
 """What the demo's team deploys and proposes, and when."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from stream_app.client import Answer, Client
 from stream_app.demo.booster import Booster
 from stream_app.demo.flights import Columns, Flights
+from stream_app.engine.config import SHARED_ACCOUNT
+from stream_app.engine.explore.live import EXPLORE_ACCOUNT
 from stream_app.wire.views import ModelView
 
 MODEL = "arrival_delay"
 NOISE_PREFIX = "noise_"
 FIRST_INPUTS = ("dep_delay", "distance", "hour", "origin", "carrier")
-_AIRCRAFT = "tailnum"
+_AIRCRAFT, _LANDED = "tailnum", "landed"
 _TRAINING_FLIGHTS = 18_000  # three weeks
 _WINDOW = 10_000  # the service's default
 _BLOCK = 1_000
@@ -36,6 +38,8 @@ class Chapter:
     flights_flown: int
     action: str
     answers: list[Answer]
+    expressions: Mapping[str, str]
+    """Of the features that were invented."""
 
 
 class Story:
@@ -57,8 +61,9 @@ class Story:
         self._client = client
         self._flights = flights
         self._seconds = seconds
-        self._carried = dict(flights.fields)
+        self._carried = flights.fields | {_LANDED: flights.landed}
         self._inputs = list(FIRST_INPUTS)
+        self._expressions: dict[str, str] = {}
         self._pull_requests = count(101)
         self._first = self._flown = min(_TRAINING_FLIGHTS, len(flights) // 4)
 
@@ -75,10 +80,11 @@ class Story:
             partial(self._weather, "wind_speed", "humidity"),
             partial(self._noise, range(26, 31), by_aircraft=True),
             self._declare_inputs,
+            self._explore,
             partial(self._weather, "temperature", "pressure"),
         )
         started, total = time.monotonic(), len(self._flights)
-        yield Chapter(self._flown, *self._deploy())
+        yield Chapter(self._flown, *self._deploy(), {})
         stops = np.linspace(min(self._first + _WINDOW, total // 2), total, len(steps), dtype=int)
         for stop, step in zip(stops.tolist(), steps, strict=True):
             while self._flown < stop:
@@ -90,7 +96,7 @@ class Story:
             while self._look().counts.observations < self._flown - self._first:
                 self._check()
                 time.sleep(_POLL_SECONDS)
-            yield Chapter(self._flown, *step())
+            yield Chapter(self._flown, *step(), self._expressions)
 
     def _send(self, stop: int) -> None:
         rows = slice(self._flown, stop)
@@ -135,6 +141,17 @@ class Story:
     def _declare_inputs(self) -> _Step:
         self._client.configure(MODEL, baseline_inputs=self._inputs, **_DEPLOYER)
         return f"Setting baseline_inputs to {', '.join(self._inputs)}.", []
+
+    def _explore(self) -> _Step:
+        self._client.configure(MODEL, label_time=_LANDED, **_DEPLOYER)
+        self._client.transfer(MODEL, SHARED_ACCOUNT, EXPLORE_ACCOUNT, share=0.25, **_DEPLOYER)
+        found = self._client.explore(MODEL, max_features=1, **self._asker("dee"))
+        action = (
+            "Exploring, with a quarter of the wealth. A flight's delay counts once it has landed. "
+            + ("The best that it invents from the fields:" if found else "It finds nothing.")
+        )
+        self._expressions |= {answer.name: text for answer, text in found if text}
+        return action, [answer for answer, _ in found]
 
     def _fields(self, *names: str) -> _Step:
         """Propose columns that every row already carries."""

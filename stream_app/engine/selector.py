@@ -14,7 +14,12 @@ from stream_app.engine.data.lost import LostTimes
 from stream_app.engine.data.rows import Rows, common_length, to_rows
 from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
 from stream_app.engine.errors import InputError
-from stream_app.engine.explore.live import EXPLORE_ACCOUNT, WindowSearch, price_of_search
+from stream_app.engine.explore.live import (
+    EXPLORE_ACCOUNT,
+    MOST_FINDS,
+    WindowSearch,
+    price_of_search,
+)
 from stream_app.engine.expression import parse_expression
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.accounts import Books
@@ -303,16 +308,19 @@ class Selector(SelectorOrders):
         source: str = EXPLORE_ACCOUNT,
         *,
         ignore: Iterable[str] = (),
+        max_features: int = MOST_FINDS,
         time_limit: float | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> list[tuple[Verdict, str | None]]:
-        """Invent features from the window's fields, and propose those that the search finds.
+        """Invent features from the window's fields, and propose up to `max_features` of them.
 
         Only the account `source` pays, and the search takes half of it. Each verdict comes with its
         expression, or with None for a field.
         """
         paid = price_of_search({name: each.wealth for name, each in self.accounts.items()}, source)
-        search = WindowSearch(self.snapshot(), self.window, ignore, time_limit, progress)
+        search = WindowSearch(
+            self.snapshot(), self.window, ignore, max_features, time_limit, progress
+        )
         self.transfer(source, SPENT, paid)
         return [
             (self.propose_expression(name, text, source=source)[0], text)

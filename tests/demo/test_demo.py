@@ -49,6 +49,8 @@ def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
     assert verdicts["dest"] == verdicts["padding"] == "accepted"
     assert re.search(r"^  padding +accepted .* saves [\d.]+% to [\d.]+% ", output, re.MULTILINE)
     assert re.search(r"^  log_distance +skipped .* echo", output, re.MULTILINE)
+    explored = re.search(r"Exploring.*\n  (\w+) +accepted .*\n    = (.*)", output)
+    assert re.fullmatch(r'mean\(residual\(\), by=dest, over="\w+"\)', explored[2])
     assert verdicts["year"] == "skipped"
     assert set(verdicts.values()) == {"accepted", "rejected", "skipped"}
     selected = re.search(r"Selected: (.*)", output)[1].split(", ")

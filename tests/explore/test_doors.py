@@ -115,8 +115,8 @@ def test_a_live_model_explores_from_its_own_account_alone(monkeypatch):
 def test_a_live_model_leaves_what_it_is_told_to_and_what_rows_do_not_carry():
     selector = live(label_time="load")
     selector.propose({"extra": Y + np.random.default_rng(0).normal(size=len(Y)) * 9})
-    found = selector.explore(ignore=["income"])
-    assert found
+    found = selector.explore(ignore=["income"], max_features=2)
+    assert 0 < len(found) <= 2
     assert not any(n in v.name for v, _ in found for n in ("income", "load", "extra"))
 
 
@@ -127,6 +127,7 @@ def test_a_live_model_leaves_what_it_is_told_to_and_what_rows_do_not_carry():
         ({"source": "shared"}, "an account of its own"),
         ({"ignore": ["nope"]}, "no row carries 'nope'"),
         ({"time_limit": -1}, "time limit"),
+        ({"max_features": 0}, "max_features must be"),
     ],
 )
 def test_a_refusal_costs_a_live_model_nothing(options, message):

@@ -115,6 +115,8 @@ def to_times(times: Any) -> Floats:
     array = columns.to_array(times, "times")
     if array.dtype.kind == "M":
         return columns.seconds(array)
+    if array.dtype.kind in "iuf" and columns.is_plain(numbers := array.astype(np.float64)):
+        return columns.from_epoch(numbers)
     return np.array(columns.each(to_time, array, "times"), dtype=np.float64)
 
 

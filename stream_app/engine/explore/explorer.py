@@ -190,7 +190,7 @@ class Explorer(Search):
         self._explain_the_turned_away()
 
     def scan(self) -> tuple[Integers, Scores] | None:
-        if self._inventor is not None:
+        if self._inventor is not None and not self._is_full:
             self._check_time()
             self._invent()
         return super().scan()
@@ -226,6 +226,8 @@ class Explorer(Search):
 
     def test(self, index: int, basis: Basis, level: float) -> Judgement | None:
         """Remember a failure, for the candidate and for those that are nearly the same."""
+        if self._is_full:
+            return None
         self._check_time()
         verdicts, notes, count = self.verdicts, self._notes, len(self.pool.columns)
         if self._inventor is None or basis is not self.basis:
@@ -307,6 +309,10 @@ class Explorer(Search):
                     self.taken.add(inventions[-1].name)
                     self.report(f"Invented {len(inventions):,} candidates")
         self.ran_out_of_time = bool(self._ideas) and len(inventions) < MOST_INVENTIONS
+
+    @property
+    def _is_full(self) -> bool:
+        return len(self.selected) >= self.settings.max_features
 
     def _check_time(self) -> None:
         if self._deadline.has_passed:

@@ -11,6 +11,7 @@ changes nothing, so it can run anywhere, and a journal holds only the payment an
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from stream_app.engine.operations import DERIVED
 from stream_app.engine.state import SelectorState
 
 EXPLORE_ACCOUNT = "explore"
+MOST_FINDS = 10
 _SEARCH_SHARE = 0.5
 _LEAST_COVERAGE = 0.5
 
@@ -61,6 +63,7 @@ class WindowSearch:
         state: SelectorState,
         window: Window,
         ignore: Iterable[str] = (),
+        max_features: int = MOST_FINDS,
         time_limit: float | None = None,
         progress: Callable[[str], None] | None = None,
     ) -> None:
@@ -99,6 +102,7 @@ class WindowSearch:
         columns = [fields[name][kept] for name in plain]
         candidates = Candidates.of_columns(plain, columns, self._categorical, True)
         self._search = Explorer(first, InventionPool(candidates, sheet, kept), progress, deadline)
+        self._search.settings = replace(settings, max_features=max_features)
         self._search.taken.update(window.names, fitted.features, aside)
 
     def run(self, paid: float) -> list[Find]:
