@@ -8,11 +8,12 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Installing compiles the kernel, so a change to it installs again.
 BUILT_FROM := pyproject.toml setup.py constraints.txt $(wildcard stream_app/engine/_kernel*.?pp)
 
-.PHONY: help demo test test-tools test-hosted test-releases test-faults lint wheel constraints
+.PHONY: help demo test test-long test-tools test-hosted test-releases test-faults lint wheel constraints
 
 help:
 	@echo "make demo           stream real flights through Kafka, a worker and Redis (ARGS=--exit)"
 	@echo "make test           run the tests against real servers (ARGS goes to pytest)"
+	@echo "make test-long      run the tests that make test leaves out for their time"
 	@echo "make test-tools     run the tests that need chromium, prometheus and promtool"
 	@echo "make test-hosted    run the tests on clusters, with ACLs, tokens and failovers"
 	@echo "make test-releases  run release 1's own code, from the git history, against today's"
@@ -25,7 +26,10 @@ demo: $(VENV)/.installed
 	@$(BIN)/stream-app demo $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not long' $(ARGS)
+
+test-long: $(VENV)/.installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long $(ARGS)
 
 test-tools: $(VENV)/.installed-browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/web/browser tests/monitoring $(ARGS)

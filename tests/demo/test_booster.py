@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from stream_app.demo.booster import Booster
 
 
+@pytest.mark.long
 def test_it_predicts_new_rows_about_as_well_as_scikit_learn():
     random = np.random.default_rng(0)
     a, b, error = random.normal(size=(3, 8_000))

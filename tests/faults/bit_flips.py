@@ -35,7 +35,7 @@ def _rows(rig, start, count):
     a, b, c, error = np.random.default_rng(start).normal(size=(4, count))
     features = {"a": a.tolist(), "b": b.tolist(), "c": c.tolist()}
     ids = list(range(start, start + count))
-    rig.observe(ids=ids, y=(a + b + error).tolist(), features=features)
+    rig.observe(ids=ids, times=ids, y=(a + b + error).tolist(), features=features)
 
 
 def _begin():
@@ -45,6 +45,7 @@ def _begin():
     rig.restart()
     _rows(rig, 0, 200)
     rig.propose(id="first", names=["a", "c"])
+    rig.propose(id="past", name="lately", expression='b + 0 * count(over="5s")', check=True)
     rig.observe(ids=["w1", "w2", "w3"], features={"a": [1, 2, 3]})
     rig.wait(rig.settings.snapshot_seconds)
     journal = Place(rig.topics.journal, 0)

@@ -36,6 +36,7 @@ def test_kill_before_and_after_each_write(deploy):
     assert service.check()["accepted"]
 
 
+@pytest.mark.long
 def test_a_worker_that_wakes_after_its_takeover_is_fenced(deploy):
     service = deploy()
     service.open()
@@ -50,6 +51,7 @@ def test_a_worker_that_wakes_after_its_takeover_is_fenced(deploy):
     service.check()
 
 
+@pytest.mark.long
 def test_redis_loses_a_reply_refuses_goes_back_and_is_wiped(deploy):
     service = deploy()
     service.open()
@@ -71,6 +73,7 @@ def test_redis_loses_a_reply_refuses_goes_back_and_is_wiped(deploy):
     assert len(service.read(service.topics.retrain)) == published > 0
 
 
+@pytest.mark.long
 def test_servers_come_up_after_the_worker_and_the_broker_is_killed(deploy):
     service = deploy()
     service.stack.redis.stop()
@@ -93,6 +96,7 @@ def test_servers_come_up_after_the_worker_and_the_broker_is_killed(deploy):
     soon(worker.is_ready)
 
 
+@pytest.mark.long
 def test_topics_change_under_the_workers(deploy):
     service = deploy()
     own, operator = service.topics, service.operator
@@ -123,6 +127,7 @@ def test_topics_change_under_the_workers(deploy):
     service.check(earlier=earlier)
 
 
+@pytest.mark.long
 def test_workers_share_many_models_and_hand_them_over(deploy):
     service = deploy(models=24, partitions=4)
     service.workload.orders = False

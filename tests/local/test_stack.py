@@ -21,6 +21,7 @@ def listening(address):
         return probe.connect_ex((HOST, urlsplit(address).port)) == 0
 
 
+@pytest.mark.long
 def test_data_survives_a_stop_and_a_kill_on_the_same_ports(tmp_path):
     directory = tmp_path / "données à garder"
     with subprocess.Popen([*LOCAL, "--json", "--dir", directory], stdout=subprocess.PIPE) as local:

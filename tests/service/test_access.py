@@ -153,6 +153,7 @@ def run(environment, *arguments):
         ("worker", "REDIS_URL", ("ca.pem", "other.pem"), "Redis's certificate is not trusted"),
     ],
 )
+@pytest.mark.long
 def test_wrong_credentials_give_one_clear_error(secured, command, variable, change, cause):
     name = f"STREAM_APP_{variable}"
     result = run(secured | {name: secured[name].replace(*change)}, command)

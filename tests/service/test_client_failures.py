@@ -116,6 +116,7 @@ def test_a_refused_order_says_that_it_was_not_applied(service):
     assert not raised.value.may_be_applied
 
 
+@pytest.mark.long
 def test_calls_while_kafka_is_frozen(tmp_path):
     with (
         LocalStack(progress=None) as stack,

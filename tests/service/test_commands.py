@@ -288,6 +288,7 @@ def test_watch_leaves_no_thread_behind(service, model):
     eventually(lambda: set(threading.enumerate()) <= before, 10)
 
 
+@pytest.mark.long
 def test_watch_shows_each_kind_of_event_and_ends_on_ctrl_c(service, fed):
     run("configure", fed, "retrain_seconds=0", "retrain_on=accepted")
     command = [sys.executable, "-m", "stream_app", "watch", fed]

@@ -167,6 +167,7 @@ def test_a_worker_killed_in_mid_stream_ends_as_the_selector_does_in_process(own_
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.long
 def test_a_deployed_models_feature_is_shipped_through_a_restart_a_rebuild_and_an_export(
     own_service, monkeypatch, tmp_path
 ):

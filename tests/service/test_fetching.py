@@ -128,6 +128,7 @@ def test_an_empty_answer_ends_a_read_only_if_the_rest_is_gone(
     assert [message.offset for message in log.read(place, 0, 3)] == offsets
 
 
+@pytest.mark.long
 def test_a_compressed_backlog_is_handed_over_in_bounded_and_fair_shares(settings, log):
     backlog, bystander = new_topic(settings, 2)
     size = 7_300_000

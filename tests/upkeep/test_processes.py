@@ -8,6 +8,7 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pytest
 
 from stream_app.cli.main import main
 from stream_app.runtime.journal.audit import audit_partition
@@ -16,6 +17,7 @@ from stream_app.wire.journal import partition_of
 EXAMPLE = Path(__file__).parents[2] / "examples" / "retrain.py"
 
 
+@pytest.mark.long
 def test_confirmation_drift_holdout_and_retraining_survive_kill_9(
     own_service, tmp_path, monkeypatch, capsys
 ):

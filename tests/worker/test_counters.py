@@ -13,6 +13,7 @@ ROOT = Path(stream_app.__file__).parent
 # Codes of a candidate's answer, which are never a dead letter's reason.
 ANSWERS = {"computed", "dropped", "id_in_use", "merged", "name_in_use", "old_algorithm", "repeat"}
 ANSWERS |= {"too_many_pending", "contribution_gone", "not_carried", "not_confirmed"}
+ANSWERS |= {"no_times", "missing_setting", "duplicate_keys", "not_joined", "no_budget"}
 
 
 def at_zero(name, label):
@@ -29,6 +30,7 @@ def words_given_as(*parameters):
         for node in ast.walk(ast.parse(path.read_text()))
     ]
     signatures = {"InputError": ["message", "code"], "Outage": ["server"], "Denied": ["server"]}
+    signatures["_Dialect"] = ["title", "kind", "extra", "reason"]
     for node in nodes:
         if isinstance(node, ast.FunctionDef) and node.name != "__init__":
             signatures[node.name] = [each.arg for each in node.args.args if each.arg != "self"]
@@ -54,4 +56,5 @@ def test_every_dead_letter_reason_starts_at_zero():
 
 
 def test_every_server_starts_at_zero():
-    assert at_zero("stream_app_outages_total", "server") == words_given_as("server")
+    # A missing extra pauses a partition as an outage does, and is not counted as one.
+    assert at_zero("stream_app_outages_total", "server") == words_given_as("server") - {"extra"}
