@@ -71,12 +71,12 @@ class Inventor:
                 yield from (_over("mean", text, key, span) for span in key.spans[::-3])
 
     def first_batch(self) -> Iterator[str]:
-        """The kinds take turns, so that each has been tried if time runs out."""
+        """The kinds take turns, the quickest first, so that each has been tried if time runs out."""
         numbers = self._ranked
         kinds = (
-            self._aggregates(),
             chain.from_iterable(_pair(a, b) for a, b in _pairs(numbers)),
             chain(self._dates(), self._frequencies(), *map(_curves, numbers)),
+            self._aggregates(),
         )
         runs = (_runs(islice(kind, _MOST_OF_A_KIND)) for kind in kinds)
         return chain.from_iterable(chain.from_iterable(zip_longest(*runs, fillvalue=[])))
