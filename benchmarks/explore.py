@@ -6,7 +6,8 @@ python -m benchmarks.explore [planted] [shuffled] [flights] [--runs N]
 import argparse
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 
 from benchmarks.simulation import print_table
 from stream_app.demo.data_package import find_data
-from stream_app.demo.flights import load_flights
+from stream_app.demo.flights import Flights, load_flights
 from stream_app.engine.batch import select
 from stream_app.engine.explore import explore
 from stream_app.local.progress import to_stderr
@@ -85,13 +86,30 @@ def _planted_rows(runs: int) -> Iterator[list[str]]:
         yield [label, *figures, f"{met} of {runs}"]
 
 
+def _flights() -> tuple[Flights, pd.DataFrame]:
+    """The first 60,000, with what is known as the plane leaves."""
+    flights = load_flights(find_data(to_stderr), 60_000)
+    columns = ["dep_delay", "distance", "hour", "carrier", "origin", "dest", "tailnum"]
+    return flights, pd.DataFrame(flights.fields)[columns]
+
+
 def _shuffled_rows(runs: int) -> Iterator[list[str]]:
-    cases: dict[str, dict[str, Any]] = {
-        "a number": {},
-        "a class of 10%, with past labels": {"family": "binomial", "label_delay": "10m"},
+    flights, X = _flights()
+
+    def from_flights(seed: int) -> bool:
+        rows = slice(100 * seed % 50_000, 100 * seed % 50_000 + 3_000)
+        y = np.random.default_rng(seed).permutation(flights.arrival_delay[rows])
+        return bool(explore(y, X[rows], times=flights.times[rows], label_delay="3h").selected)
+
+    cases: dict[str, Callable[[int], bool]] = {
+        "a number": partial(selects_from_noise, rows=2_000),
+        "a class of 10%, with past labels": partial(
+            selects_from_noise, rows=2_000, family="binomial", label_delay="10m"
+        ),
+        "the delays of 3,000 flights, with past labels": from_flights,
     }
-    for at, (label, settings) in enumerate(cases.items()):
-        count = sum(selects_from_noise(at * runs + s, 2_000, **settings) for s in range(runs))
+    for at, (label, selects) in enumerate(cases.items()):
+        count = sum(selects(at * runs + s) for s in range(runs))
         share = count / runs
         yield [
             label,
@@ -101,9 +119,8 @@ def _shuffled_rows(runs: int) -> Iterator[list[str]]:
 
 
 def _flight_rows() -> Iterator[list[str]]:
-    flights = load_flights(find_data(to_stderr), 60_000)
-    columns = ["dep_delay", "distance", "hour", "carrier", "origin", "dest", "tailnum"]
-    X, y, times = pd.DataFrame(flights.fields)[columns], flights.arrival_delay, flights.times
+    flights, X = _flights()
+    y, times = flights.arrival_delay, flights.times
     early, late = slice(len(y) // 2), slice(len(y) // 2, None)
 
     landed, errors = X.assign(landed=flights.landed), []
@@ -128,7 +145,7 @@ def _flight_rows() -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["planted", "shuffled", "flights"])
-    parser.add_argument("--runs", type=int, default=200, help="shuffled; a tenth as many planted")
+    parser.add_argument("--runs", type=int, default=400, help="shuffled; a tenth as many planted")
     args = parser.parse_args()
     if "planted" in args.parts:
         header = ["Span", "Share of attainable R² (least)", "Features (most)", "90% with ten"]

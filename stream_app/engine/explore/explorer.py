@@ -197,10 +197,10 @@ class Explorer(Search):
 
     def score(self, indices: Integers) -> Scores:
         """Give p-values that are raised for the candidates that are not worth a full test."""
-        count = len(self.pool.columns)
-        columns, inventions = np.split(indices, [int(np.searchsorted(indices, count))])
         if self._inventor is None:
             return super().score(indices)
+        count = len(self.pool.columns)
+        columns, inventions = np.split(indices, [int(np.searchsorted(indices, count))])
         parts = [self._sieve.score(self.basis, inventions - count)]
         parts[:0] = [super().score(columns)] if len(columns) else []
         scores = Scores._make(map(np.concatenate, zip(*parts, strict=True)))
@@ -216,12 +216,8 @@ class Explorer(Search):
             doubts = self._sieve.doubts(self.basis, indices[at] - count)
             vetoes[at] = np.where(doubts.p_values > p_values[at], doubts.vetoes, vetoes[at])
             p_values[at] = np.maximum(p_values[at], doubts.p_values)
-        for name, values in {
-            "textbook": scores.p_values,
-            "gain": scores.gains,
-            "veto": vetoes,
-        }.items():
-            self._notes[name][indices] = values
+        notes["textbook"], notes["gain"], notes["veto"] = scores.p_values, scores.gains, vetoes
+        self._notes[indices] = notes
         return scores._replace(p_values=p_values)
 
     def test(self, index: int, basis: Basis, level: float) -> Judgement | None:
@@ -242,11 +238,10 @@ class Explorer(Search):
         self._closed[index] = verdicts.codes[index] != Code.NOT_SIGNIFICANT
         failed, p_value = np.array([index]), float(verdicts.p_value[index])
         if index >= count and p_value > _CLEAR_FAILURE * level:
-            rivals = self.open[(self.open >= count)]
+            rivals = self.open[self.open >= count]
             rivals = rivals[verdicts.p_value[rivals] <= level]
-            failed = np.append(
-                failed, self._sieve.alike(basis, index - count, rivals - count) + count
-            )
+            alike = self._sieve.alike(basis, index - count, rivals - count)
+            failed = np.append(failed, alike + count)
         notes["failed"][failed] = p_value if p_value > level else 1
         notes["failed_gain"][failed] = notes["gain"][index]
         notes["failed_veto"][failed] = notes["veto"][failed] = verdicts.vetoes[index]

@@ -71,7 +71,7 @@ class Inventor:
                 yield from (_over("mean", text, key, span) for span in key.spans[::-3])
 
     def first_batch(self) -> Iterator[str]:
-        """The kinds take turns, the quickest first, so that each has been tried if time runs out."""
+        """The kinds take turns, the quickest first, so that each is tried if time runs out."""
         numbers = self._ranked
         kinds = (
             chain.from_iterable(_pair(a, b) for a, b in _pairs(numbers)),
