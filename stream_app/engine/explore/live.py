@@ -82,6 +82,8 @@ class WindowSearch:
 
         computed = {name for name, each in fitted.features.items() if each.expression}
         barred = {*ignored, *computed, *aside, *state.backfilled, settings.label_time}
+        # A table's column would need its key among the groups.
+        barred.update(name for each in state.past.lookups for name in each.fields)
         self._usable = [
             name
             for name in window.names
