@@ -60,6 +60,11 @@ class Aggregate:
         return TARGET in self.reads or RESIDUAL in self.reads
 
     @property
+    def tells_level(self) -> bool:
+        """Whether it rises with its key's past labels."""
+        return self.reads_label and self.function in ("mean", "last", "min", "max", "sum")
+
+    @property
     def takes_text(self) -> bool:
         """Whether it asks only that its operand is there."""
         return self.function in ("count", "since")

@@ -97,6 +97,19 @@ def test_an_aggregate_of_noise_is_not_taken_for_its_keys_effect():
     assert accepted <= 1
 
 
+@pytest.mark.parametrize(("level", "expected"), [(1, 20), (0, 0)])
+def test_past_labels_are_accepted_just_where_keys_have_a_level(level, expected):
+    accepted = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        user, selector = rng.integers(100, size=2_000), Selector(label_delay=1)
+        y = level * rng.normal(size=100)[user] + rng.normal(size=2_000)
+        selector.observe(y, {"user": user}, times=np.arange(2_000))
+        selector.propose_expression("f", 'mean(target(), by=user, over="1000s")')
+        accepted += len(selector.selected)
+    assert accepted == expected
+
+
 def test_what_an_aggregate_lacks_is_named():
     y, features, times = shops()
     untimed, small, old = Selector(), Selector(window=500), Selector(algorithm=1)

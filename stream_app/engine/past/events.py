@@ -101,13 +101,19 @@ class Reading:
         return self._keys[by]
 
     def groups(self, aggregates: Collection[Aggregate]) -> tuple[Floats, ...]:
-        """Give the entities whose rows share their past, and so are no separate evidence."""
+        """Give the entities whose rows share their past, and so are no separate evidence.
+
+        A key's level may be mistaken for any aggregate's effect, unless that is one of its past
+        labels. Then the level is the very thing that the aggregate foretells.
+        """
         groups = []
         for by in dict.fromkeys(each.by for each in aggregates if each.by):
             keys = self.keys(by)
             if len(np.unique(keys)) < _MANY_KEYS:
                 longest = max(each.seconds for each in aggregates if each.by == by)
                 keys = _joined([keys, self.times // (_SPANS_A_GROUP * longest)])
+            elif all(each.tells_level for each in aggregates if each.by == by):
+                continue
             groups.append(keys)
         return tuple(groups)
 
