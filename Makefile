@@ -25,8 +25,9 @@ help:
 demo: $(VENV)/.installed
 	@$(BIN)/stream-app demo $(ARGS)
 
+# Three at a time suit two cores, since many tests wait for a server.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not long' $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile -m 'not long' $(ARGS)
 
 test-long: $(VENV)/.installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m long $(ARGS)

@@ -22,6 +22,7 @@ def wealth_in_metrics(output):
     return float(re.search(r'stream_app_alpha_wealth\{model="arrival_delay"\} (\S+)', metrics)[1])
 
 
+@pytest.mark.long
 def test_a_short_demo_finds_features_and_stays_up_until_interrupted(tmp_path):
     # The user's own settings are for some other cluster, and must not disturb the demo.
     environment = {**os.environ, "STREAM_APP_CONFIG": str(tmp_path / "missing.toml")}

@@ -153,6 +153,7 @@ def test_workers_share_many_models_and_hand_them_over(deploy):
     service.check()
 
 
+@pytest.mark.long
 def test_an_idle_spare_takes_over(deploy):
     service = deploy(partitions=1)
     service.open()

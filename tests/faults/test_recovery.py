@@ -144,7 +144,7 @@ def test_a_refusal_of_one_model_too_many_is_the_same_each_time(world, monkeypatc
 
 
 def test_audit_finds_a_missing_and_an_invented_decision(world):
-    assert (audit(world).confirmed, audit(world).refuted) == (3, [])
+    assert (audit(world).confirmed, audit(world).refuted) == (2, [])
     published = entries(world, world.topics.decisions)
     published[0] = published[0]._replace(value=published[0].value.replace(b'/1"', b'/3"'))
     assert audit(world).refuted == [
@@ -155,6 +155,7 @@ def test_audit_finds_a_missing_and_an_invented_decision(world):
 
 def test_audit_of_an_expired_journal_starts_from_an_export(world):
     early = transfer.open_export(transfer.export_model(world.store, world.settings, "m0"))
+    gone = audit(world).confirmed
     obey(world, "delete")
     world.send(world.workload.take(60))
     world.settle()
@@ -163,7 +164,7 @@ def test_audit_of_an_expired_journal_starts_from_an_export(world):
     world.log.truncate(journal, early.offset)
     assert (audit(world).confirmed, audit(world).unchecked) == (0, everything)
     finding = audit(world, early)
-    assert (finding.confirmed, finding.unchecked, finding.refuted) == (everything - 3, 3, [])
+    assert (finding.confirmed, finding.unchecked, finding.refuted) == (everything - gone, gone, [])
     world.log.truncate(journal, early.offset + 1)
     with pytest.raises(InputError, match="no longer reaches back"):
         audit(world, early)

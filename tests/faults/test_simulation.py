@@ -26,6 +26,11 @@ _WRITES = (
 _SAVES = ("to snapshots", "of a seal", "of tombstones")
 
 
+def test_twenty_schedules():
+    assert sum(map(play, range(100, 120)), Counter())["accepted"]
+
+
+@pytest.mark.long
 def test_a_hundred_schedules():
     tally = sum(map(play, range(100)), Counter())
     faults = ("kill before", "kill after", "freeze before", "freeze after", "refusal", "lost reply")
