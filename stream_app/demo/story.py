@@ -72,7 +72,7 @@ class Story:
             partial(self._echoes, log_distance="log(distance)", delay_squared="dep_delay ** 2"),
             partial(self._fields, "dest", "padding", "year"),
             partial(self._noise, range(1, 11), by_aircraft=False),
-            partial(self._fields, "dest_backlog"),
+            self._explore,
             partial(self._noise, range(11, 21), by_aircraft=True),
             partial(self._weather, "visibility", "precipitation"),
             partial(self._noise, range(21, 26), by_aircraft=False),
@@ -80,7 +80,6 @@ class Story:
             partial(self._weather, "wind_speed", "humidity"),
             partial(self._noise, range(26, 31), by_aircraft=True),
             self._declare_inputs,
-            self._explore,
             partial(self._weather, "temperature", "pressure"),
         )
         started, total = time.monotonic(), len(self._flights)
@@ -130,7 +129,8 @@ class Story:
         ), []
 
     def _redeploy(self) -> _Step:
-        if not (confirmed := self._look().confirmed):
+        # These trees read only what the flights carry, and no invention.
+        if not (confirmed := [name for name in self._look().confirmed if name in self._carried]):
             return "No feature is confirmed yet, so the deployed model stays.", []
         self._inputs += confirmed
         return (
