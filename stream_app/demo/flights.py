@@ -28,6 +28,7 @@ _WEATHER = {
 
 # Hours from UTC in winter. The airports that the data does not list are in the Caribbean.
 _NEW_YORK, _CARIBBEAN = -5, -4
+_RECENT_SECONDS = 3 * 3600
 
 Columns = dict[str, NDArray[Any]]
 
@@ -41,7 +42,8 @@ class Flights:
     landed: NDArray[np.float64]
     """When each arrived, and so when its delay was known."""
     fields: Columns
-    """With `padding`, the minutes that the timetable allows beyond what is usual on the route."""
+    """With `padding`, the minutes that the timetable allows beyond what is usual on the route, and
+    `dest_backlog`, the minutes lost on the way by flights that lately reached the same airport."""
     weather: Columns
 
     def __len__(self) -> int:
@@ -67,6 +69,7 @@ def load_flights(data: Path, limit: int | None = None) -> Flights:
     usual = np.bincount(route, planned)[route] / np.bincount(route)[route]
     landed = times + 60 * (planned + delay)
     fields["padding"] = planned - usual
+    fields["dest_backlog"] = _recent_mean(delay - fields["dep_delay"], dest, landed, times)
     return Flights(
         ids=[f"f{position}" for position in range(len(table))],
         times=times,
@@ -89,3 +92,15 @@ def _planned_minutes(flights: pa.Table, data: Path) -> NDArray[np.float64]:
 
 def _numbered(column: pa.ChunkedArray) -> NDArray[np.int64]:
     return np.asarray(pc.index_in(column, column.unique()), dtype=np.int64)
+
+
+def _recent_mean(
+    values: NDArray[Any], keys: NDArray[np.int64], known: NDArray[Any], times: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Average the values of the same key that became known just before each time. 0 for none."""
+    apart = keys * 1e10  # so that one sorted list serves all keys
+    order = np.argsort(apart + known)
+    totals = np.append(0, values[order].cumsum())
+    ends = np.array([times - _RECENT_SECONDS, times])
+    start, stop = np.searchsorted((apart + known)[order], apart + ends)
+    return np.asarray((totals[stop] - totals[start]) / np.maximum(stop - start, 1))

@@ -62,6 +62,7 @@ class Story:
         self._flights = flights
         self._seconds = seconds
         self._carried = flights.fields | {_LANDED: flights.landed}
+        del self._carried["dest_backlog"]  # It is left for `explore` to invent its like.
         self._inputs = list(FIRST_INPUTS)
         self._expressions: dict[str, str] = {}
         self._pull_requests = count(101)

@@ -21,7 +21,7 @@ def test_flights_are_in_time_order_with_their_own_airports_weather():
     np.testing.assert_array_equal(flights.weather["visibility"], expected["visib"])
 
 
-def test_a_flight_lands_by_the_clock_of_its_own_airport():
+def test_the_backlog_knows_only_flights_that_had_landed():
     flights = load_flights(data := find_data(print), 3_000)
     rows = pd.read_csv(data / "flights.csv.zip", nrows=5_000).dropna(subset="arr_delay")
     rows = rows.sort_values(["time_hour", "minute"], kind="stable")[:3_000]
@@ -30,4 +30,7 @@ def test_a_flight_lands_by_the_clock_of_its_own_airport():
     # Chicago's clocks are an hour behind New York's.
     end, start = (60 * (t // 100) + t % 100 for t in (rows.sched_arr_time, rows.sched_dep_time))
     landed = rows.left + 60 * (end + 60 - start + rows.arr_delay)
-    np.testing.assert_array_equal(flights.landed[flights.fields["dest"] == "ORD"], landed)
+    lost = rows.arr_delay - rows.dep_delay
+    expected = [lost[(landed < t) & (landed >= t - 3 * 3600)].mean() for t in rows.left]
+    backlog = flights.fields["dest_backlog"][flights.fields["dest"] == "ORD"]
+    np.testing.assert_allclose(backlog, np.nan_to_num(expected), atol=1e-9)
