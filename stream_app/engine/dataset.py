@@ -16,6 +16,7 @@ from stream_app.engine.columns import Column, Floats, as_numbers, is_numeric, is
 from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.families import FAMILIES
 from stream_app.engine.data.features import distinct_levels
+from stream_app.engine.data.rows import time_or_sent
 from stream_app.engine.data.window import Window
 from stream_app.engine.definitions import FeatureDefinition
 from stream_app.engine.fitting.fitted_window import FittedWindow
@@ -99,8 +100,7 @@ def _target(fitted: FittedWindow) -> pa.Array:
 
 
 def _timestamps(window: Window) -> pa.Array:
-    """A row with no event time has the time at which it was sent, as it has for the model."""
-    ticks = np.rint(np.where(np.isnan(window.times), window.sent, window.times) * _MICROSECONDS)
+    ticks = np.rint(time_or_sent(window.times, window.sent) * _MICROSECONDS)
     unknown = ~(np.abs(ticks) < 2.0**63)
     whole = np.where(unknown, 0, ticks).astype(np.int64)
     return pa.array(whole, pa.timestamp("us", "UTC"), mask=unknown)

@@ -67,6 +67,11 @@ def to_rows(y: Any, features: Any = None, *, ids: Any = None, times: Any = None)
     return Rows(labels, table, row_ids, row_times, categorical)
 
 
+def time_or_sent(times: Floats, sent: Floats) -> Floats:
+    """A row with no event time has the time at which it was sent."""
+    return np.where(np.isnan(times), sent, times)
+
+
 def common_length(lengths: list[tuple[str, int]]) -> int:
     """Give the length that all the named columns share."""
     if not lengths:

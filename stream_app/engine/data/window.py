@@ -31,7 +31,7 @@ from stream_app.engine.columns import (
 from stream_app.engine.data.cells import CELL_BYTES, ID_CELLS, ROW_CELLS, TextPool, text_bytes
 from stream_app.engine.data.fields import FieldStore, moved
 from stream_app.engine.data.lost import LostTimes
-from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.rows import Rows, time_or_sent
 from stream_app.engine.errors import InputError
 
 LEFT_OUT = -1
@@ -282,7 +282,7 @@ class Window:
 
     def _lose(self, times: Floats, sent: Floats) -> None:
         if self.lost is not None:
-            self.lost.add(np.where(np.isnan(times), sent, times))
+            self.lost.add(time_or_sent(times, sent))
 
     def _lose_unstored(self, numbers: Integers, rows: Rows, start: int) -> None:
         """Note the rows from number `start` on that came and went within one write."""

@@ -149,8 +149,7 @@ class InventionPool(Pool):
             window = to_window(replace(self.sheet.rows, features={}).take(self.kept))
             rows = np.arange(basis.rows)
             problem = Problem.of(window, self._settings, Classes(), rows, basis.time_order)
-        entities = (*problem.entities, *map(np.frombuffer, groups))
-        return replace(basis, problem=replace(problem, entities=entities))
+        return replace(basis, problem=problem.with_entities(map(np.frombuffer, groups)))
 
 
 class Explorer(Search):

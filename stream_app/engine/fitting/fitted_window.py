@@ -16,7 +16,7 @@ from stream_app.engine.data.checks import check_carried
 from stream_app.engine.data.classes import Classes, check_classes, classes_of
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import filled
-from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.rows import Rows, time_or_sent
 from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.expression import Expression, parse_expression, written_out
@@ -236,7 +236,7 @@ class FittedWindow:
         entities = [column[positions] for column in self.entities(keys)]
         if entities or not self.settings.is_plain:
             problem = Problem.of(self.window, self.settings, classes or self.classes, positions)
-            problem = replace(problem, entities=(*problem.entities, *entities))
+            problem = problem.with_entities(entities)
             values[-1] = problem.targets[-1]
             return Design(values, features, problem=problem)
         summed = to_fit and len(positions) == part.stop - part.start
@@ -300,8 +300,7 @@ class FittedWindow:
         if self.settings.is_plain and not self._entities:
             return Basis.of_target(as_numbers(window.y[positions]), order)
         problem = Problem.of(window, self.settings, self.classes, positions, order)
-        entities = (*problem.entities, *(column[positions] for column in self._entities))
-        return first_basis(replace(problem, entities=entities))
+        return first_basis(problem.with_entities(column[positions] for column in self._entities))
 
     def _values(self, features: Sequence[Feature], positions: Integers) -> tuple[Floats, slice]:
         """Give a design's values at these positions, and the run of rows that holds them."""
@@ -370,8 +369,7 @@ class FittedWindow:
 
     def _field(self, name: str, part: slice) -> Column:
         if name == ROW_TIME and self.settings.switches.own_model:
-            times = self.window.times[part]
-            return np.where(np.isnan(times), self.window.sent[part], times)
+            return time_or_sent(self.window.times[part], self.window.sent[part])
         return (
             self._derived[name][part]
             if name in self._derived

@@ -4,6 +4,7 @@ That is the target in its family's form, the weights, the entities, and what the
 knew. The last becomes the *controls*: terms that enter every fit before any feature.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -64,6 +65,9 @@ class Problem:
             tuple(window.column(name)[positions] for name in settings.groups),
             deployed,
         )
+
+    def with_entities(self, more: Iterable[Column]) -> "Problem":
+        return replace(self, entities=(*self.entities, *more))
 
     def take(self, kept: Mask) -> "Problem":
         """Keep some of the rows, which must be in time order."""

@@ -250,10 +250,7 @@ class Past:
         order = np.lexsort((rows.sent, reading.times))
         seed = _Seed({}, {}, list(map(len, parts)), epoch, lost)
         for each in aggregates:
-            facts, counts, asks = reading.events(each)
-            seed.events[each.name] = arrived = ArrivedFacts(
-                facts.take(order), counts[order], asks[order]
-            )
+            seed.events[each.name] = arrived = reading.events(each).take(order)
             seed.values[each.name] = values = np.empty(len(rows))
             values[order] = look_back(each, arrived, lost, iter(()))[0]
         return seed

@@ -18,7 +18,7 @@ from stream_app.engine.columns import (
 )
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.lost import LostTimes
-from stream_app.engine.data.rows import Rows
+from stream_app.engine.data.rows import Rows, time_or_sent
 from stream_app.engine.errors import InputError
 from stream_app.engine.operations import RESIDUAL, ROW_TIME, TARGET, Aggregate, evaluate
 from stream_app.engine.past.steps import Facts
@@ -70,9 +70,7 @@ class Reading:
 
     @cached_property
     def times(self) -> Floats:
-        """A row with no event time has the time at which it was sent."""
-        times, sent = (self._or_blank(each) for each in (self._rows.times, self._rows.sent))
-        return np.where(np.isnan(times), sent, times)
+        return time_or_sent(self._or_blank(self._rows.times), self._or_blank(self._rows.sent))
 
     def events(self, aggregate: Aggregate) -> ArrivedFacts:
         key, time = self.keys(aggregate.by), self.times
@@ -88,8 +86,7 @@ class Reading:
         """Compute an aggregate on a whole table, whose rows count as coming in time order."""
         check_aggregate(aggregate, self._settings)
         order, values = self._time_order, np.empty(len(self._rows))
-        facts, counts, asks = self.events(aggregate)
-        events = ArrivedFacts(facts.take(order), counts[order], asks[order])
+        events = self.events(aggregate).take(order)
         values[order] = look_back(aggregate, events, LostTimes(), iter(()))[0]
         return values
 

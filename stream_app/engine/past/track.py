@@ -45,7 +45,7 @@ class ArrivedFacts(NamedTuple):
     asks: Mask
     """Whether the row needs its value now."""
 
-    def take(self, part: slice) -> "ArrivedFacts":
+    def take(self, part: slice | Integers) -> "ArrivedFacts":
         return ArrivedFacts(self.facts.take(part), self.counts[part], self.asks[part])
 
 
