@@ -1,6 +1,7 @@
 """Journal records. Together they hold everything that a decision depends on."""
 
 import zlib
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,9 @@ from stream_app.engine.query import Metric
 from stream_app.wire.events_in import Action
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import PackedMatrix, PackedRows, unpack_integers
+
+OFFSET_BITS = 48
+"""A row's *place* is its source offset, with the number of its source partition above these."""
 
 
 def partition_of(model: str, partitions: int) -> int:
@@ -34,12 +38,14 @@ class Origin(Struct, frozen=True, array_like=True):
 
 
 class Observed(Struct, frozen=True, tag="observed", omit_defaults=True):
-    """A run of observations, with the source offset of each row."""
+    """A run of observations, with the place of each row."""
 
     offsets: bytes
     rows: PackedRows
     originals: dict[int, bytes] = {}
-    """By offset, the messages with a text label, for the dead letters of a model of numbers."""
+    """By place, the messages with a text label, for the dead letters of a model of numbers."""
+    origins: list[Origin] = []
+    """The source partitions that the places number, unless there is only the record's."""
 
 
 class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):
@@ -111,7 +117,7 @@ Entry: TypeAlias = Observed | Proposed | Order | JournalPiece | Imported | InPie
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    """Events of one model from one source partition, in order. With none, it is a tick."""
+    """Events of one model, each source partition's in order. With none, it is a tick."""
 
     model: str
     algorithm: int
@@ -136,8 +142,27 @@ def content_of(request: Proposed | Order) -> Any:
     return to_builtins(bare, builtin_types=(bytes,))
 
 
-def source_offsets(entry: Observed | Proposed | Order) -> Integers:
-    """Give the source offset of each row, or of the one event."""
+def sources_of(
+    entry: Observed | Proposed | Order, origin: Origin
+) -> tuple[Sequence[Origin], Integers]:
+    """Give the source partitions, and the place of each row or of the one event."""
     if isinstance(entry, Observed):
-        return unpack_integers(entry.offsets)
-    return np.array([entry.offset])
+        return entry.origins or [origin], unpack_integers(entry.offsets)
+    return [origin], np.array([entry.offset])
+
+
+def locate(origins: Sequence[Origin], place: int) -> tuple[Origin, int]:
+    """Give a place's source partition and offset."""
+    number, offset = divmod(place, 1 << OFFSET_BITS)
+    return origins[number], offset
+
+
+def take_unseen(origins: Sequence[Origin], places: Integers, seen: dict[str, int]) -> Integers:
+    """Give the indices of the places beyond the offsets in `seen`, and move those on."""
+    keys = [each.key for each in origins]
+    numbers, offsets = np.divmod(places, 1 << OFFSET_BITS)
+    last = np.array([seen.get(key, -1) for key in keys])
+    unseen = (offsets > last[numbers]).nonzero()[0]
+    np.maximum.at(last, numbers, offsets)
+    seen.update(zip(keys, last.tolist(), strict=True))
+    return unseen

@@ -24,7 +24,8 @@ from stream_app.wire.journal import (
     Order,
     Origin,
     Record,
-    source_offsets,
+    locate,
+    sources_of,
 )
 from stream_app.wire.packing import pack_rows
 from stream_app.wire.state import Listing
@@ -205,8 +206,9 @@ def check_intake(log, settings, inputs, ever_sent):
     applied, journalled, newest = defaultdict(list), set(), {}
     for record in records(log, settings):
         for entry in record.entries if record.origin else ():
-            for offset in dict.fromkeys(source_offsets(entry).tolist()):
-                position, stream = (record.origin.key, offset), (record.origin.key, record.model)
+            origins, sources = sources_of(entry, record.origin)
+            for origin, offset in (locate(origins, at) for at in dict.fromkeys(sources.tolist())):
+                position, stream = (origin.key, offset), (origin.key, record.model)
                 require(position in ever_sent, f"{position} is journalled, but was never sent")
                 if offset > newest.get(stream, -1):
                     newest[stream] = offset

@@ -12,7 +12,7 @@ from scipy.special import expit
 from stream_app import Selector
 from stream_app.cli.main import main
 from stream_app.wire import limits, stored
-from stream_app.wire.journal import Observed, Record, source_offsets
+from stream_app.wire.journal import Observed, Record, sources_of, take_unseen
 from stream_app.wire.packing import unpack_candidates, unpack_rows
 from tests.service.harness import eventually
 
@@ -116,8 +116,7 @@ def replay_in_process(service):
     for message in service.read(service.topics.journal):
         record = stored.load(message.value, Record, "a record")
         for entry in record.entries:
-            new = np.flatnonzero(source_offsets(entry) > last.get(record.origin, -1))
-            last[record.origin] = max(source_offsets(entry)[-1], last.get(record.origin, -1))
+            new = take_unseen(*sources_of(entry, record.origin), last)
             if isinstance(entry, Observed):
                 selector.observe_rows(unpack_rows(entry.rows).take(new))
             elif entry.id not in paid:

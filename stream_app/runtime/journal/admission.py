@@ -11,7 +11,7 @@ from stream_app.runtime.journal.apply import HISTORY_LOST, Journal, explain
 from stream_app.runtime.journal.lanes import model_of
 from stream_app.runtime.ports import Message
 from stream_app.wire import limits
-from stream_app.wire.journal import Observed, Order, Proposed, Record, source_offsets
+from stream_app.wire.journal import Observed, Order, Proposed, Record, locate, sources_of
 from stream_app.wire.state import Halt, Head, Listing, Output
 from stream_app.wire.stored import FormatError
 
@@ -63,9 +63,13 @@ def _refusals(name: str, record: Record, partition: int) -> list[Output]:
         f"Journal partition {partition} holds its limit of {limits.MODELS_PER_PARTITION:,} "
         "models, so this one was not created."
     )
-    # They have no time, since a repeat of the event is journalled at another.
-    return [
-        late_letter(name, record.origin, int(source_offsets(entry)[0]), "too_many_models", cause, 0)
+    sources = (
+        sources_of(entry, record.origin)
         for entry in record.entries
         if record.origin is not None and isinstance(entry, Observed | Proposed | Order)
+    )
+    # They have no time, since a repeat of the event is journalled at another.
+    return [
+        late_letter(name, *locate(origins, int(places[0])), "too_many_models", cause, 0)
+        for origins, places in sources
     ]

@@ -13,7 +13,6 @@ from stream_app.engine.data.sparse import MixedColumns, parts_of
 from stream_app.engine.data.window import count_updates
 from stream_app.engine.errors import quoted
 from stream_app.engine.selector import Selector
-from stream_app.runtime.dead_letters import late_letter
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.budget import CellBudget
 from stream_app.runtime.model.holdout import Holdout
@@ -96,8 +95,7 @@ class Arrivals:
         window.categorical = names | rows.categorical
 
     def _report(self, reporter: Reporter, offsets: Integers, reason: str, cause: str) -> None:
-        where = reporter.model, reporter.origin, int(offsets[0])
-        self._outbox.append(late_letter(*where, reason, cause, self._state.clock))
+        self._outbox.append(reporter.on_loss(int(offsets[0]), reason, cause, self._state.clock))
 
 
 @dataclass

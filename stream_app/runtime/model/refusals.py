@@ -5,7 +5,7 @@ Each source message gets its own dead letters, made from its own rows alone, so 
 how intake cut the runs.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from stream_app.engine.data.sparse import MixedColumns, Scattered, parts_of
 from stream_app.engine.errors import quoted
 from stream_app.runtime.dead_letters import late_letter
 from stream_app.wire import limits
-from stream_app.wire.journal import Observed, Origin, Record
+from stream_app.wire.journal import Observed, Origin, Record, locate
 from stream_app.wire.observations import to_json
 from stream_app.wire.packing import unpack_integers, unpack_rows
 from stream_app.wire.state import Output
@@ -64,8 +64,12 @@ class Reporter:
     """Writes the dead letters for the rows of one journal entry."""
 
     model: str
-    origin: Origin
+    origins: Sequence[Origin]
     settings: SelectorSettings
+
+    def on_loss(self, place: int, reason: str, cause: str, time: float) -> Output:
+        """Report that rows were kept only in part, from this one on."""
+        return late_letter(self.model, *locate(self.origins, place), reason, cause, time)
 
     def on_arrival(
         self, rows: Rows, offsets: Integers, marked: Mask, originals: Mapping[int, bytes]
@@ -95,19 +99,19 @@ class Reporter:
         for at, half in enumerate((slice(len(rows) // 2), slice(len(rows) // 2, None))):
             yield from self._letters(rows.take(half), offset, note, f"{suffix}/{at}")
 
-    def _letter(self, rows: Rows, offset: int, original: bytes, note: str, suffix: str) -> Output:
+    def _letter(self, rows: Rows, place: int, original: bytes, note: str, suffix: str) -> Output:
+        origin, offset = locate(self.origins, place)
         error = next(refusals(_in_order(rows), self.settings)).error
         cause = f"for model {quoted(self.model)}, at offset {offset}: {error}.{note}"
         time = 0.0 if rows.sent is None else float(np.nan_to_num(rows.sent[0]))
-        return late_letter(
-            self.model, self.origin, offset, error.code, cause, time, original, suffix
-        )
+        return late_letter(self.model, origin, offset, error.code, cause, time, original, suffix)
 
 
 def _messages(offsets: Integers, marked: Mask) -> Iterator[tuple[int, slice]]:
-    """Give the offset and the rows of each message that has a marked row. Offsets never fall."""
-    for offset in np.unique(offsets[marked]).tolist():
-        yield offset, slice(*np.searchsorted(offsets, [offset, offset + 1]).tolist())
+    """Give the place and the rows of each message that has a marked row."""
+    starts = np.flatnonzero(np.diff(offsets, prepend=-1, append=-1))
+    for at in np.unique(np.searchsorted(starts, np.flatnonzero(marked), "right")).tolist():
+        yield int(offsets[starts[at - 1]]), slice(int(starts[at - 1]), int(starts[at]))
 
 
 def _has_text_label(rows: Rows, settings: SelectorSettings) -> bool:

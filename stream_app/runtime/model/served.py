@@ -46,7 +46,8 @@ from stream_app.wire.journal import (
     Proposed,
     Record,
     content_of,
-    source_offsets,
+    sources_of,
+    take_unseen,
 )
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.packing import unpack_rows
@@ -187,19 +188,17 @@ class ServedModel:
         self, entry: Observed | Proposed | Order, origin: Origin, record: Record, life: str
     ) -> None:
         """Apply an entry, less the events that an earlier record held."""
-        seen = self.state.seen.get(origin.key, -1)
-        offsets = source_offsets(entry)
-        if offsets[-1] <= seen:
+        origins, offsets = sources_of(entry, origin)
+        if not len(unseen := take_unseen(origins, offsets, self.state.seen)):
             return
-        self.state.seen[origin.key] = int(offsets[-1])
         if isinstance(entry, Order) and self._is_repeat(entry):
             return
         anew = record.settings if self.state.deleted else None
         if isinstance(entry, Observed):
             reporter = Reporter(
-                self.name, origin, anew.selector if anew else self.selector.settings
+                self.name, origins, anew.selector if anew else self.selector.settings
             )
-            rows, offsets = self._admit(entry, offsets, seen, reporter)
+            rows, offsets = self._admit(entry, offsets, unseen, reporter)
             if anew is not None and not len(rows):
                 return
         if anew is not None:
@@ -215,12 +214,12 @@ class ServedModel:
             self._obey(entry, life)
 
     def _admit(
-        self, entry: Observed, offsets: Integers, seen: int, reporter: Reporter
+        self, entry: Observed, offsets: Integers, unseen: Integers, reporter: Reporter
     ) -> tuple[Rows, Integers]:
         """Give the rows that are neither repeats nor refused, with their offsets."""
         rows = unpack_rows(entry.rows)
-        if len(fresh := np.flatnonzero(offsets > seen)) < len(rows):
-            rows, offsets = rows.take(fresh), offsets[fresh]
+        if len(unseen) < len(rows):
+            rows, offsets = rows.take(unseen), offsets[unseen]
         marked = refused(rows, offsets, reporter.settings)
         if marked.any():
             self._outbox.extend(reporter.on_arrival(rows, offsets, marked, entry.originals))
