@@ -66,6 +66,7 @@ def _explore_file(args: argparse.Namespace) -> None:
     columns = job.columns
     if (known := job.roles.get("label_time")) is not None:
         labelled["label_time"], columns = known, columns | {known: job.table.times(known)}
+    job.table.close()
     with progress() as report, own_model.placed_errors(job.table, job.roles["target"]):
         found = explore(
             job.labels,

@@ -98,6 +98,7 @@ def run(args: argparse.Namespace) -> None:
     if args.report is not None:
         _check_report_path(args.report, Path(args.file))
     job = read_job(args)
+    job.table.close()
     with progress() as report, own_model.placed_errors(job.table, job.roles["target"]):
         selection = select(
             job.labels,

@@ -2,6 +2,9 @@
 
 Arrow reads a file that has one full row on each line. Anything else goes to Python's `csv`, which
 is slower, but strict about quotes and able to say on which line a row starts.
+
+Every cell is first kept as text, so that a message can quote it. That costs no more than letting
+Arrow's reader make numbers, if the columns stay in the pieces that it read, for `numbers` to cast.
 """
 
 import csv
@@ -26,7 +29,8 @@ _DELIMITERS = "\t;,|"
 _EXCEL_HINT = re.compile(rb'"?sep=([ -~\t])"?[,;]*\n')
 _HEAD_CELLS = 200_000
 _LARGEST_CELL = 2**31 - 1
-_BLOCK_BYTES = 2**24
+# Arrow is quickest on blocks that fit a core's cache, but each must hold many rows.
+_BLOCK_ROWS, _SMALL_BLOCK, _LARGE_BLOCK = 2_000, 2**20, 2**24
 
 
 def read_delimited(text: bytes, origin: Provenance) -> RawTable:
@@ -85,7 +89,10 @@ def _find_delimiter(text: bytes, origin: Provenance) -> str:
 
 def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array], Integers] | None:
     """Read with Arrow, or give None where it might read differently from `csv`."""
-    if delimiter == " " or not delimiter.isascii() or f'{delimiter} "'.encode() in text:
+    quoted_part = text.rfind(b'"') + 1
+    if delimiter == " " or not delimiter.isascii():
+        return None
+    if text.find(f'{delimiter} "'.encode(), 0, quoted_part) >= 0:
         return None
     stream = io.BytesIO(text)
     above = b"".join(islice(stream, header.number))
@@ -95,22 +102,24 @@ def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array
     while end > start and text[end - 1] == ord("\n"):
         end -= 1
     names = [str(number) for number in range(len(header.cells))]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(text)[start:end],
-            pyarrow.csv.ReadOptions(column_names=names, block_size=_BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, TEXT)),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if table.num_rows != text.count(b"\n", start, end) + 1:
-        return None
-    columns, lines = table.columns, np.arange(table.num_rows) + header.number + 1
-    del table  # So that each column's pieces are freed as it is joined.
-    for at in range(len(columns)):
-        columns[at] = columns[at].combine_chunks()
-    return columns, lines
+    usual = min(max(sum(map(len, islice(stream, _BLOCK_ROWS))), _SMALL_BLOCK), _LARGE_BLOCK)
+    for block_bytes in sorted({usual, _LARGE_BLOCK}):  # A later row may be longer than a block.
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(text)[start:end],
+                pyarrow.csv.ReadOptions(column_names=names, block_size=block_bytes),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, TEXT), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            continue
+        # Only quotes can make a row of several lines.
+        if quoted_part > start and table.num_rows != text.count(b"\n", start, end) + 1:
+            return None
+        return table.columns, np.arange(table.num_rows) + header.number + 1
+    return None
 
 
 def _read_any(

@@ -118,9 +118,8 @@ def _rows_equal_to(cells: list[str], columns: list[raw.Array]) -> Mask:
     equal = np.ones(len(columns[0]), dtype=np.bool_)
     for cell, column in zip(cells, columns, strict=True):
         if column.type == raw.TEXT:
-            equal &= raw.marked(
-                pc.equal(pc.utf8_trim(column.fill_null(""), " \t\xa0\ufeff\x1a"), cell)
-            )
+            texts = column.fill_null("") if column.null_count else column
+            equal &= raw.among(pc.utf8_trim(texts, " \t\xa0\ufeff\x1a"), [cell])
         else:
             equal &= raw.marked(column.is_null()) & (not cell)
         if not equal.any():

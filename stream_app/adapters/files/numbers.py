@@ -1,17 +1,27 @@
 """Read text as numbers, however its writer marks decimals, thousands and signs."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_app.adapters.files.raw import Array, RawColumn, among, marked, matches, without
+from stream_app.adapters.files.raw import (
+    Array,
+    RawColumn,
+    among,
+    copy_into,
+    marked,
+    matches,
+    without,
+)
 from stream_app.engine.columns import Floats, Mask
 from stream_app.engine.spelling import (
     EXPONENT,
     GROUPING,
     LOCAL_FORMS,
+    MISSING_WORDS,
     NO_NUMBER_WORDS,
     SHEET_ERROR,
     SPACES,
@@ -19,7 +29,7 @@ from stream_app.engine.spelling import (
 )
 
 _INFINITE = r"(?i)[+-]?(inf|infinity|∞)"
-_SAMPLE = 1000
+_SAMPLE, _PART = 1000, 50_000
 # A column with this many different numbers and this few different words is no category.
 _MANY_NUMBERS, _FEW_WORDS = 20, 3
 
@@ -38,8 +48,11 @@ def decimal_marks(columns: Iterable[Array]) -> set[str]:
 
 def read_plain(column: RawColumn) -> Floats | None:
     """Read numbers quickly, if they are written as programs write them and leave no doubt."""
-    asked = column.origin.options.decimal
-    numbers = None if asked == "comma" else _cast(column.values)
+    options = column.origin.options
+    asked = options.decimal
+    # What --missing names must be gone before the rest is judged, which takes a cleaned column.
+    absent = frozenset() if options.missing else MISSING_WORDS
+    numbers = None if asked == "comma" else _cast(column.values, absent)
     if numbers is None or asked or _no_grouping_gives(numbers[:_SAMPLE]):
         return numbers
     sure = not _holds(column.values, r"\.\d\d\d$") or _holds(column.values, r"\.\d?\d?$|^0\.")
@@ -90,13 +103,29 @@ def read_numbers(
     return numbers / 100 if unit == "%" else numbers
 
 
-def _cast(texts: Array) -> Floats | None:
+def _cast(texts: Array, absent: frozenset[str]) -> Floats | None:
+    """Give the numbers, or None if a text is neither one nor `absent`. Threads share many rows."""
+    numbers = np.empty(len(texts))
+
+    def fill(rows: slice) -> None:
+        some = texts[rows]
+        try:
+            cast = some.cast(pa.float64())
+        except pa.ArrowInvalid:
+            if not (gaps := among(some, absent)).any():
+                raise
+            cast = without(some, gaps).cast(pa.float64())
+        copy_into(numbers[rows], cast.fill_null(np.nan) if cast.null_count else cast)
+
     try:
         # A failing cast reads to the end, so the first rows are tried first.
-        texts[:_SAMPLE].cast(pa.float64())
-        return np.asarray(texts.cast(pa.float64()))
+        fill(slice(_SAMPLE))
+        parts = [slice(row, row + _PART) for row in range(_SAMPLE, len(texts), _PART)]
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            list((threads.map if len(parts) > 1 else map)(fill, parts))
     except pa.ArrowInvalid:
         return None
+    return numbers
 
 
 def _no_grouping_gives(numbers: Floats) -> bool:

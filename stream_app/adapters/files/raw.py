@@ -3,22 +3,23 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stream_app.engine.columns import Integers, Mask, is_whole
+from stream_app.engine.columns import Floats, Integers, Mask, is_whole
 from stream_app.engine.errors import InputError, quoted
 from stream_app.wire.model_settings import suggestion
 
 Array: TypeAlias = Any
-"""An Arrow array. Arrow ships no type hints."""
+"""An Arrow array, whole or in chunks. Arrow ships no type hints."""
 
 TEXT = pa.large_string()
 
 _NAMES_LISTED = 12
+_Filled = TypeVar("_Filled", Floats, Mask)
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,20 @@ class RawColumn:
 
 def marked(flags: Array) -> Mask:
     """Convert Arrow's booleans, with null as false."""
-    return np.asarray(flags.fill_null(False) if flags.null_count else flags, dtype=np.bool_)
+    flags = pc.and_kleene(flags, flags.is_valid()) if flags.null_count else flags
+    return copy_into(np.empty(len(flags), np.bool_), flags.cast(pa.uint8()))
+
+
+def copy_into(target: _Filled, numbers: Array) -> _Filled:
+    """Copy numbers that have no null.
+
+    Arrow's own conversions to and from Python import pandas, if it is installed, which takes as
+    long as reading 100 MB. This and `among` spare a file of plain numbers that.
+    """
+    chunks = numbers.chunks if isinstance(numbers, pa.ChunkedArray) else [numbers]
+    if len(target):
+        np.concatenate([np.from_dlpack(c) for c in chunks if len(c)], out=target, casting="unsafe")
+    return target
 
 
 def matches(texts: Array, pattern: str) -> Mask:
@@ -112,7 +126,10 @@ def matches(texts: Array, pattern: str) -> Mask:
 
 def among(texts: Array, words: Sequence[str] | frozenset[str]) -> Mask:
     """Mark the texts that are one of the words."""
-    return marked(pc.is_in(texts, value_set=pa.array(list(words), TEXT)))
+    encoded = [word.encode() for word in words]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
+    return marked(pc.is_in(texts, value_set=pa.Array.from_buffers(TEXT, len(encoded), buffers)))
 
 
 def without(values: Array, rows: Mask) -> Array:

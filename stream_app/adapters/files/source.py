@@ -89,10 +89,13 @@ def _unpack(data: bytes, origin: Provenance) -> bytes:
 
 
 def _to_utf8(data: bytes, origin: Provenance) -> bytes:
-    import chardet  # Slow to import, and most commands read no text file.
+    is_ascii = data.isascii()
+    if is_ascii and not origin.options.encoding and b"\0" not in data[:_SAMPLE_BYTES]:
+        return data
+    import chardet  # Slow to import, and most files do not need it.
 
     # The only accent may be in the last row. Without one, the first rows tell as much as all.
-    evidence = _SAMPLE_BYTES if data.isascii() else len(data)
+    evidence = _SAMPLE_BYTES if is_ascii else len(data)
     encoding = (
         origin.options.encoding
         or chardet.detect(data, max_bytes=evidence, include_encodings=_ENCODINGS)["encoding"]
@@ -100,8 +103,6 @@ def _to_utf8(data: bytes, origin: Provenance) -> bytes:
     )
     if encoding == "Windows-1252" and not origin.options.encoding:
         origin.note("the file is not UTF-8, and was read as Windows-1252; see --encoding")
-    if encoding == "ascii" and not origin.options.encoding:
-        return data
     try:
         return data.decode(encoding).removeprefix("\ufeff").encode()
     except LookupError:

@@ -111,17 +111,23 @@ class Table:
         """Stop at a row, counted from 0, and name its place as the file's user sees it."""
         self._origin.refuse(cause, int(self._raw.lines[row]))
 
+    def close(self) -> None:
+        """Free the file's cells, which take more room than their numbers. `refuse` still works."""
+        self._raw.columns.clear()
+        pa.default_memory_pool().release_unused()
+
     def field(self, name: str, *, categorical: bool = False) -> Field:
         """Read a feature, as a category if told so, and otherwise as what it holds."""
-        column = raw.RawColumn(name, self._raw.columns[name], self._raw.lines, self._origin)
+        column = self._as_saved(name)
         if categorical or pa.types.is_dictionary(column.values.type):
             return Field(Kind.CATEGORY, _levels(self._column(name)))
         # Most columns of most files need no cleaning, which costs as much as reading them.
         plain = read_plain(column) if column.values.type == raw.TEXT else None
         field = self._infer(self._column(name)) if plain is None else _numbers(column, plain)
-        if field.kind is not Kind.CATEGORY:
-            _check_range(column, field.values)
-        if field.kind is Kind.NUMBER and (np.abs(field.values) >= _INEXACT).any():
+        if field.kind is Kind.CATEGORY or _largest(field.values) < _INEXACT:
+            return field
+        _check_range(column, field.values)
+        if field.kind is Kind.NUMBER:
             # They may be ids. As text they keep their digits, and still count as numbers.
             column = self._column(name)
             whole = raw.matches(column.values.cast(raw.TEXT), r"-?\d+")
@@ -150,7 +156,7 @@ class Table:
         """
         as_text = positive is None and family == "multinomial"
         field = self.field(name, categorical=positive is not None or as_text)
-        column = self._column(name)
+        column = self._as_saved(name)
         if columns.missing(field.values).all():
             self._origin.refuse(f"the target {quoted(name)} has no values")
         if columns.is_numeric(field.values) and positive is None:
@@ -213,9 +219,14 @@ class Table:
     def _decimal_marks(self) -> set[str]:
         return decimal_marks(each for each in self._raw.columns.values() if each.type == raw.TEXT)
 
+    def _as_saved(self, name: str) -> raw.RawColumn:
+        return raw.RawColumn(name, self._raw.columns[name], self._raw.lines, self._origin)
+
     def _column(self, name: str, missing_words: frozenset[str] = MISSING_WORDS) -> raw.RawColumn:
         """Give a column as trimmed text, numbers, flags or times, with null where it is missing."""
         values = self._raw.columns[name]
+        if isinstance(values, pa.ChunkedArray):
+            values = values.combine_chunks()
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
         kind = values.type
@@ -231,7 +242,8 @@ class Table:
         markers = self._origin.options.missing
         if values.type == raw.TEXT:
             values = pc.utf8_trim(values, PADDING)
-            if (wide := raw.matches(values, WIDE_NUMBER)).any():
+            is_ascii = pc.all(pc.string_is_ascii(values)).as_py()
+            if not is_ascii and (wide := raw.matches(values, WIDE_NUMBER)).any():
                 values = pc.if_else(wide, pc.utf8_normalize(values, "NFKC"), values)
             values = raw.without(values, raw.among(values, missing_words.union(markers)))
         elif markers and not _is_time(kind):
@@ -274,6 +286,11 @@ def _numbers(column: raw.RawColumn, numbers: Floats) -> Field:
     if markers := column.origin.options.missing:
         numbers = np.where(np.isin(numbers, _as_floats(markers)), np.nan, numbers)
     return Field(Kind.EMPTY if np.isnan(numbers).all() else Kind.NUMBER, numbers)
+
+
+def _largest(numbers: Floats) -> float:
+    """Give the largest size of a value that is not missing, with no copy."""
+    return float(max(np.fmax.reduce(numbers, initial=0), -np.fmin.reduce(numbers, initial=0)))
 
 
 def _is_time(kind: object) -> bool:

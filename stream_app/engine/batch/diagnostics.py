@@ -91,12 +91,16 @@ def _closest_numbers(search: Search, rejected: Integers) -> tuple[Integers, Floa
     most = max(2, min(_MOST_PAIRED, _MOST_PAIRED_CELLS // basis.rows))
     closest = rejected[np.argsort(search.verdicts.p_value[rejected], kind="stable")[:most]]
     indices = np.array([i for i in sorted(closest.tolist()) if not pool.is_category(i)], np.int64)
-    parts = [np.empty((0, basis.rows))]
+    vectors, done = np.empty((len(indices), basis.rows)), 0
     for block in pool.blocks(indices):
-        values = np.array(pool.take(block).matrix(0, len(block)).T, dtype=np.float64, order="C")
-        filled = np.where(np.isnan(values), np.nanmean(values, axis=1, keepdims=True), values)
-        parts.append(orthogonal.outside(basis.vectors, orthogonal.standardised(filled)))
-    vectors = np.concatenate(parts)
+        values = np.ascontiguousarray(pool.take(block).matrix(0, len(block)).T, dtype=np.float64)
+        if (absent := np.isnan(values)).any():
+            values = np.where(absent, np.nanmean(values, axis=1, keepdims=True), values)
+        values, rest = orthogonal.standardised(values), vectors[done : done + len(block)]
+        np.subtract(values, np.matmul(values @ basis.vectors.T, basis.vectors, out=rest), out=rest)
+        done += len(block)
     shares = np.vecdot(vectors, vectors)
-    new = shares > orthogonal.REDUNDANT_SHARE
-    return indices[new], vectors[new] / np.sqrt(shares[new])[:, None]
+    if not (new := shares > orthogonal.REDUNDANT_SHARE).all():
+        indices, vectors, shares = indices[new], vectors[new], shares[new]
+    vectors /= np.sqrt(shares)[:, None]
+    return indices, vectors

@@ -16,6 +16,7 @@ _ROWS_PER_LAG = 10
 _PENALTY_PER_LAG = 3
 # The long lag is the best of many, so it has to stand out by 5 standard errors.
 _PENALTY_FOR_SEASON = 25
+_MANY_ROWS = 20_000
 _TINY = 1e-30
 
 
@@ -60,6 +61,8 @@ def fit_autoregression(series: Floats) -> Autoregression:
     rest = short.filter(series[None])[0]
     rest -= rest.mean()
     size = fft.next_fast_len(count + count // 3, real=True)
+    if len(rest) >= _MANY_ROWS and _surely_has_no_season(rest, count, size):
+        return short
     covariances = np.fft.irfft(np.abs(np.fft.rfft(rest, size)) ** 2, size)
     lag = _MAX_LAGS + 1 + int(covariances[_MAX_LAGS + 1 : count // 3 + 1].argmax())
     if count * covariances[lag] ** 2 <= _PENALTY_FOR_SEASON * covariances[0] ** 2 + _TINY**2:
@@ -72,6 +75,17 @@ def fit_autoregression(series: Floats) -> Autoregression:
         if deviance < short.deviance
         else short
     )
+
+
+def _surely_has_no_season(rest: Floats, count: int, size: int) -> bool:
+    """Look in single precision, at a third of the cost.
+
+    A correlation is then off by less than 1e-5, so the answer is that of double precision.
+    """
+    unit = (rest / (np.linalg.norm(rest) + _TINY)).astype(np.float32)
+    correlations = fft.irfft(np.abs(fft.rfft(unit, size)) ** 2, size)
+    highest = float(correlations[_MAX_LAGS + 1 : count // 3 + 1].max())
+    return count * (abs(highest) + 1e-5) ** 2 < _PENALTY_FOR_SEASON * float(correlations[0]) ** 2
 
 
 def _fit_short_lags(series: Floats, count: int) -> Autoregression:
