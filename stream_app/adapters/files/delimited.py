@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from stream_app.adapters.files.layout import HEAD_ROWS, Line, find_header, to_table
-from stream_app.adapters.files.raw import TEXT, Array, Provenance, RawTable
+from stream_app.adapters.files.raw import TEXT, Array, Content, Provenance, RawTable
 from stream_app.engine.columns import Integers
 
 # In order of preference, where two cut the file equally well.
@@ -33,14 +33,14 @@ _LARGEST_CELL = 2**31 - 1
 _BLOCK_ROWS, _SMALL_BLOCK, _LARGE_BLOCK = 2_000, 2**20, 2**24
 
 
-def read_delimited(text: bytes, origin: Provenance) -> RawTable:
+def read_delimited(text: Content, origin: Provenance) -> RawTable:
     """Cut UTF-8 text, whose lines end in a line feed, into columns of text."""
     csv.field_size_limit(_LARGEST_CELL)
     delimiter = origin.options.delimiter
     if hint := _EXCEL_HINT.match(text):
         delimiter = delimiter or hint[1].decode()
         text = text[hint.end() - 1 :]
-    if text.startswith(b"```"):
+    if text[:3] == b"```":
         text = re.sub(rb"(?m)^```\w*$", b"", text)
     delimiter = delimiter or _find_delimiter(text, origin)
     header = find_header(_head(text, delimiter, origin), origin)
@@ -48,8 +48,14 @@ def read_delimited(text: bytes, origin: Provenance) -> RawTable:
     return replace(to_table(header, *body, origin), points_may_group=delimiter in ";\t")
 
 
-def _lines(text: bytes, delimiter: str, origin: Provenance, *, strict: bool) -> Iterator[Line]:
-    lines = map(bytes.decode, io.BytesIO(text))
+def _byte_lines(text: Content) -> Iterator[bytes]:
+    stream = io.BytesIO(text) if isinstance(text, bytes) else text
+    stream.seek(0)
+    return iter(stream.readline, b"")
+
+
+def _lines(text: Content, delimiter: str, origin: Provenance, *, strict: bool) -> Iterator[Line]:
+    lines = map(bytes.decode, _byte_lines(text))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     number = 1
     try:
@@ -60,7 +66,7 @@ def _lines(text: bytes, delimiter: str, origin: Provenance, *, strict: bool) -> 
         origin.refuse("a quote is never closed, or text follows a closing quote", number)
 
 
-def _head(text: bytes, delimiter: str, origin: Provenance) -> list[Line]:
+def _head(text: Content, delimiter: str, origin: Provenance) -> list[Line]:
     head: list[Line] = []
     cells = 0
     wanted = origin.options.header_line or 0
@@ -72,7 +78,7 @@ def _head(text: bytes, delimiter: str, origin: Provenance) -> list[Line]:
     return head
 
 
-def _find_delimiter(text: bytes, origin: Provenance) -> str:
+def _find_delimiter(text: Content, origin: Provenance) -> str:
     @cache
     def rows_cut_alike(delimiter: str) -> int:
         widths = Counter(len(line.cells) for line in _head(text, delimiter, origin))
@@ -87,14 +93,16 @@ def _find_delimiter(text: bytes, origin: Provenance) -> str:
     return best if rows_cut_alike(best) else ","
 
 
-def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array], Integers] | None:
+def _read_regular(
+    text: Content, delimiter: str, header: Line
+) -> tuple[list[Array], Integers] | None:
     """Read with Arrow, or give None where it might read differently from `csv`."""
-    quoted_part = text.rfind(b'"') + 1
+    quoted_part = text.rfind(b'"', 0) + 1
     if delimiter == " " or not delimiter.isascii():
         return None
     if text.find(f'{delimiter} "'.encode(), 0, quoted_part) >= 0:
         return None
-    stream = io.BytesIO(text)
+    stream = _byte_lines(text)
     above = b"".join(islice(stream, header.number))
     if above.count(b'"') % 2:
         return None
@@ -116,14 +124,20 @@ def _read_regular(text: bytes, delimiter: str, header: Line) -> tuple[list[Array
         except pa.ArrowInvalid:
             continue
         # Only quotes can make a row of several lines.
-        if quoted_part > start and table.num_rows != text.count(b"\n", start, end) + 1:
+        if quoted_part > start and table.num_rows != _count_lines(text, start, end):
             return None
         return table.columns, np.arange(table.num_rows) + header.number + 1
     return None
 
 
+def _count_lines(text: Content, start: int, end: int) -> int:
+    signs = np.frombuffer(text, np.uint8)[start:end]
+    blocks = (signs[at : at + _SMALL_BLOCK] for at in range(0, len(signs), _SMALL_BLOCK))
+    return 1 + sum(int(np.count_nonzero(block == ord("\n"))) for block in blocks)
+
+
 def _read_any(
-    text: bytes, delimiter: str, header: Line, origin: Provenance
+    text: Content, delimiter: str, header: Line, origin: Provenance
 ) -> tuple[list[Array], Integers]:
     width = len(header.cells)
     named = max((n for n, name in enumerate(header.cells, start=1) if name.strip()), default=width)

@@ -29,6 +29,7 @@ from stream_app.engine.spelling import (
 )
 
 _INFINITE = r"(?i)[+-]?(inf|infinity|∞)"
+_COMMA_NOTE = "numbers were read with a decimal comma; see --decimal"
 _SAMPLE, _PART = 1000, 50_000
 # A column with this many different numbers and this few different words is no category.
 _MANY_NUMBERS, _FEW_WORDS = 20, 3
@@ -53,7 +54,9 @@ def read_plain(column: RawColumn) -> Floats | None:
     # What --missing names must be gone before the rest is judged, which takes a cleaned column.
     absent = frozenset() if options.missing else MISSING_WORDS
     numbers = None if asked == "comma" else _cast(column.values, absent)
-    if numbers is None or asked or _no_grouping_gives(numbers[:_SAMPLE]):
+    if numbers is None:
+        return _read_commas(column) if absent and asked != "point" else None
+    if asked or _no_grouping_gives(numbers[:_SAMPLE]) or not _has_points(column.values):
         return numbers
     sure = not _holds(column.values, r"\.\d\d\d$") or _holds(column.values, r"\.\d?\d?$|^0\.")
     return numbers if sure else None
@@ -96,11 +99,26 @@ def read_numbers(
     if errors.any():
         column.note(f"spreadsheet errors, such as {column.describe(errors)}, count as missing")
     if mark == "comma" and _holds(texts, "[.,]"):
-        column.origin.note("numbers were read with a decimal comma; see --decimal")
+        column.origin.note(_COMMA_NOTE)
     texts = pc.replace_substring_regex(texts, GROUPING[mark], "")
     texts = pc.replace_substring(pc.replace_substring(texts, ",", "."), "∞", "inf")
     numbers = np.asarray(texts.cast(pa.float64()))
     return numbers / 100 if unit == "%" else numbers
+
+
+def _read_commas(column: RawColumn) -> Floats | None:
+    """Read numbers that are plain but for a decimal comma, if the first rows prove it one."""
+    sample = column.values[:_SAMPLE]
+    if not _holds(sample, r",(\d\d?|\d{4,})$|^-?0,") or _has_points(column.values):
+        return None
+    numbers = _cast(pc.replace_substring(column.values, ",", "."), MISSING_WORDS)
+    if numbers is not None:
+        column.origin.note(_COMMA_NOTE)
+    return numbers
+
+
+def _has_points(texts: Array) -> bool:
+    return bool(pc.any(pc.match_substring(texts, ".")).as_py())
 
 
 def _cast(texts: Array, absent: frozenset[str]) -> Floats | None:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from mmap import mmap
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 import numpy as np
@@ -15,6 +16,8 @@ from stream_app.wire.model_settings import suggestion
 
 Array: TypeAlias = Any
 """An Arrow array, whole or in chunks. Arrow ships no type hints."""
+
+Content: TypeAlias = bytes | mmap
 
 TEXT = pa.large_string()
 
@@ -127,9 +130,13 @@ def matches(texts: Array, pattern: str) -> Mask:
 def among(texts: Array, words: Sequence[str] | frozenset[str]) -> Mask:
     """Mark the texts that are one of the words."""
     encoded = [word.encode() for word in words]
-    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-    buffers = [None, pa.py_buffer(ends), pa.py_buffer(b"".join(encoded))]
-    return marked(pc.is_in(texts, value_set=pa.Array.from_buffers(TEXT, len(encoded), buffers)))
+    return marked(pc.is_in(texts, value_set=cut(b"".join(encoded), list(map(len, encoded)))))
+
+
+def cut(content: Content, lengths: Sequence[int]) -> Array:
+    """View bytes as texts of these lengths. Nothing is copied or checked."""
+    ends = pa.py_buffer(np.cumsum([0, *lengths], dtype=np.int64))
+    return pa.Array.from_buffers(TEXT, len(lengths), [None, ends, pa.py_buffer(content)])
 
 
 def without(values: Array, rows: Mask) -> Array:
