@@ -53,6 +53,7 @@ _LARGEST_EXACT_INTEGER = 2**53
 _LARGEST_SQUARE = LARGEST_VALUE**2
 _FLOAT = np.dtype(np.float64)
 _LISTS = (list, tuple, np.ndarray)
+_SHORT_ROWS = 256
 
 
 def to_column(values: Any, name: str) -> Column:
@@ -118,6 +119,13 @@ def is_plain(values: NDArray[Any]) -> bool:
         return False
     squares = compiled.kernel.squares(values) if compiled.AVAILABLE else None
     return (float(np.vdot(values, values)) if squares is None else squares) < _LARGEST_SQUARE
+
+
+def are_plain(columns: list[Column]) -> bool:
+    """Tell the same of several columns of one length. Short ones are quicker taken together."""
+    if columns and len(columns[0]) <= _SHORT_ROWS:
+        return is_plain(np.concatenate(columns))
+    return all(map(is_plain, columns))
 
 
 def to_array(values: Any, name: str) -> NDArray[Any]:

@@ -129,7 +129,8 @@ class SelectorSettings:
     @property
     def is_plain(self) -> bool:
         """Whether the fit is least squares on equal rows, with nothing but the features in it."""
-        return self.family == "gaussian" and not self.fields
+        named = self.baseline or self.weight or self.baseline_inputs or self.groups
+        return self.family == "gaussian" and not named
 
     @property
     def finds_curves(self) -> bool:

@@ -28,6 +28,7 @@ from stream_app.engine.investing.names import Names, WaitingValues
 from stream_app.engine.investing.proposals import Proposals
 from stream_app.engine.investing.request import Asking, AskingOn, Request
 from stream_app.engine.investing.revisiting import Revisiting
+from stream_app.engine.investing.wealth import Summariser
 from stream_app.engine.orders import SelectorOrders
 from stream_app.engine.past.aggregates import Pages, Past
 from stream_app.engine.past.entity_table import EntityTable, to_entity_table
@@ -85,7 +86,7 @@ class Selector(SelectorOrders):
         With aggregates or tables it needs their pages too, as `past.pages` gives them. On several
         threads, p-values may differ by rounding.
         """
-        selector = cls.from_settings(state.settings)
+        selector = cls.__new__(cls)
         selector._start(state, window, pages)
         return selector
 
@@ -371,7 +372,7 @@ class Selector(SelectorOrders):
         )
         window.lost = LostTimes(state.lost) if state.settings.switches.own_model else None
         self.past = Past(fitted, self._proposals.names.expressions, joined, state.past, pages)
-        self._verdicts = PastVerdicts()
+        self._verdicts, self._summarise = PastVerdicts(), Summariser()
         self.upkeep = Keeper(fitted, state.upkeep, self._record)
         self.unlabelled = state.unlabelled
         """How many rows were left out because they had no label."""

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Mask, missing
-from stream_app.engine.config import REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
+from stream_app.engine.columns import Column, Mask
+from stream_app.engine.config import SHARED_ACCOUNT, SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.window import Window
 from stream_app.engine.definitions import FeatureDefinition, define
@@ -13,7 +13,7 @@ from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.proposals import Proposals
 from stream_app.engine.investing.request import Held
-from stream_app.engine.investing.wealth import AccountSummary, summarise, total_wealth
+from stream_app.engine.investing.wealth import AccountSummary, Summariser, total_wealth
 from stream_app.engine.lifecycle import Stage
 from stream_app.engine.record import Happening, PastVerdicts
 from stream_app.engine.upkeep.keeper import Keeper
@@ -26,6 +26,7 @@ class SelectorSummary:
     _fitted: FittedWindow
     _proposals: Proposals
     _verdicts: PastVerdicts
+    _summarise: Summariser
     upkeep: Keeper
     """Each feature's standing, the changes of status, and the prediction error."""
 
@@ -146,11 +147,9 @@ class SelectorSummary:
     @property
     def coverage(self) -> dict[str, float]:
         """For each selected feature, the share of the window's rows with a value that it uses."""
-        rows, usable = self.rows, self._fitted.usable
-        gaps = {
-            name: int(np.count_nonzero(missing(usable(name)))) for name in self._fitted.features
-        }
-        return {name: (rows - count) / max(rows, 1) for name, count in gaps.items()}
+        rows, gaps = self.rows, self._fitted.gaps.counts()
+        shares = dict.fromkeys(self._fitted.features, float(rows > 0))
+        return shares | {name: (rows - count) / rows for name, count in gaps.items()}
 
     @property
     def observed(self) -> set[str]:
@@ -195,17 +194,14 @@ class SelectorSummary:
     @property
     def accounts(self) -> dict[str, AccountSummary]:
         """By source, with "shared" for unlisted sources and "revisit" for the model itself."""
-        return {
-            name: summarise(account, self.settings, self.rows)
-            for name, account in self._proposals.books.accounts.items()
-            if name != REVISIT_ACCOUNT or self.settings.proposes_itself
-        }
+        return dict(self._summarise(self._proposals.books.accounts, self.settings, self.rows))
 
     @property
     def next_bid(self) -> float:
         """The shared account's, or the highest if named sources have all the wealth."""
-        bids = {name: account.next_bid for name, account in self.accounts.items()}
-        return bids.get(SHARED_ACCOUNT, max(bids.values()))
+        accounts = self.accounts
+        shared = accounts.get(SHARED_ACCOUNT)
+        return shared.next_bid if shared else max(each.next_bid for each in accounts.values())
 
     @property
     def starved(self) -> bool:

@@ -1,5 +1,7 @@
 """A model's past, as it is stored and as the HTTP API gives it. All of it was published before."""
 
+from typing import TypeAlias
+
 from msgspec import Struct
 
 from stream_app.wire.events_out import Answer, Cause
@@ -7,7 +9,7 @@ from stream_app.wire.views import ModelView
 
 
 class Point(Struct, frozen=True):
-    """A model's figures just after a journal record."""
+    """A model's figures just after a journal record. They stand until the next point."""
 
     time: float
     wealth: float
@@ -16,6 +18,10 @@ class Point(Struct, frozen=True):
     accepted: int
     error: float | None
     """The prediction error, as the model discloses it."""
+
+
+PointValues: TypeAlias = tuple[float, float, float, int, int, float | None]
+"""A point as it is stored."""
 
 
 class Acceptance(Struct, frozen=True):

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from stream_app.engine.columns import Cell
 from stream_app.engine.holdout import QueryBudget
 from stream_app.engine.state import SelectorState
+from stream_app.wire.history import PointValues
 from stream_app.wire.ledger import LedgerExtent
 from stream_app.wire.model_settings import ServiceSettings
 from stream_app.wire.packing import PackedRows
@@ -204,6 +205,8 @@ class ModelState(Struct):
     """The names under which backfills have given values to the rows that have waited since then."""
     ledger: LedgerExtent | None = None
     """None until its first decision under a release that keeps one."""
+    latest_point: PointValues | None = None
+    """The last in its history."""
 
 
 class Export(Struct, frozen=True):

@@ -7,7 +7,7 @@ A release refuses what it could not keep: a newer format, and any field that it 
 """
 
 from dataclasses import replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import Any, TypeVar
 
@@ -17,6 +17,7 @@ from msgspec import Raw, inspect
 from msgspec.msgpack import Decoder
 
 from stream_app.wire.journal import Record
+from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Listing, ModelState
 
 FORMAT_VERSION = 2
@@ -33,6 +34,10 @@ class Damaged(FormatError):
     """Stored bytes that are not as they were written, or are missing."""
 
 
+class _RecordOfRawSettings(Record, frozen=True):
+    settings: Raw = Raw()  # type: ignore[assignment]
+
+
 def dump(value: object, key: str = "") -> bytes:
     """`key` is what the value is stored under. It is read under no other."""
     framed = FORMAT_VERSION.to_bytes() + msgspec.msgpack.encode(value)
@@ -44,9 +49,7 @@ def load(stored: bytes, kind: type[_T], what: str, key: str = "") -> _T:
     try:
         if stored[0] > FORMAT_VERSION:
             raise msgspec.DecodeError(f"it has format {stored[0]}, not 1 to {FORMAT_VERSION}")
-        check, decoder = _decoders(kind)  # type: ignore[arg-type]
-        value: _T = decoder.decode(content)
-        check.decode(content)
+        value: _T = _decode_record(content) if kind is Record else _decode(content, kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if stored[0] == 1:
             raise Damaged(f"{what} is damaged: {error}") from None
@@ -95,6 +98,25 @@ def _from_format_1(value: Any) -> Any:
         view = msgspec.structs.replace(value.view, received=received)
         return msgspec.structs.replace(value, view=view)
     return value
+
+
+def _decode(content: bytes | memoryview, kind: Any) -> Any:
+    check, decoder = _decoders(kind)
+    value = decoder.decode(content)
+    check.decode(content)
+    return value
+
+
+def _decode_record(content: memoryview) -> Any:
+    fields = msgspec.structs.asdict(_decode(content, _RecordOfRawSettings))
+    fields["settings"] = _decode_settings(bytes(fields["settings"]))
+    return Record(**fields)
+
+
+# Every record has settings, nearly always the same, and checking them takes longer than the rest.
+@lru_cache(maxsize=1024)
+def _decode_settings(content: bytes) -> Any:
+    return _decode(content, ModelSettings | None) if content else None
 
 
 @cache

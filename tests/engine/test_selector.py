@@ -283,3 +283,27 @@ def test_names_pick_a_tables_columns_and_a_misspelt_category_is_refused():
     with pytest.raises(InputError, match="'other', which is not a column"):
         selector.propose(table, ["signal", "other"])
     assert selector.propose(table, ["signal", "noise"]).status.tolist() == ["accepted", "rejected"]
+
+
+def test_coverage_follows_new_updated_and_departed_rows():
+    rng, selector = np.random.default_rng(0), Selector(window=200, leak_r2=None)
+    a, b, c = rng.normal(size=(3, 200))
+    selector.observe(a + b + np.log(c**2), {"a": a, "b": b, "c": c**2}, ids=range(200))
+    selector.propose_fields(["a", "b"])
+    selector.propose_expression("log_c", "log(c)")
+    assert len(selector.selected) == 3
+    end, seen = 200, set()
+    for step in range(150):
+        a, b, c = rng.normal(size=(3, count := rng.integers(1, 9)))
+        fields = {"a": a, "b": b, "c": c**2}
+        if step % 50 < 10:
+            fields |= {"a": np.where(a > 0, a, np.nan), "c": c}
+        start = end - rng.integers(count, 150) if step % 7 == 0 else end
+        selector.observe(a + b + np.log(c**2), fields, ids=range(start, start + count))
+        end = max(end, start + count)
+        if step % 3:
+            counted = {n: np.isfinite(selector.values(n)).sum() / 200 for n in selector.selected}
+            assert selector.coverage == counted
+            seen.add(counted["log_c"])
+    assert 1 in seen
+    assert len(seen) > 10

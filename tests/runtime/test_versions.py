@@ -12,7 +12,7 @@ from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.events_out import Decision, read_event
-from stream_app.wire.history import Acceptance, Digest, Point
+from stream_app.wire.history import Acceptance, Digest, PointValues
 from stream_app.wire.journal import Proposed, Record
 from stream_app.wire.ledger import LedgerExtent, Slip
 from stream_app.wire.packing import PackedColumn
@@ -30,7 +30,7 @@ KINDS = {
     tables.REMEMBERED: Aged[Remembered],
     tables.PENDING: Proposed,
     tables.FACTS: PackedColumn,
-    "point": Point,
+    "point": PointValues,
     "acceptance": Acceptance,
     "decision": Digest,
     "extent": LedgerExtent,
@@ -104,7 +104,7 @@ def test_no_unknown_field_is_dropped_at_any_depth_of_any_stored_value():
             except stored.FormatError:
                 refused.add(kind)
             del fields["from_later"]
-    assert refused >= {Record, *KINDS.values()} - {Aged[WaitingRow], PackedColumn}
+    assert refused >= {Record, *KINDS.values()} - {Aged[WaitingRow], PackedColumn, PointValues}
 
 
 def test_state_with_an_unknown_field_halts_its_model_and_is_left_as_it_is(rig):

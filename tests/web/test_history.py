@@ -83,17 +83,26 @@ def test_its_bid_follows_a_transfer(rig):
 
 def test_it_is_bounded_and_thins_out_with_age():
     rig = Rig(window=100)
-    for _ in range(1500):
+    for _ in range(700):
         rig.now += 1
-        rig.observe(y=1)
-    for _ in range(60):
-        rig.order("resume")
+        rig.order("transfer", giver="shared", taker="ana", share=0.001)
     past = history(rig)
     ages = [rig.now - each["time"] for each in past["points"]]
     assert ages[-300:] == list(range(299, -1, -1))
-    assert ages[0] > 1470
-    assert len(ages) <= 300 + 1200 / 30 + 1
-    assert [each["sequence"] for each in past["decisions"]] == list(range(11, 61))
+    assert ages[0] > 670
+    assert len(ages) == len(stored_table(rig.store)) - 50 <= 300 + 700 / 30 + 2
+    assert [each["sequence"] for each in past["decisions"]] == list(range(651, 701))
+
+
+def test_rows_that_change_no_figure_write_nothing_and_the_series_still_reaches_them(rig):
+    start, before = rig.now, stored_table(rig.store)
+    for _ in range(3):
+        rig.restart()
+        rig.now += 40
+        rig.observe(y=1)
+    assert stored_table(rig.store) == before
+    first, last = history(rig)["points"]
+    assert (first["time"], last) == (start, first | {"time": start + 120})
 
 
 def test_a_large_block_keeps_its_acceptance_and_counts_the_rest(rig):

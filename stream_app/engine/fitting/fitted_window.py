@@ -23,6 +23,7 @@ from stream_app.engine.expression import Expression, parse_expression, written_o
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.fitting.design import Design
 from stream_app.engine.fitting.fit import Fit, coefficient_names
+from stream_app.engine.fitting.gaps import Gaps
 from stream_app.engine.fitting.general import GeneralBasis, first_basis
 from stream_app.engine.fitting.problem import Problem, usable
 from stream_app.engine.linalg.moments import Moments, moments_in_place, moments_of
@@ -62,16 +63,17 @@ class FittedWindow:
         self._entities: tuple[Column, ...] = ()
         self.keys: dict[str, str] = {}
         """For each field that comes from a table, the field by which that is joined."""
-        self._refit()
         # One basis on all the rows, and one on the latest part of them.
         self._bases: dict[bool, _KeptBasis] = {}
         for feature in features:
-            self.admit(feature)
+            self._enter(feature)
+        self._refit()
 
     @property
     def nbytes(self) -> int:
         """About how much memory the window and all that is derived from it hold."""
-        return self.window.nbytes + self._solver.nbytes + array_bytes(self._bases, self._classes)
+        bases = array_bytes(self._bases) if self._bases else 0
+        return self.window.nbytes + self._solver.nbytes + self.gaps.nbytes + bases
 
     @contextmanager
     def trying(self, derived: Mapping[str, Column], entities: tuple[Column, ...]) -> Iterator[None]:
@@ -107,6 +109,7 @@ class FittedWindow:
 
     def configure(self, settings: SelectorSettings) -> None:
         plain, self.settings = self.settings.is_plain and settings.is_plain, settings
+        self.gaps.forget(0)
         if not plain:
             self._forget(np.arange(self.window.first, self.window.end))
 
@@ -134,10 +137,7 @@ class FittedWindow:
 
     def admit(self, feature: Feature) -> None:
         """Add a feature. Unless it is computed, its values are in the window under its name."""
-        if feature.expression is not None:
-            expression = parse_expression(feature.expression)
-            self._computed[feature.name] = (expression, frozenset(self._computed))
-        self.features[feature.name] = feature
+        self._enter(feature)
         self._refit()
 
     def remove(self, names: Collection[str]) -> list[str]:
@@ -310,12 +310,19 @@ class FittedWindow:
             values = values[:, positions - part.start]
         return values, part
 
+    def _enter(self, feature: Feature) -> None:
+        if feature.expression is not None:
+            expression = parse_expression(feature.expression)
+            self._computed[feature.name] = (expression, frozenset(self._computed))
+        self.features[feature.name] = feature
+
     def _refit(self) -> None:
         """Start the fit again, for the features as they now are."""
         features, self._solution = self.features.values(), None
         self.term_names = [name for feature in features for name in feature.term_names]
         summed = len(features) <= _MOST_SUMMED_FIELDS and all(each.is_field for each in features)
         self._solver = SlidingSolver(self._read, self._moments if summed else None)
+        self.gaps = Gaps(self.window, features, self.usable)
 
     def _moments(self, start: int, stop: int) -> Moments:
         buffers, base = self.window.buffers(self.features), self.window.base
@@ -343,6 +350,7 @@ class FittedWindow:
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:
             self._solver.forget(numbers)
+            self.gaps.forget(int(numbers.min()))
             self._bases.clear()
             self._classes = self._solution = None
 

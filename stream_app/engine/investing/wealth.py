@@ -24,7 +24,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_app.engine.columns import Floats
-from stream_app.engine.config import MIN_ROWS, SelectorSettings
+from stream_app.engine.config import MIN_ROWS, REVISIT_ACCOUNT, SelectorSettings
+from stream_app.engine.memo import Memo
 from stream_app.engine.verdicts import smallest_gain
 
 _STEADY_DELAY = 30
@@ -42,6 +43,9 @@ class Account:
     accepted: int = 0
     misses: int = 0
     """Rejections since the last acceptance."""
+
+
+_Accounts = tuple[tuple[str, Account], ...]
 
 
 class AccountSummary(NamedTuple):
@@ -107,12 +111,36 @@ def next_bid(account: Account, settings: SelectorSettings) -> float:
     return float(plan_bids(account, 1, settings).bids[0])
 
 
-def summarise(account: Account, settings: SelectorSettings, rows: int) -> AccountSummary:
-    bid = next_bid(account, settings)
-    starved = bid < _STARVED_BID or (
-        rows >= MIN_ROWS and smallest_gain(bid, rows - 1) > _STARVED_GAIN
-    )
-    return AccountSummary(account.wealth, bid, account.tested, account.accepted, starved)
+class Summariser:
+    """Sums up a model's accounts. Rows change none of the bids, which take most of the work."""
+
+    def __init__(self) -> None:
+        self._bids, self._summaries = Memo(_next_bids), Memo(self._summarise)
+
+    def __call__(
+        self, accounts: Mapping[str, Account], settings: SelectorSettings, rows: int
+    ) -> Mapping[str, AccountSummary]:
+        return self._summaries(tuple(accounts.items()), settings, rows)
+
+    def _summarise(
+        self, accounts: _Accounts, settings: SelectorSettings, rows: int
+    ) -> Mapping[str, AccountSummary]:
+        bids = self._bids(accounts, settings)
+        return {
+            name: AccountSummary(
+                each.wealth, bids[name], each.tested, each.accepted, _is_starved(bids[name], rows)
+            )
+            for name, each in accounts
+            if name != REVISIT_ACCOUNT or settings.proposes_itself
+        }
+
+
+def _next_bids(accounts: _Accounts, settings: SelectorSettings) -> dict[str, float]:
+    return {name: next_bid(each, settings) for name, each in accounts}
+
+
+def _is_starved(bid: float, rows: int) -> bool:
+    return bid < _STARVED_BID or (rows >= MIN_ROWS and smallest_gain(bid, rows - 1) > _STARVED_GAIN)
 
 
 def total_wealth(accounts: Mapping[str, Account], instead: Mapping[str, Floats] = {}) -> Any:

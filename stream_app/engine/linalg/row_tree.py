@@ -32,16 +32,15 @@ class RowTree(Generic[_Summary]):
         self._summarise, self._merge = summarise, merge
         self._nodes: dict[tuple[int, int], _Summary] = {}
         self._latest: tuple[int, int, _Summary] | None = None
-        self._first = self._end = 0
+        self._first = self._end = self._summary_bytes = 0
 
     def __len__(self) -> int:
         return len(self._nodes)
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it holds. No summary is larger than that of the latest run."""
-        typical = self._latest or next(reversed(self._nodes.values()), None)
-        return (len(self._nodes) + 1) * array_bytes(typical)
+        """About how much memory it holds. All summaries have about the same size."""
+        return (len(self._nodes) + 1) * self._summary_bytes
 
     def forget(self, numbers: Integers) -> None:
         """Note that these rows have changed."""
@@ -59,6 +58,7 @@ class RowTree(Generic[_Summary]):
         self._end = max(self._end, stop)
         if self._latest is None or self._latest[:2] != (start, stop):
             self._latest = start, stop, self._merge(list(self._cover(start, stop)))
+            self._summary_bytes = self._summary_bytes or array_bytes(self._latest)
         return self._latest[2]
 
     def _drop_leaves(self, leaves: Iterable[int]) -> None:

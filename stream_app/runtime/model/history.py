@@ -2,29 +2,28 @@
 
 An entry's key follows from the entry alone: from its time, its sequence number or its ordinal, each
 modulo the length of its ring. So writing reads nothing, the table cannot outgrow the rings, and its
-content does not depend on where the commits fell.
+content does not depend on where the commits fell. A point is written only when a figure changes.
 """
 
 from collections import Counter
 from collections.abc import Mapping
 from heapq import nsmallest
-from typing import TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
+from stream_app.engine.memo import Memo
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.disclosure import disclosed_error, withheld
 from stream_app.runtime.storage.tables import StoredTable
 from stream_app.wire import stored
 from stream_app.wire.events_out import Decision
-from stream_app.wire.history import Acceptance, Digest, HistoryView, Point
+from stream_app.wire.history import Acceptance, Digest, HistoryView, Point, PointValues
 from stream_app.wire.state import ModelState
 from stream_app.wire.views import ModelView
 
-_T = TypeVar("_T")
-
-# Seconds to a slot, and slots: 5 minutes, 2 hours, 2 days and 90 days. A slot keeps its last point.
-_POINT_RINGS = ((1, 300), (30, 240), (600, 288), (21_600, 360))
+# Seconds to a slot, and slots: 90 days, 2 days, 2 hours and 5 minutes. A slot keeps its last point.
+_POINT_RINGS = ((21_600, 360), (600, 288), (30, 240), (1, 300))
 _ACCEPTANCES = 200
 _DECISIONS = 50
 _CANDIDATES_PER_DECISION = 20
@@ -33,27 +32,29 @@ _CANDIDATES_PER_DECISION = 20
 class History:
     def __init__(self, table: StoredTable, state: ModelState) -> None:
         self._table, self._state = table, state
-        self._basis: object = None
-        self._bid = 0.0
+        self._disclosed = Memo(disclosed_error)
 
     def note_figures(self, selector: Selector) -> None:
-        if self._state.deleted:
+        """Add a point, if the figures are not those of the latest."""
+        state, latest = self._state, self._state.latest_point
+        if state.deleted:
             return
-        now = self._state.clock
-        error = disclosed_error(selector.upkeep.drift.error, self._state.service)
-        wealth, tested = selector.wealth, selector.tested
-        # Most records hold only rows, and the bid is the one figure that takes work.
-        if (basis := (wealth, tested, selector.settings)) != self._basis:
-            self._basis, self._bid = basis, selector.next_bid
-        point = Point(now, wealth, self._bid, tested, selector.accepted, error)
+        error = self._disclosed(selector.upkeep.drift.error, state.service)
+        figures = selector.wealth, selector.next_bid, selector.tested, selector.accepted, error
+        if latest is not None and figures == latest[1:]:
+            return
+        # The one before goes to the coarsest ring in which it is the last of its slot.
         for seconds, slots in _POINT_RINGS:
-            self._put(f"point/{seconds}/{int(now // seconds) % slots}", point)
+            if latest is not None and (slot := int(latest[0] // seconds)) < state.clock // seconds:
+                self._put(f"point/{seconds}/{slot % slots}", latest)
+                break
+        state.latest_point = (state.clock, *figures)
+        self._put("point/latest", state.latest_point)
 
     def note_decision(self, decision: Decision, statuses: Counter[str]) -> None:
         """`statuses` counts the decision's candidates, and the model's totals include them."""
         if self._state.deleted:
             return
-        self._basis = None  # A transfer or an adoption may change the bid, and nothing else.
         now, answers = self._state.clock, decision.candidates
         if statuses["accepted"]:
             accepted = [each for each in answers if each.status == "accepted"]
@@ -75,12 +76,14 @@ class History:
         )
         self._put(f"decision/{decision.sequence % _DECISIONS}", digest)
 
-    def _put(self, key: str, entry: Point | Acceptance | Digest) -> None:
+    def _put(self, key: str, entry: PointValues | Acceptance | Digest) -> None:
         self._table.put(key, stored.dump(entry, key))
 
 
 def read_history(model: ModelView, table: Mapping[str, bytes]) -> HistoryView:
-    def ring(name: str, kind: type[_T]) -> list[_T]:
+    """The table may be older than the view, which gives the last point."""
+
+    def ring(name: str, kind: Any) -> list[Any]:
         keys = sorted(key for key in table if key.startswith(f"{name}/"))
         return [stored.load(table[key], kind, "the model's history", key) for key in keys]
 
@@ -91,7 +94,17 @@ def read_history(model: ModelView, table: Mapping[str, bytes]) -> HistoryView:
         ]
     return HistoryView(
         model,
-        sorted(dict.fromkeys(ring("point", Point)), key=lambda each: (each.time, each.tested)),
+        _points(ring("point", Point | PointValues), model),
         sorted(ring("acceptance", Acceptance), key=lambda each: (each.time, each.number)),
         decisions,
     )
+
+
+def _points(kept: list[Point | PointValues], model: ModelView) -> list[Point]:
+    """Release 1 stored each point with its fields' names, and in every ring."""
+    distinct = dict.fromkeys(each if isinstance(each, Point) else Point(*each) for each in kept)
+    points = sorted(distinct, key=lambda each: (each.time, each.tested))
+    figures = model.wealth, model.next_bid, model.tested, model.accepted, model.prediction_error
+    now = Point(model.updated, *figures)
+    is_news = model.updated >= points[-1].time and now != points[-1] if points else model.updated
+    return [*points, now] if is_news else points

@@ -32,7 +32,7 @@ from stream_app.runtime.model.past import FactPages
 from stream_app.runtime.model.pending import PendingCandidates
 from stream_app.runtime.model.pieces import PendingPieces
 from stream_app.runtime.model.refusals import Reporter, only, refused
-from stream_app.runtime.model.view import summarise
+from stream_app.runtime.model.view import Viewer
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.row_chunks import RowChunks
@@ -63,6 +63,7 @@ class ServedModel:
         """Call `load` or `start` next."""
         self.name = name
         self._store, self._partition, self._outbox = store, partition, outbox
+        self._viewer = Viewer(name, partition)
         self._states = StoredTable(store, partition, tables.STATES)
         self._tables = {
             kind: StoredTable(store, partition, tables.model_table(kind, name))
@@ -124,8 +125,7 @@ class ServedModel:
     def view(self) -> ModelView | None:
         if self.state.deleted:
             return None
-        parts = self.state, self.selector, self._holdout, self._pieces
-        return summarise(self.name, self._partition, *parts)
+        return self._viewer.view(self.state, self.selector, self._holdout, self._pieces)
 
     def take_writes(self) -> list[TableWrite]:
         state, window = self.state, self.selector.window

@@ -1,15 +1,20 @@
 """A model's public view."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from stream_app.engine.columns import as_numbers
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import KNOTS, Feature
 from stream_app.engine.expression import parse_expression
+from stream_app.engine.investing.wealth import AccountSummary
+from stream_app.engine.memo import Memo
 from stream_app.engine.selector import Selector
+from stream_app.engine.upkeep.drift import DriftState
+from stream_app.engine.upkeep.keeper import Standing
 from stream_app.runtime.model.disclosure import disclosed, disclosed_curve, disclosed_error
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.pieces import PendingPieces
@@ -29,51 +34,88 @@ _NAMES_SHOWN = 5
 _MANY_BELOW = 0.05
 
 
-def summarise(
-    name: str,
-    partition: int,
-    state: ModelState,
-    selector: Selector,
-    holdout: Holdout,
-    pieces: PendingPieces,
-) -> ModelView:
-    counts, drift = state.counts, selector.upkeep.drift
+class Viewer:
+    """Makes one model's views. A large part that has not changed is the same object as before."""
+
+    def __init__(self, name: str, partition: int) -> None:
+        self._name, self._partition = name, partition
+        self._settings, self._accounts = Memo(_settings), Memo(_accounts)
+        self._errors, self._described, self._covered = (
+            Memo(_errors),
+            Memo(_features),
+            Memo(_covered),
+        )
+
+    def view(
+        self, state: ModelState, selector: Selector, holdout: Holdout, pieces: PendingPieces
+    ) -> ModelView:
+        counts, drift = state.counts, selector.upkeep.drift
+        error, usual_error = self._errors(drift, state.service)
+        tested, accepted = selector.tested, selector.accepted
+        accounts = self._accounts(*selector.accounts.items())
+        return ModelView(
+            model=self._name,
+            state="paused" if state.paused else "running",
+            untestable=selector.problem,
+            partition=self._partition,
+            updated=state.clock,
+            version=state.outputs.version,
+            rows=selector.rows,
+            received=counts.observations - counts.joined - counts.updated,
+            kept_rows=state.kept_rows,
+            tested=tested,
+            accepted=accepted,
+            wealth=selector.wealth,
+            next_bid=selector.next_bid,
+            starved=any(each.starved for each in accounts),
+            discovery_rate=accepted / max(1, tested),
+            selected=self._selected(selector, state),
+            confirmed=selector.confirmed,
+            shipped=selector.shipped,
+            prediction_error=error,
+            usual_error=usual_error,
+            drifting=drift.settles_at is not None,
+            retrains=state.outputs.retrains,
+            holdout=holdout.view(),
+            held=selector.held,
+            passed=selector.passed,
+            withheld=selector.withheld,
+            pending=list(_pending(selector, state, pieces)),
+            pending_candidates=sum(len(each.names) for each in state.pending),
+            accounts=accounts,
+            waiting=state.waiting.count,
+            featureless=selector.window.featureless,
+            counts=msgspec.structs.replace(counts, candidates=dict(counts.candidates)),
+            settings=self._settings(selector.settings, state.service),
+        )
+
+    def _selected(self, selector: Selector, state: ModelState) -> list[FeatureView]:
+        service, features = state.service, selector.features
+        # Rounded estimates need not follow every row, which spares each view a fit. Nor can a
+        # general fit's, which is not incremental.
+        is_exact = service.disclosure == "full" and selector.settings.is_plain
+        described = self._described(
+            features,
+            dict(selector.upkeep.standings),
+            dict(state.gains),
+            selector.coefficients if is_exact else {},
+            {each.name: _knots(each, selector) for each in features if each.knots},
+            service,
+        )
+        return self._covered(described, selector.coverage)
+
+
+def _settings(selector: SelectorSettings, service: ServiceSettings) -> dict[str, Any]:
+    return ModelSettings(selector, service).flat()
+
+
+def _accounts(*accounts: tuple[str, AccountSummary]) -> list[AccountView]:
+    return [AccountView(name, *account) for name, account in accounts]
+
+
+def _errors(drift: DriftState, service: ServiceSettings) -> tuple[float | None, float | None]:
     usual = None if drift.predictor is None else drift.baseline.mean
-    return ModelView(
-        model=name,
-        state="paused" if state.paused else "running",
-        untestable=selector.problem,
-        partition=partition,
-        updated=state.clock,
-        version=state.outputs.version,
-        rows=selector.rows,
-        received=counts.observations - counts.joined - counts.updated,
-        kept_rows=state.kept_rows,
-        tested=selector.tested,
-        accepted=selector.accepted,
-        wealth=selector.wealth,
-        next_bid=selector.next_bid,
-        starved=selector.starved,
-        discovery_rate=selector.accepted / max(1, selector.tested),
-        selected=list(_features(selector, state)),
-        confirmed=selector.confirmed,
-        shipped=selector.shipped,
-        prediction_error=disclosed_error(drift.error, state.service),
-        usual_error=disclosed_error(usual, state.service),
-        drifting=drift.settles_at is not None,
-        retrains=state.outputs.retrains,
-        holdout=holdout.view(),
-        held=selector.held,
-        passed=selector.passed,
-        withheld=selector.withheld,
-        pending=list(_pending(selector, state, pieces)),
-        pending_candidates=sum(len(each.names) for each in state.pending),
-        accounts=[AccountView(key, *account) for key, account in selector.accounts.items()],
-        waiting=state.waiting.count,
-        featureless=selector.window.featureless,
-        counts=msgspec.structs.replace(counts, candidates=dict(counts.candidates)),
-        settings=ModelSettings(selector.settings, state.service).flat(),
-    )
+    return disclosed_error(drift.error, service), disclosed_error(usual, service)
 
 
 def _pending(selector: Selector, state: ModelState, pieces: PendingPieces) -> Iterator[PendingView]:
@@ -98,16 +140,18 @@ def _pending(selector: Selector, state: ModelState, pieces: PendingPieces) -> It
         )
 
 
-def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
-    service = state.service
-    # Rounded estimates need not follow every row, which spares each commit a fit. Nor can a
-    # general fit's, which is not incremental.
-    current = (
-        selector.coefficients if service.disclosure == "full" and selector.settings.is_plain else {}
-    )
-    coverage = selector.coverage
-    for feature in selector.features:
-        standing = selector.upkeep.standings[feature.name]
+def _features(
+    features: list[Feature],
+    standings: dict[str, Standing],
+    gains: dict[str, tuple[float, float]],
+    current: dict[str, float],
+    knots: dict[str, tuple[float, ...]],
+    service: ServiceSettings,
+) -> list[FeatureView]:
+    """Describe features as if every row carried them."""
+    views = []
+    for feature in features:
+        standing = standings[feature.name]
         known = standing.estimates
         terms = known.names(feature)
         values = [current.get(*each) for each in zip(terms, known.values, strict=True)]
@@ -115,46 +159,48 @@ def _features(selector: Selector, state: ModelState) -> Iterator[FeatureView]:
             EstimateView(term, *disclosed(value, error, service))
             for term, value, error in zip(terms, values, known.errors, strict=True)
         ]
-        yield FeatureView(
-            feature.name,
-            coverage[feature.name],
-            standing.state,
-            standing.fresh_rows,
-            estimates,
-            feature.expression,
-            feature.shape,
-            state.gains.get(feature.name),
-            list(known.classes),
-            feature.levels[0] if feature.levels else None,
-            feature.partner.name if feature.partner else None,
-            _curve(feature, values, selector, service) if feature.knots else None,
+        curve = _curve(knots[feature.name], feature, values, service) if feature.knots else None
+        views.append(
+            FeatureView(
+                feature.name,
+                1.0,
+                standing.state,
+                standing.fresh_rows,
+                estimates,
+                feature.expression,
+                feature.shape,
+                gains.get(feature.name),
+                list(known.classes),
+                feature.levels[0] if feature.levels else None,
+                feature.partner.name if feature.partner else None,
+                curve,
+            )
         )
+    return views
+
+
+def _covered(features: list[FeatureView], coverage: dict[str, float]) -> list[FeatureView]:
+    return [msgspec.structs.replace(each, coverage=coverage[each.name]) for each in features]
+
+
+def _knots(feature: Feature, selector: Selector) -> tuple[float, ...]:
+    """A curve may have no knot at its lowest value, where it still begins."""
+    knots = feature.knots
+    if len(knots) < KNOTS:
+        numbers = as_numbers(selector.values(feature.name))
+        if len(below := numbers[numbers < knots[0]]) > _MANY_BELOW * np.isfinite(numbers).sum():
+            return (float(below.min()), *knots)
+    return knots
 
 
 def _curve(
-    feature: Feature, coefficients: list[float], selector: Selector, service: ServiceSettings
-) -> CurveView | None:
-    knots = feature.knots
-    if len(knots) < KNOTS:  # It may have none at its lowest value, where the curve still begins.
-        numbers = as_numbers(selector.values(feature.name))
-        if len(below := numbers[numbers < knots[0]]) > _MANY_BELOW * np.isfinite(numbers).sum():
-            knots = (float(below.min()), *knots)
-    bare = Feature(feature.name, feature.fills, knots=feature.knots)
-    return _curve_through(knots, bare, tuple(coefficients), service)
-
-
-# Each commit makes a view, and rounded estimates change far less often.
-@lru_cache(maxsize=1024)
-def _curve_through(
-    knots: tuple[float, ...],
-    feature: Feature,
-    coefficients: tuple[float, ...],
-    service: ServiceSettings,
+    knots: tuple[float, ...], feature: Feature, coefficients: list[float], service: ServiceSettings
 ) -> CurveView | None:
     """`coefficients` has each term's, for each class."""
     terms = len(feature.knots)  # the number and its ramps, but not the mark of a missing value
+    bare = Feature(feature.name, feature.fills, knots=feature.knots)
     with np.errstate(all="ignore"):
-        centred = feature.terms(np.array(knots)).T - feature.fills
+        centred = bare.terms(np.array(knots)).T - feature.fills
         heights = centred[:, :terms] @ np.reshape(coefficients, (len(feature.fills), -1))[:terms]
         if not np.isfinite(np.ptp(heights)):
             return None

@@ -152,7 +152,6 @@ function drawHistory() {
     ...common,
     label: "Prediction error",
     line: series((p) => p.error),
-    smooth: true,
     nothing: "Too few rows have been scored yet.",
   });
 }
