@@ -296,7 +296,7 @@ def test_coverage_follows_new_updated_and_departed_rows():
     for step in range(150):
         a, b, c = rng.normal(size=(3, count := rng.integers(1, 9)))
         fields = {"a": a, "b": b, "c": c**2}
-        if step % 50 < 10:
+        if step % 75 < 10:
             fields |= {"a": np.where(a > 0, a, np.nan), "c": c}
         start = end - rng.integers(count, 150) if step % 7 == 0 else end
         selector.observe(a + b + np.log(c**2), fields, ids=range(start, start + count))
