@@ -8,9 +8,9 @@ import numpy as np
 
 from stream_app.engine.columns import missing, to_values
 from stream_app.engine.data.checks import check_rows
+from stream_app.engine.data.numbering import to_positions
 from stream_app.engine.data.reading import read_rows
 from stream_app.engine.data.rows import Rows, common_length
-from stream_app.engine.data.window import to_positions
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.investing.accounts import Books
 from stream_app.engine.investing.request import Request
@@ -27,6 +27,8 @@ class SelectorOrders(SelectorSummary):
 
     def read(self, rows: Rows) -> Rows:
         """Give rows as they will be stored. A category of algorithm 1 keeps its levels' text."""
+        if not rows.may_hold_text:
+            return rows
         features = self._fitted.features
         old = (name for name, each in features.items() if each.levels and not each.spelling)
         return read_rows(rows, self.settings, set(old))

@@ -6,13 +6,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from stream_app.engine.columns import Integers, to_values
+from stream_app.engine.columns import Integers, is_plain, to_values
 from stream_app.engine.config import PROBLEM_SETTINGS, SPENT, SelectorSettings, name_set
 from stream_app.engine.data.candidates import Candidates, check_categorical, to_candidates, to_names
 from stream_app.engine.data.checks import check_family, check_rows
 from stream_app.engine.data.lost import LostTimes
+from stream_app.engine.data.numbering import LEFT_OUT, to_positions
 from stream_app.engine.data.rows import Rows, common_length, to_rows
-from stream_app.engine.data.window import LEFT_OUT, Window, to_positions
+from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.explore.live import (
     EXPLORE_ACCOUNT,
@@ -28,7 +29,7 @@ from stream_app.engine.investing.names import Names, WaitingValues
 from stream_app.engine.investing.proposals import Proposals
 from stream_app.engine.investing.request import Asking, AskingOn, Request
 from stream_app.engine.investing.revisiting import Revisiting
-from stream_app.engine.investing.wealth import Summariser
+from stream_app.engine.investing.wealth import summariser
 from stream_app.engine.orders import SelectorOrders
 from stream_app.engine.past.aggregates import Pages, Past
 from stream_app.engine.past.entity_table import EntityTable, to_entity_table
@@ -168,7 +169,8 @@ class Selector(SelectorOrders):
         self._proposals.names.note_carried(rows.features, (*backfilled, *self._fitted.keys))
         if not self.past.host:
             self.drop_unread_tables()
-        self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
+        if not is_plain(rows.y):
+            self.unlabelled += int(np.count_nonzero(numbers == LEFT_OUT))
         return numbers
 
     def propose(
@@ -372,7 +374,7 @@ class Selector(SelectorOrders):
         )
         window.lost = LostTimes(state.lost) if state.settings.switches.own_model else None
         self.past = Past(fitted, self._proposals.names.expressions, joined, state.past, pages)
-        self._verdicts, self._summarise = PastVerdicts(), Summariser()
+        self._verdicts, self._summarise = PastVerdicts(), summariser()
         self.upkeep = Keeper(fitted, state.upkeep, self._record)
         self.unlabelled = state.unlabelled
         """How many rows were left out because they had no label."""

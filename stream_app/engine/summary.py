@@ -1,11 +1,12 @@
 """What can be read of a selector. Nothing here changes it."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from stream_app.engine.columns import Column, Mask
-from stream_app.engine.config import SHARED_ACCOUNT, SelectorSettings
+from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.window import Window
 from stream_app.engine.definitions import FeatureDefinition, define
@@ -13,7 +14,7 @@ from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.fitted_window import FittedWindow
 from stream_app.engine.investing.proposals import Proposals
 from stream_app.engine.investing.request import Held
-from stream_app.engine.investing.wealth import AccountSummary, Summariser, total_wealth
+from stream_app.engine.investing.wealth import AccountSummary, Totals, total_wealth
 from stream_app.engine.lifecycle import Stage
 from stream_app.engine.record import Happening, PastVerdicts
 from stream_app.engine.upkeep.keeper import Keeper
@@ -26,7 +27,7 @@ class SelectorSummary:
     _fitted: FittedWindow
     _proposals: Proposals
     _verdicts: PastVerdicts
-    _summarise: Summariser
+    _summarise: Callable[..., Totals]
     upkeep: Keeper
     """Each feature's standing, the changes of status, and the prediction error."""
 
@@ -194,16 +195,20 @@ class SelectorSummary:
     @property
     def accounts(self) -> dict[str, AccountSummary]:
         """By source, with "shared" for unlisted sources and "revisit" for the model itself."""
-        return dict(self._summarise(self._proposals.books.accounts, self.settings, self.rows))
+        return dict(self.totals.accounts)
 
     @property
     def next_bid(self) -> float:
         """The shared account's, or the highest if named sources have all the wealth."""
-        accounts = self.accounts
-        shared = accounts.get(SHARED_ACCOUNT)
-        return shared.next_bid if shared else max(each.next_bid for each in accounts.values())
+        return self.totals.next_bid
 
     @property
     def starved(self) -> bool:
         """Whether some account's bids have become too small to find anything but huge effects."""
-        return any(account.starved for account in self.accounts.values())
+        return self.totals.starved
+
+    @property
+    def totals(self) -> Totals:
+        """The accounts with their wealth, bid and counts. Asking again costs next to nothing."""
+        accounts = tuple(self._proposals.books.accounts.items())
+        return self._summarise(accounts, self._proposals.settings, len(self._fitted.window))

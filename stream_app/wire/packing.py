@@ -11,6 +11,8 @@ from stream_app.engine.columns import Column, Floats, Integers, as_cells
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.sparse import MixedColumns, Scattered, parts_of
 
+_FLOATS, _INTEGERS = np.dtype("<f8"), np.dtype("<i8")
+
 
 class PackedColumn(Struct, array_like=True, frozen=True):
     """Numbers, NaN where there is none; and for text an index into `texts`, or -1."""
@@ -53,7 +55,7 @@ def pack_floats(values: Floats) -> bytes:
 
 
 def unpack_floats(packed: bytes) -> Floats:
-    return np.frombuffer(packed, "<f8")
+    return np.frombuffer(packed, _FLOATS)
 
 
 def pack_integers(values: Sequence[int] | Integers) -> bytes:
@@ -61,7 +63,7 @@ def pack_integers(values: Sequence[int] | Integers) -> bytes:
 
 
 def unpack_integers(packed: bytes) -> Integers:
-    return np.frombuffer(packed, "<i8")
+    return np.frombuffer(packed, _INTEGERS)
 
 
 def pack_column(column: Column) -> PackedColumn:
@@ -109,7 +111,10 @@ def pack_rows(rows: Rows) -> PackedRows:
 
 def unpack_rows(packed: PackedRows) -> Rows:
     y = unpack_column(PackedColumn(packed.y, packed.classes, packed.class_codes))
-    dense = {name: unpack_column(column) for name, column in packed.features.items()}
+    dense = {
+        name: unpack_column(each) if each.texts else np.frombuffer(each.numbers, _FLOATS)
+        for name, each in packed.features.items()
+    }
     sparse = {
         name: Scattered(
             np.frombuffer(each.at, "<i4").astype(np.int64), unpack_column(each.values), len(y)

@@ -14,12 +14,22 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Integers, Mask, as_cells, blanks, is_plain, missing
+from stream_app.engine.columns import (
+    Column,
+    Integers,
+    Mask,
+    are_plain,
+    as_cells,
+    blanks,
+    is_plain,
+    missing,
+)
 from stream_app.engine.data.cells import CELL_BYTES, TextPool, field_cells
 from stream_app.engine.data.sparse import MixedColumns, Scattered, SparseField, parts_of
 
 # A field's objects and its entries in the indices.
 _FIELD_BYTES = 500
+_BLANKS = {"O": None, "b": False}
 
 
 class FieldStore:
@@ -35,9 +45,12 @@ class FieldStore:
 
     @property
     def nbytes(self) -> int:
-        places = self._size * len(self.dense) + sum(pool.cells for pool in self._pools.values())
-        sparse = sum(each.nbytes for each in self._sparse.values())
-        return CELL_BYTES * places + sparse + _FIELD_BYTES * len(self.last_carried)
+        total = CELL_BYTES * self._size * len(self.dense) + _FIELD_BYTES * len(self.last_carried)
+        for pool in self._pools.values():
+            total += CELL_BYTES * pool.cells
+        for field in self._sparse.values():
+            total += field.nbytes
+        return total
 
     @property
     def most_cells(self) -> int:
@@ -124,13 +137,20 @@ class FieldStore:
 
         Where a number repeats, the last value wins.
         """
-        newest, dense, pools = int(numbers.max()), self.dense, self._pools
+        dense, pools, parts = self.dense, self._pools, parts_of(columns)
         rising = isinstance(slots, slice) or bool((numbers[1:] > numbers[:-1]).all())
+        newest = int(numbers[-1] if rising else numbers.max())
+        plain = parts is columns and len(parts) > 0 and are_plain([*columns.values()])
+        if plain and newest == self._end - 1 and not pools and columns.keys() <= dense.keys():
+            for name, column in columns.items():
+                dense[name][slots] = column
+                self.last_carried[name] = newest
+            return None
         bare: Mask | None = np.ones(len(numbers), dtype=bool)
-        for name, part in parts_of(columns).items():
+        for name, part in parts.items():
             if isinstance(part, Scattered):
                 at, values = part.at, part.values
-            elif is_plain(part) or not (absent := missing(part)).any():
+            elif plain or is_plain(part) or not (absent := missing(part)).any():
                 if name in dense and name not in pools and not part.dtype.hasobject:
                     dense[name][slots] = part
                 else:
@@ -244,5 +264,5 @@ def moved(kept: Column, size: int) -> Column:
     """Give a new buffer that begins with these values, and is blank after them."""
     buffer = np.empty(size, kept.dtype)
     buffer[: len(kept)] = kept
-    buffer[len(kept) :] = {"O": None, "b": False}.get(kept.dtype.kind, np.nan)
+    buffer[len(kept) :] = _BLANKS.get(kept.dtype.kind, np.nan)
     return buffer

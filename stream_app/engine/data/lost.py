@@ -1,5 +1,6 @@
 """The times of the rows that a model has dropped, so that no aggregate is ever partial."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -13,6 +14,8 @@ Spans: TypeAlias = tuple[tuple[float, float], ...]
 # One span for each month keeps a row from a wrong clock from covering all the time up to it.
 _PERIOD = 30 * 86_400
 _MOST_SPANS = 8
+# Up to so many times, Python is quicker than NumPy.
+_FEW = 32
 
 
 @dataclass
@@ -22,7 +25,11 @@ class LostTimes:
     spans: Spans = ()
 
     def add(self, times: Floats) -> None:
-        low, high = (float(each.reduce(times, initial=np.nan)) for each in (np.fmin, np.fmax))
+        if len(times) > _FEW:
+            low, high = (float(each.reduce(times)) for each in (np.fmin, np.fmax))
+        else:
+            few = [time for time in times.tolist() if time == time] or [math.nan]
+            low, high = min(few), max(few)
         if low // _PERIOD == high // _PERIOD:
             self.extend([(low, high)])
         elif low < high:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from stream_app.engine.columns import Column, Floats, Integers, to_class, to_id,
 from stream_app.engine.data import frames
 from stream_app.engine.data.sparse import MixedColumns
 from stream_app.engine.errors import InputError, quoted
+
+_HAS_OBJECTS = attrgetter("dtype.hasobject")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def may_hold_text(self) -> bool:
+        if type(self.features) is MixedColumns:
+            return True
+        return any(map(_HAS_OBJECTS, (self.y, *self.features.values())))
 
     def take(self, index: slice | Integers) -> "Rows":
         """Copy the rows at the given positions, or view those of a slice."""

@@ -50,7 +50,7 @@ class MixedColumns(Mapping[str, Column]):
 
 
 def parts_of(columns: Mapping[str, Column]) -> Mapping[str, Column | Scattered]:
-    return columns.parts if isinstance(columns, MixedColumns) else columns
+    return columns.parts if type(columns) is MixedColumns else columns
 
 
 class SparseField:

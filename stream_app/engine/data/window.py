@@ -13,8 +13,7 @@ to the buffer's start costs O(1) a row. Fields that few rows carry are sparse: s
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import count, islice, repeat
-from typing import Any
+from itertools import count
 
 import numpy as np
 
@@ -28,15 +27,16 @@ from stream_app.engine.columns import (
     is_plain,
     missing,
 )
-from stream_app.engine.data.cells import CELL_BYTES, ID_CELLS, ROW_CELLS, TextPool, text_bytes
+from stream_app.engine.data.cells import CELL_BYTES, ROW_CELLS, TextPool
 from stream_app.engine.data.fields import FieldStore, moved
 from stream_app.engine.data.lost import LostTimes
+from stream_app.engine.data.numbering import LEFT_OUT, RowIndex, as_run
 from stream_app.engine.data.rows import Rows, time_or_sent
-from stream_app.engine.errors import InputError
 
-LEFT_OUT = -1
-# Buffers have twice the rows while they are small, and beyond so many cells a quarter more.
+# Buffers have at most twice the rows, and beyond so many cells at most a quarter more.
 _MOST_DOUBLED_CELLS = 1 << 22
+# A worker holds thousands of windows of up to so many rows, and moving one is quick.
+_SMALL_ROWS, _LEAST_SPARE = 4096, 32
 _BLOCK_ROWS, _BLOCK_CELLS = 4096, 1 << 18
 
 
@@ -64,9 +64,8 @@ class Window:
         self._described = np.empty(0, dtype=bool)  # whether a row has a value in any field
         self._fields = FieldStore()
         self._labels = TextPool()
-        self._numbers: dict[str, int] = {}
-        self._is_timed = False
-        self._id_bytes = 0  # no fewer than the ids have
+        self._index = RowIndex()
+        self._has_times = self._has_sent = False
 
     def __len__(self) -> int:
         return self.end - self.first
@@ -107,20 +106,19 @@ class Window:
     @property
     def nbytes(self) -> int:
         """About how much memory it holds."""
-        id_bytes = CELL_BYTES * ID_CELLS + text_bytes(list(islice(self._numbers, 16))) // 16
         own = CELL_BYTES * (ROW_CELLS * len(self._y) + self._labels.cells)
-        return own + id_bytes * len(self._numbers) + self._fields.nbytes
+        return own + self._index.nbytes + self._fields.nbytes
 
     @property
     def most_cells(self) -> int:
         """No less than `count_cells` would give, at no cost. It depends on the layout."""
-        ids = ID_CELLS * len(self._numbers) + self._id_bytes // CELL_BYTES
         labels = self._labels.cells * self._labels.has_text
-        return ROW_CELLS * len(self) + ids + labels + self._fields.most_cells
+        return ROW_CELLS * len(self) + self._index.most_cells + labels + self._fields.most_cells
 
     def count_cells(self) -> int:
         """Count what is stored, by the rules in `cells`, and free the memory that is beyond it."""
-        self._id_bytes, self._labels = text_bytes(self._numbers), TextPool(self.y)
+        self._index.count_cells()
+        self._labels = TextPool(self.y)
         if self._y.dtype.hasobject:
             self._y[: self._live.start] = None
         self._fields.count_cells()
@@ -167,14 +165,11 @@ class Window:
             return ()
 
     def has_row(self, row_id: str) -> bool:
-        return row_id in self._numbers
+        return row_id in self._index
 
     def positions(self, ids: Sequence[str]) -> Integers:
         """Find rows by id. An id that is not in the window gives a negative position."""
-        if not self._numbers:
-            return np.full(len(ids), LEFT_OUT - self.first)
-        numbers = map(self._numbers.get, ids, repeat(LEFT_OUT))
-        return np.fromiter(numbers, np.int64, len(ids)) - self.first
+        return self._index.numbers(ids) - self.first
 
     def time_order(self) -> Integers | None:
         """Give the positions in time order, or None if that is the order they are in.
@@ -201,7 +196,9 @@ class Window:
         self._advance(end, rows.features)
         if rows.categorical:
             self.categorical |= rows.categorical
-        if numbers.min(initial=end) >= self.first:
+        if 0 < end - earlier_end == len(numbers) <= self.capacity:
+            self._store(numbers, rows, range(earlier_end, end))
+        elif numbers.min(initial=end) >= self.first:
             self._store(numbers, rows)
         else:
             kept = np.flatnonzero(numbers >= self.first)
@@ -241,9 +238,14 @@ class Window:
             sent=self._sent[slots],
         )
 
+    @property
+    def block_rows(self) -> int:
+        """How many rows make about 2 MiB."""
+        return min(_BLOCK_ROWS, 1 + _BLOCK_CELLS * CELL_BYTES * len(self) // max(self.nbytes, 1))
+
     def blocks(self, numbers: Integers) -> Iterator[tuple[Integers, Rows]]:
-        """Export rows in blocks of about 2 MiB."""
-        size = min(_BLOCK_ROWS, 1 + _BLOCK_CELLS * CELL_BYTES * len(self) // max(self.nbytes, 1))
+        """Export rows in blocks of `block_rows`."""
+        size = self.block_rows
         for start in range(0, len(numbers), size):
             yield numbers[start : start + size], self.export(numbers[start : start + size])
 
@@ -262,6 +264,7 @@ class Window:
         """
         window = cls(capacity)
         window.first = window.end = window.base = max(first, end - capacity)
+        window._index = RowIndex(window.first)
         window._advance(end, size=(end - window.first) * 9 // 8)
         window.categorical = categorical
         needed = np.ones(len(window), dtype=bool)
@@ -270,9 +273,11 @@ class Window:
                 raise IncompleteWindow(f"row {numbers.max():,} lies beyond the window's end")
             kept = np.flatnonzero(numbers >= window.first)
             kept = kept[needed[numbers[kept] - window.first]]
-            needed[numbers[kept] - window.first] = False
             if len(kept):
-                window._store(numbers[kept], rows if len(kept) == len(rows) else rows.take(kept))
+                numbers = numbers[kept]
+                needed[numbers - window.first] = False
+                rows = rows if len(kept) == len(rows) else rows.take(kept)
+                window._store(numbers, rows, as_run(numbers))
         if needed.any():
             raise IncompleteWindow(
                 f"{int(needed.sum()):,} of the window's {len(window):,} rows are missing"
@@ -294,20 +299,19 @@ class Window:
         self._lose(*found)
 
     def _place(self, rows: Rows) -> tuple[Integers, int]:
+        are_new = rows.ids is None or self._index.are_new(rows.ids)
+        if are_new and is_plain(rows.y):
+            return np.arange(self.end, end := self.end + len(rows.y)), end
         labelled = ~missing(rows.y)
-        if rows.ids is None or (
-            len(set(rows.ids)) == len(rows) and self._numbers.keys().isdisjoint(rows.ids)
-        ):
-            if labelled.all():
-                return np.arange(self.end, self.end + len(rows)), self.end + len(rows)
+        if rows.ids is None or are_new:
             appended = np.where(labelled, self.end + np.cumsum(labelled) - 1, LEFT_OUT)
             return appended, self.end + int(labelled.sum())
         end = self.end
         entered: dict[str, int] = {}
         numbers = []
         for row_id, has_label in zip(rows.ids, labelled.tolist(), strict=True):
-            number = None if row_id is None else entered.get(row_id, self._numbers.get(row_id))
-            if number is None or number < end - self.capacity:
+            number = LEFT_OUT if row_id is None else entered.get(row_id, self._index.number(row_id))
+            if number == LEFT_OUT or number < end - self.capacity:
                 number = end if has_label else LEFT_OUT
                 end += has_label
                 if has_label and row_id is not None:
@@ -319,17 +323,19 @@ class Window:
         """Let old rows go, and make blank rows up to `end`, which will carry these fields."""
         first = max(self.first, end - self.capacity)
         staying = slice(min(first, self.end) - self.base, self.end - self.base)
-        if self.lost is not None and self._is_timed and first > self.first:
-            leaving = slice(self.first - self.base, staying.start)
-            self._lose(self._times[leaving], self._sent[leaving])
-        if self._numbers:
-            for row_id in self._ids[self.first - self.base : staying.start].tolist():
-                self._numbers.pop(row_id, None)
+        if first > self.first:
+            self._let_go(slice(self.first - self.base, staying.start))
         self._fields.advance(first, end)
-        if size is None:
-            rows, width = end - first, max(len(self._fields.dense), len(coming)) + ROW_CELLS
-            size = 2 * rows if rows * width <= _MOST_DOUBLED_CELLS else rows + rows // 4
-        if end - self.base > len(self._y) or 2 * len(self._y) > 3 * size + _BLOCK_ROWS:
+        rows, width = end - first, max(len(self._fields.dense), len(coming)) + ROW_CELLS
+        most_spare = rows if rows * width <= _MOST_DOUBLED_CELLS else rows // 4
+        is_far_too_large = 2 * len(self._y) > 3 * (rows + most_spare) + _BLOCK_ROWS
+        if end - self.base > len(self._y) or is_far_too_large:
+            if rows <= _SMALL_ROWS:
+                size = size or rows + max(rows // 8, _LEAST_SPARE)
+                # A dict that has lost as many keys as it holds takes twice the memory.
+                self._index = RowIndex(first, self._ids[staying].tolist() if self._index else ())
+            # Otherwise there is room for many more writes like this one.
+            size = size or rows + min(most_spare, max(rows // 8, 32 * (end - self.end)))
             self._y, self._ids = moved(self._y[staying], size), moved(self._ids[staying], size)
             self._times = moved(self._times[staying], size)
             self._sent = moved(self._sent[staying], size)
@@ -340,54 +346,43 @@ class Window:
         self.first, self.end = first, end
         self._live = slice(first - self.base, end - self.base)
 
-    def _store(self, numbers: Integers, rows: Rows) -> None:
-        """Write the cells that the rows give. Where a number repeats, the last cell wins."""
+    def _let_go(self, slots: slice) -> None:
+        if self.lost is not None and self._has_times:
+            self._lose(self._times[slots], self._sent[slots])
+        elif self.lost is not None and self._has_sent:
+            self.lost.add(self._sent[slots])
+        if self._index:
+            self._index.remove(self._ids[slots].tolist())
+
+    def _store(self, numbers: Integers, rows: Rows, run: range | None = None) -> None:
+        """Write the cells that the rows give. Where a number repeats, the last cell wins.
+
+        `run` gives the same numbers, if they are those of blank rows that lie side by side.
+        """
         if not len(numbers):
             return
-        slots = numbers - self.base
-        # New rows lie side by side, and a slice is far quicker to write than their indices.
-        side_by_side = (slots[1:] - slots[:-1] == 1).all()
-        all_slots = slice(int(slots[0]), int(slots[-1]) + 1) if side_by_side else slots
+        slots = slice(run.start - self.base, run.stop - self.base) if run else numbers - self.base
         y = rows.y
-        self._is_timed |= rows.times is not None or rows.sent is not None
+        self._has_times |= rows.times is not None
+        self._has_sent |= rows.sent is not None
         if y.dtype.hasobject or self._y.dtype.hasobject:
             if not self._y.dtype.hasobject or self._labels.is_stale(len(self._y)):
                 self._y = as_cells(self._y)
                 self._labels = TextPool(self.y)
             y = self._labels.share(as_cells(y))
         for buffer, values in ((self._y, y), (self._times, rows.times)):
-            if values is not None and is_plain(values):
-                buffer[all_slots] = values
+            if values is not None and (run or is_plain(values)):
+                buffer[slots] = values
             elif values is not None:
                 given = ~missing(values)
-                buffer[slots[given]] = values[given]
-        if rows.sent is not None:
-            np.fmin.at(self._sent, slots, rows.sent)
+                buffer[numbers[given] - self.base] = values[given]
+        if rows.sent is not None and run:
+            self._sent[slots] = rows.sent
+        elif rows.sent is not None:
+            np.fmin.at(self._sent, numbers - self.base, rows.sent)
         if rows.ids is not None:
             self._ids[slots] = rows.ids
-            self._id_bytes += text_bytes(["".join(filter(None, rows.ids))])
-            pairs = zip(rows.ids, numbers.tolist(), strict=True)
-            self._numbers.update(pair for pair in pairs if pair[0] is not None)  # type: ignore[misc]
-        self._changed[all_slots] = True
-        bare = self._fields.store(numbers, all_slots, rows.features)
-        self._described[all_slots if bare is None else slots[~bare]] = True
-
-
-def count_updates(numbers: Integers, entered: int) -> int:
-    """Count the rows of a write that were there before, given how many entered."""
-    return int(np.count_nonzero(numbers != LEFT_OUT)) - entered
-
-
-def to_positions(positions: Any, window_rows: int) -> Integers:
-    """Check that positions name distinct rows of the window."""
-    array = np.asarray(positions)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InputError("positions must be a list of whole numbers", "wrong_type")
-    outside = array[(array < 0) | (array >= window_rows)]
-    if outside.size:
-        raise InputError(f"position {outside[0]} is outside the window's {window_rows:,} rows")
-    checked = array.astype(np.int64)
-    repeated = np.flatnonzero(np.bincount(checked) > 1)
-    if repeated.size:
-        raise InputError(f"position {repeated[0]} is given more than once")
-    return checked
+            self._index.add(rows.ids, run or numbers)
+        self._changed[slots] = True
+        bare = self._fields.store(numbers, slots, rows.features)
+        self._described[slots if bare is None else numbers[~bare] - self.base] = True

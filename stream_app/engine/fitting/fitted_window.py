@@ -115,8 +115,11 @@ class FittedWindow:
 
     def write(self, rows: Rows) -> Integers:
         """Add or update rows, as `Window.write` does."""
-        numbers = self.window.write(rows)
-        self._forget(numbers[numbers >= 0])
+        end, numbers = self.window.end, self.window.write(rows)
+        if 0 < len(numbers) == self.window.end - end:
+            self._forget_whole()  # Nothing has been derived from new rows.
+        else:
+            self._forget(numbers[numbers >= 0])
         return numbers
 
     def resize(self, capacity: int) -> None:
@@ -351,8 +354,11 @@ class FittedWindow:
         if numbers.size:
             self._solver.forget(numbers)
             self.gaps.forget(int(numbers.min()))
-            self._bases.clear()
-            self._classes = self._solution = None
+            self._forget_whole()
+
+    def _forget_whole(self) -> None:
+        self._bases.clear()
+        self._classes = self._solution = None
 
     def _read(self, start: int, stop: int) -> Floats:
         first = self.window.first

@@ -15,16 +15,16 @@ Invariants: no bid exceeds `max_bid` or W/(1+W), so wealth is never negative; an
 run of rejections is the same, to the bit, however the run is cut into calls.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from stream_app.engine.columns import Floats
-from stream_app.engine.config import MIN_ROWS, REVISIT_ACCOUNT, SelectorSettings
+from stream_app.engine.config import MIN_ROWS, REVISIT_ACCOUNT, SHARED_ACCOUNT, SelectorSettings
 from stream_app.engine.memo import Memo
 from stream_app.engine.verdicts import smallest_gain
 
@@ -111,28 +111,41 @@ def next_bid(account: Account, settings: SelectorSettings) -> float:
     return float(plan_bids(account, 1, settings).bids[0])
 
 
-class Summariser:
-    """Sums up a model's accounts. Rows change none of the bids, which take most of the work."""
+class Totals(NamedTuple):
+    """A model's accounts, and their figures taken together."""
 
-    def __init__(self) -> None:
-        self._bids, self._summaries = Memo(_next_bids), Memo(self._summarise)
+    accounts: Mapping[str, AccountSummary]
+    wealth: float
+    next_bid: float
+    tested: int
+    accepted: int
+    starved: bool
 
-    def __call__(
-        self, accounts: Mapping[str, Account], settings: SelectorSettings, rows: int
-    ) -> Mapping[str, AccountSummary]:
-        return self._summaries(tuple(accounts.items()), settings, rows)
 
-    def _summarise(
-        self, accounts: _Accounts, settings: SelectorSettings, rows: int
-    ) -> Mapping[str, AccountSummary]:
-        bids = self._bids(accounts, settings)
-        return {
-            name: AccountSummary(
-                each.wealth, bids[name], each.tested, each.accepted, _is_starved(bids[name], rows)
-            )
-            for name, each in accounts
-            if name != REVISIT_ACCOUNT or settings.proposes_itself
-        }
+def summariser() -> Callable[[_Accounts, SelectorSettings, int], Totals]:
+    """Give a function of a model's accounts, settings and rows that repeats none of its work."""
+    return Memo(partial(_totals, Memo(_next_bids)))
+
+
+def _totals(
+    next_bids: Memo[dict[str, float]], accounts: _Accounts, settings: SelectorSettings, rows: int
+) -> Totals:
+    bids = next_bids(accounts, settings)
+    shown = {
+        name: AccountSummary(
+            each.wealth, bids[name], each.tested, each.accepted, _is_starved(bids[name], rows)
+        )
+        for name, each in accounts
+        if name != REVISIT_ACCOUNT or settings.proposes_itself
+    }
+    return Totals(
+        shown,
+        float(total_wealth(dict(accounts))),
+        bids.get(SHARED_ACCOUNT, max(bids[name] for name in shown)),
+        sum(each.tested for _, each in accounts),
+        sum(each.accepted for _, each in accounts),
+        any(each.starved for each in shown.values()),
+    )
 
 
 def _next_bids(accounts: _Accounts, settings: SelectorSettings) -> dict[str, float]:

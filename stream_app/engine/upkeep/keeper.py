@@ -179,8 +179,9 @@ class Keeper:
         while self.standings and (stop := start + self._next_due() - self._written) < len(rows):
             numbers.append(self._write(rows.take(slice(start, stop))))
             start = stop
-        numbers.append(self._write(rows.take(slice(start, None)) if start else rows))
-        return np.concatenate(numbers)
+        if not numbers:
+            return self._write(rows)
+        return np.concatenate([*numbers, self._write(rows.take(slice(start, None)))])
 
     def count_written(self, count: int) -> None:
         """Note that so many rows have been written or topped up, and do what is now due."""
@@ -213,8 +214,8 @@ class Keeper:
         return numbers
 
     def _next_due(self) -> int:
-        dues = (each.due for each in self.standings.values() if each.probation is not None)
-        return min((self._batch_due, *dues))
+        dues = [each.due for each in self.standings.values() if each.probation is not None]
+        return min(self._batch_due, *dues) if dues else self._batch_due
 
     def _continue_probations(self) -> None:
         examiner, failed = confirmation.Examiner(self._fitted), []

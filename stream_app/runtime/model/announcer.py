@@ -102,10 +102,10 @@ class Announcer:
 
     def tell_changes(self, selector: Selector, request: Proposed | Order | None = None) -> None:
         """Publish each change of a feature's status, and each drift."""
-        upkeep, wealth = selector.upkeep, selector.wealth
+        upkeep = selector.upkeep
         for each in upkeep.take_changes():
             cause = request if each.code == "replaced" else None
-            self.decide("review", None, [to_answer(each, wealth)], request=cause)
+            self.decide("review", None, [to_answer(each, selector.wealth)], request=cause)
         for _ in range(upkeep.take_drifts()):
             self._state.counts.drifts += 1
             self.decide("drift", None, note=DRIFT)

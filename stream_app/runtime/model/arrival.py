@@ -8,9 +8,9 @@ whole block, so the slices give what one piece would.
 from dataclasses import dataclass, field, replace
 
 from stream_app.engine.columns import Integers
+from stream_app.engine.data.numbering import count_updates
 from stream_app.engine.data.rows import Rows
 from stream_app.engine.data.sparse import MixedColumns, parts_of
-from stream_app.engine.data.window import count_updates
 from stream_app.engine.errors import quoted
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.announcer import Outbox
@@ -53,7 +53,8 @@ class Arrivals:
         self._declare(rows, selector)
         if not len(rows):
             return arrived
-        rows = selector.arrive(selector.read(replace(rows, categorical=frozenset())))
+        rows = replace(rows, categorical=frozenset()) if rows.categorical else rows
+        rows = selector.arrive(selector.read(rows))
         unlabelled = selector.unlabelled
         limit = _FieldLimit({*window.fields, *holdout.window.fields})
         sides = holdout.sides(rows, selector)
@@ -106,6 +107,8 @@ class _FieldLimit:
     dropped: dict[str, None] = field(default_factory=dict)
 
     def within(self, rows: Rows) -> Rows:
+        if self._known.issuperset(rows.features):
+            return rows
         new = [name for name in rows.features if name not in self._known]
         room = max(0, limits.COLUMNS - len(self._known))
         self._known.update(new[:room])

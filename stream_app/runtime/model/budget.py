@@ -47,7 +47,7 @@ class CellBudget:
             return wanted
         windows = selector.window, self._holdout.window
         limit = self._state.service.max_cells - selector.past.cells
-        if sum(each.most_cells for each in windows) + wanted <= limit:
+        if windows[0].most_cells + windows[1].most_cells + wanted <= limit:
             return wanted
         return min(wanted, limit - sum(each.count_cells() for each in windows))
 

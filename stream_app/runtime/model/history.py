@@ -40,7 +40,8 @@ class History:
         if state.deleted:
             return
         error = self._disclosed(selector.upkeep.drift.error, state.service)
-        figures = selector.wealth, selector.next_bid, selector.tested, selector.accepted, error
+        totals = selector.totals
+        figures = totals.wealth, totals.next_bid, totals.tested, totals.accepted, error
         if latest is not None and figures == latest[1:]:
             return
         # The one before goes to the coarsest ring in which it is the last of its slot.

@@ -17,8 +17,9 @@ import numpy as np
 
 from stream_app.engine import holdout
 from stream_app.engine.columns import Column, Mask, as_levels, missing
+from stream_app.engine.data.numbering import count_updates
 from stream_app.engine.data.rows import Rows
-from stream_app.engine.data.window import Window, count_updates
+from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.investing.names import storable
 from stream_app.engine.query import to_query
@@ -41,7 +42,7 @@ class Holdout:
 
     @property
     def nbytes(self) -> int:
-        return self.window.nbytes + self._chunks.nbytes
+        return self.window.nbytes + self._chunks.nbytes if self.window.capacity else 0
 
     def take_seed(self, offered: str) -> None:
         """Keep the first seed that a record offers."""

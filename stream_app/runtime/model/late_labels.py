@@ -30,6 +30,7 @@ from stream_app.wire.state import Aged, ModelState, WaitingRow
 _LABEL = ""
 """A waiting label's name among the cells. No field has it."""
 _BLANK = WaitingRow(math.nan, math.nan, {})
+_NO_ROWS, _NO_PLACES = Rows(np.empty(0)), np.empty(0, dtype=np.int64)
 _SLICE_BYTES = 64 * limits.MIB
 _FEWEST_SLICED, _MOST_SLICED = 16, 2048
 # A waiting cell in memory, with its name.
@@ -63,13 +64,19 @@ class LateLabels:
 
         Each slice may be written to the windows before the next is asked for.
         """
-        labelled, state = ~columns.missing(rows.y), self._state
+        state, any_row_will_do = self._state, holdout.entity(selector) is None
+        whole = Joined(rows, _NO_ROWS, _NO_PLACES, len(rows), [])
+        if rows.ids is None or (
+            not state.waiting.count and any_row_will_do and columns.is_plain(rows.y)
+        ):
+            yield whole
+            return
         # Whether a row has the features that it needs to enter, which as a rule is none.
-        described = np.full(len(rows), holdout.entity(selector) is None)
-        for column in () if described.all() else rows.features.values():
+        labelled, described = ~columns.missing(rows.y), np.full(len(rows), any_row_will_do)
+        for column in () if any_row_will_do else rows.features.values():
             described |= ~columns.missing(column)
-        if rows.ids is None or (not state.waiting.count and (labelled & described).all()):
-            yield Joined(rows, Rows(np.empty(0)), np.empty(0, dtype=np.int64), len(rows), [])
+        if not state.waiting.count and (labelled & described).all():
+            yield whole
             return
         here, aside = selector.window.has_row, holdout.window.has_row
         outside = {id_ for id_ in rows.ids if id_ and not (here(id_) or aside(id_))}

@@ -119,8 +119,8 @@ class ServedModel:
     @property
     def nbytes(self) -> int:
         """About how much memory it holds between commits."""
-        parts = (self.selector, self._chunks, self._holdout, self._candidates)
-        return _EMPTY_BYTES + self.selector.past.nbytes + sum(part.nbytes for part in parts)
+        rows = self.selector.nbytes + self._chunks.nbytes + self._holdout.nbytes
+        return _EMPTY_BYTES + rows + self.selector.past.nbytes + self._candidates.nbytes
 
     def view(self) -> ModelView | None:
         if self.state.deleted:

@@ -1,6 +1,6 @@
 """A model's public view."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -51,8 +51,7 @@ class Viewer:
     ) -> ModelView:
         counts, drift = state.counts, selector.upkeep.drift
         error, usual_error = self._errors(drift, state.service)
-        tested, accepted = selector.tested, selector.accepted
-        accounts = self._accounts(*selector.accounts.items())
+        totals = selector.totals
         return ModelView(
             model=self._name,
             state="paused" if state.paused else "running",
@@ -63,12 +62,12 @@ class Viewer:
             rows=selector.rows,
             received=counts.observations - counts.joined - counts.updated,
             kept_rows=state.kept_rows,
-            tested=tested,
-            accepted=accepted,
-            wealth=selector.wealth,
-            next_bid=selector.next_bid,
-            starved=any(each.starved for each in accounts),
-            discovery_rate=accepted / max(1, tested),
+            tested=totals.tested,
+            accepted=totals.accepted,
+            wealth=totals.wealth,
+            next_bid=totals.next_bid,
+            starved=totals.starved,
+            discovery_rate=totals.accepted / max(1, totals.tested),
             selected=self._selected(selector, state),
             confirmed=selector.confirmed,
             shipped=selector.shipped,
@@ -80,9 +79,9 @@ class Viewer:
             held=selector.held,
             passed=selector.passed,
             withheld=selector.withheld,
-            pending=list(_pending(selector, state, pieces)),
+            pending=list(_pending(selector, state, pieces)) if state.pending else [],
             pending_candidates=sum(len(each.names) for each in state.pending),
-            accounts=accounts,
+            accounts=self._accounts(totals.accounts),
             waiting=state.waiting.count,
             featureless=selector.window.featureless,
             counts=msgspec.structs.replace(counts, candidates=dict(counts.candidates)),
@@ -109,8 +108,8 @@ def _settings(selector: SelectorSettings, service: ServiceSettings) -> dict[str,
     return ModelSettings(selector, service).flat()
 
 
-def _accounts(*accounts: tuple[str, AccountSummary]) -> list[AccountView]:
-    return [AccountView(name, *account) for name, account in accounts]
+def _accounts(accounts: Mapping[str, AccountSummary]) -> list[AccountView]:
+    return [AccountView(name, *account) for name, account in accounts.items()]
 
 
 def _errors(drift: DriftState, service: ServiceSettings) -> tuple[float | None, float | None]:
