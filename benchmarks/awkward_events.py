@@ -7,7 +7,6 @@ resident memory passes the cap, as a container's would be.
 """
 
 import argparse
-import re
 import sys
 import tempfile
 import threading
@@ -20,6 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.awkward_workload import AwkwardWorkload
+from benchmarks.processes import memory_mib
 from benchmarks.simulation import print_table
 from stream_app import Client
 from stream_app.local import LocalStack
@@ -31,16 +31,10 @@ _CAP_MIB, _TARGET_SECONDS = 2048, 2.0
 _BYSTANDER_ROWS = 5000
 
 
-def _peak_mib(worker: Worker) -> float:
-    status = Path(f"/proc/{worker.process.pid}/status").read_text()
-    found = re.search(r"VmHWM:\s+(\d+) kB", status)
-    return int(found[1]) / 1024 if found else 0
-
-
 def _enforce_cap(worker: Worker, done: threading.Event) -> float:
     peak = 0.0
     while not done.wait(0.05) and worker.process.poll() is None:
-        if (peak := max(peak, _peak_mib(worker))) > _CAP_MIB:
+        if (peak := max(peak, memory_mib(worker.process, "VmHWM"))) > _CAP_MIB:
             worker.kill()
     return peak
 

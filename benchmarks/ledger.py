@@ -6,8 +6,6 @@ python -m benchmarks.ledger
 """
 
 import json
-import os
-import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -21,6 +19,7 @@ import redis
 from numpy.random import Generator
 
 from benchmarks import service_speed
+from benchmarks.processes import cpu_seconds, memory_mib
 from benchmarks.service_speed import BLOCK, fresh_service
 from benchmarks.simulation import argument_parser, print_table
 from stream_app.adapters.redis_store import RedisStore
@@ -70,16 +69,6 @@ def _search_seconds(service: Service, query: dict[str, str]) -> float:
     return seconds
 
 
-def _worker_mib(service: Service, figure: str) -> float:
-    status = Path(f"/proc/{service.worker.process.pid}/status").read_text()
-    return int(re.search(rf"{figure}:\s*(\d+)", status)[1]) / 1024
-
-
-def _cpu_seconds(service: Service) -> float:
-    fields = Path(f"/proc/{service.worker.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def _ledger_mib(service: Service) -> float:
     with redis.Redis.from_url(service.settings.redis_url) as server:
         (key,) = server.keys(f"{{{service.settings.topic_prefix}:*:ledger:m")
@@ -112,7 +101,7 @@ def _growth(
             eventually(lambda: not checker.unsaved(service.log, store, service.settings), 300)
             times = np.median([[_search_seconds(service, q) for q in _QUERIES] for _ in turns], 0)
             export = len(export_model(store, service.settings, "m")) / MIB
-            sizes = [_worker_mib(service, "VmHWM"), _ledger_mib(service), export]
+            sizes = [memory_mib(service.worker.process, "VmHWM"), _ledger_mib(service), export]
             yield [
                 f"{total:,}",
                 *(f"{1000 * each:,.0f}" for each in times),
@@ -140,7 +129,9 @@ def _backfill_rates(stack: LocalStack, rng: Generator, start_worker: Callable) -
         def reached(least: int) -> np.ndarray:
             while True:
                 if (tested := directory.model("m").tested) >= least:
-                    return np.array([tested, time.perf_counter(), _cpu_seconds(service)])
+                    return np.array(
+                        [tested, time.perf_counter(), cpu_seconds(service.worker.process)]
+                    )
                 assert service.worker.process.poll() is None, service.worker.log_file.read_text()
                 time.sleep(0.02)
 

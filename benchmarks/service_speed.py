@@ -120,7 +120,7 @@ def _candidate_blocks(stack: LocalStack, rng: np.random.Generator, blocks: int) 
 
 
 @contextmanager
-def _round_trips(service: Service, sent_to: str, heard_on: str) -> Iterator[Callable]:
+def round_trips(service: Service, sent_to: str, heard_on: str) -> Iterator[Callable]:
     """Give a function that sends a message, and gives the seconds until one comes back."""
     places = [Place(heard_on, number) for number in range(service.settings.partitions)]
 
@@ -151,8 +151,8 @@ def _latency(stack: LocalStack, rng: np.random.Generator, count: int) -> list[fl
         _with_rows(service, rng)
         topics = service.topics
         with (
-            _round_trips(service, topics.candidates, topics.decisions) as to_decision,
-            _round_trips(service, topics.dead_letters, topics.dead_letters) as bare_trip,
+            round_trips(service, topics.candidates, topics.decisions) as to_decision,
+            round_trips(service, topics.dead_letters, topics.dead_letters) as bare_trip,
         ):
             for message in messages:
                 ours = to_decision(message)

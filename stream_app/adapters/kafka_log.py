@@ -5,22 +5,30 @@ else, and a call that fails can close its client without harm to the others.
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource, ConfigResourceType, OffsetSpec
-from kafka.protocol.consumer import FetchRequest
 from kafka.structs import OffsetAndMetadata
 
 from stream_app.adapters.denied import Denied
-from stream_app.adapters.kafka_batches import Batches
 from stream_app.adapters.kafka_connection import TIMEOUT_SECONDS, ClientPool, connect, reaching
+from stream_app.adapters.kafka_fetching import READ_COMMITTED, fetch_from, leaders_of, poll
 from stream_app.adapters.kafka_needs import READ, Acl
 from stream_app.adapters.kafka_patience import FAILOVER_SECONDS, outlast_failover
-from stream_app.runtime.ports import Bookmark, Message, Outage, Outgoing, Place, TopicFacts, Written
+from stream_app.runtime.ports import (
+    Bookmark,
+    Fetched,
+    Message,
+    Outage,
+    Outgoing,
+    Place,
+    TopicFacts,
+    Written,
+)
 from stream_app.settings import Settings
 from stream_app.wire import limits
 
@@ -32,7 +40,6 @@ _NEVER_MS = 2**31 - 1
 _RETRY_MS = 100
 # The broker fills a fetch without regard to where the read ends, so the first is small.
 _FIRST_FETCH_BYTES, _LAST_FETCH_BYTES = limits.MIB // 4, 4 * limits.MIB
-_READ_COMMITTED = 1
 _LIMIT_SECONDS = 60
 # By this, readers that follow CloudEvents' binding to Kafka know a structured event.
 _CLOUD_EVENT = [("content-type", b"application/cloudevents+json")]
@@ -72,6 +79,7 @@ class KafkaLog:
         own = settings.own_topics
         self._headers = dict.fromkeys((own.decisions, own.retrain, own.dead_letters), _CLOUD_EVENT)
         self._limits: dict[str, tuple[float, int | None]] = {}
+        self._leaders: dict[Place, int] = {}
         self._too_small: set[str] = set()
         """The topics that have refused a message. Unless Kafka tells, theirs are cut small."""
 
@@ -93,7 +101,7 @@ class KafkaLog:
         """Between its fetches the iterator has no client, so it needs no closing."""
         size = _FIRST_FETCH_BYTES
         while start < end:
-            batches = self._ask(partial(_fetch, place=place, offset=start, size=size))
+            batches = self._ask(partial(fetch_from, place=place, offset=start, size=size))
             for message in batches:
                 if start <= message.offset < end:
                     yield message
@@ -101,12 +109,20 @@ class KafkaLog:
                     return
             start, size = batches.end, min(4 * size, _LAST_FETCH_BYTES)
 
+    def poll(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
+        leaders, self._leaders = self._leaders, {}  # After a failure they are asked for again.
+        if not leaders.keys() >= positions.keys():
+            leaders = self._ask(partial(leaders_of, places=positions))
+        found = self._ask(partial(poll, positions=positions, leaders=leaders))
+        self._leaders = leaders
+        return found
+
     def bounds(self, place: Place) -> tuple[int, int]:
         return self._offset(place, OffsetSpec.EARLIEST), self._offset(place, OffsetSpec.LATEST)
 
     def stable_end(self, place: Place) -> int:
         """Give the offset before which all transactions have ended. `read` can go no further."""
-        return self._offset(place, OffsetSpec.LATEST, _READ_COMMITTED)
+        return self._offset(place, OffsetSpec.LATEST, READ_COMMITTED)
 
     def largest(self, topic: str) -> int | None:
         until, limit = self._limits.get(topic, (0.0, None))
@@ -228,29 +244,6 @@ class KafkaLog:
         return producer
 
 
-def _fetch(admin: Any, place: Place, offset: int, size: int) -> Batches:
-    """Give batches that end after `offset`. Wait out a new leader or an open transaction."""
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while True:
-        try:
-            batches, stable = _request(admin, place, offset, size)
-            if batches.end > offset:
-                return batches
-            # Compaction may have left nothing from here on. A broker with slow storage also sends
-            # nothing, so see whether the last offset is gone too.
-            if stable > offset and _request(admin, place, stable - 1, 1)[0].end <= offset:
-                batches.end = stable
-                return batches
-        except errors.OffsetOutOfRangeError:
-            raise Outage("kafka", f"{place.topic} does not have offset {offset}") from None
-        except errors.RetriableError:
-            if time.monotonic() > deadline:
-                raise
-        if time.monotonic() > deadline:
-            raise Outage("kafka", f"{place.topic} gave nothing at offset {offset}")
-        time.sleep(_RETRY_MS / 1000)
-
-
 def _describe(admin: Any, topics: Sequence[str]) -> dict[str, TopicFacts]:
     described = admin.describe_topics(list(topics))
     for topic in described:
@@ -281,33 +274,3 @@ def _confirm(future: Any, going_on: _Patience) -> Any:
         if not future.is_done and not going_on(waited := time.monotonic() - start):
             raise errors.KafkaTimeoutError(f"a message was not confirmed in {waited:.1f} s")
     return future.get()
-
-
-def _request(admin: Any, place: Place, offset: int, size: int) -> tuple[Batches, int]:
-    """Fetch once, with no wait. Also give the offset up to which all transactions have ended.
-
-    A consumer would decompress without bound, and fetch ahead of what is wanted.
-    """
-    (topic,) = admin.describe_topics([place.topic])
-    leaders = {each["partition_index"]: each["leader_id"] for each in topic["partitions"]}
-    if leaders.get(place.partition, -1) < 0:
-        raise errors.for_code(topic["error_code"] or errors.LeaderNotAvailableError.errno)(*place)
-    wanted = FetchRequest.FetchTopic.FetchPartition(
-        partition=place.partition, fetch_offset=offset, partition_max_bytes=size
-    )
-    request = FetchRequest(
-        max_wait_ms=0,
-        min_bytes=0,
-        max_bytes=size,
-        isolation_level=_READ_COMMITTED,
-        topics=[FetchRequest.FetchTopic(topic=place.topic, partitions=[wanted])],
-        max_version=12,  # Later ones name topics by id.
-    )
-    response = admin._manager.run(admin._manager.send, request, leaders[place.partition])
-    if not response.responses:  # A quota is used up.
-        return Batches(None, None), -1
-    (found,) = response.responses[0].partitions
-    if found.error_code:
-        raise errors.for_code(found.error_code)(*place)
-    aborted = [(each.producer_id, each.first_offset) for each in found.aborted_transactions or ()]
-    return Batches(found.records, aborted), found.last_stable_offset

@@ -1,5 +1,6 @@
 """A served model's window as training data, read from its stored state while it runs."""
 
+import logging
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from stream_app.client.errors import ReadFailed
+from stream_app.client.saving import ask_for_save
 from stream_app.engine.data.window import Window
 from stream_app.engine.dataset import with_facts
 from stream_app.engine.errors import InputError, quoted
@@ -20,6 +22,8 @@ from stream_app.wire import stored
 from stream_app.wire.journal import partition_of
 from stream_app.wire.state import Listing, ModelState
 from stream_app.wire.stored import FormatError
+
+log = logging.getLogger(__name__)
 
 
 class ModelAsStored(NamedTuple):
@@ -58,7 +62,10 @@ def read_model(settings: Settings, model: str) -> ModelAsStored:
 
     try:
         with closing(RedisStore(settings)) as store:
-            return _stored_model(store, partition_of(model, settings.partitions), model)
+            partition = partition_of(model, settings.partitions)
+            if not ask_for_save(store, partition, model):
+                log.warning("No worker saved %r in time, so its latest rows are left out.", model)
+            return _stored_model(store, partition, model)
     except (Outage, FormatError) as error:
         raise ReadFailed(f"{error}. Nothing was changed, so it is safe to read again.") from error
 

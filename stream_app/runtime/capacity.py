@@ -121,13 +121,16 @@ class Capacity:
         """Take the holder's other models out of the line."""
         self._line = {t: None for t in self._line if t[0] is not holder or t[1] in models}
 
+    def has(self, tenant: Tenant) -> bool:
+        return tenant in self._idle
+
     def take(self, tenant: Tenant) -> Loaded | None:
         loaded, nbytes = self._idle.pop(tenant, (None, 0))
         self.idle_bytes -= nbytes
         return loaded
 
     def keep(self, tenant: Tenant, loaded: Loaded, nbytes: int) -> None:
-        """Keep a model that is just as it is stored, until its memory is needed."""
+        """Keep a model until its memory is needed. The store and the journal can give it again."""
         self._idle[tenant] = loaded, nbytes
         self.idle_bytes += nbytes
         # The last one stays even if it is over the budget, or each record would load it.

@@ -13,16 +13,16 @@ saves time: the records are confirmed, so any that are dropped from memory are f
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from stream_app.runtime.capacity import Capacity, InlineJobs
-from stream_app.runtime.intake import Intake, Taken
-from stream_app.runtime.journal.arrears import Arrears
+from stream_app.runtime.inlet import READING_CAUSES, Inlet, SourceOutage
+from stream_app.runtime.intake import Intake
 from stream_app.runtime.journal.partition import Owner, Partition
 from stream_app.runtime.ports import (
     Bookmark,
-    Cause,
     Fenced,
     Fetched,
     Jobs,
@@ -34,58 +34,20 @@ from stream_app.runtime.ports import (
     Place,
     Store,
     Written,
-    topic_id,
 )
 from stream_app.runtime.report import NodeReport, place_name
+from stream_app.runtime.slot import Slot
 from stream_app.settings import Settings
 from stream_app.wire import limits
 from stream_app.wire.formats import RegistryReader
-from stream_app.wire.journal import Origin
 from stream_app.wire.stored import FormatError
 
 log = logging.getLogger(__name__)
 
-_READING_CAUSES: dict[object, Cause] = {"registry": "registry", "extra": "extra"}
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
 _TIDY_SECONDS = 2.0
 _JOB_WAIT_SECONDS = 0.02
 _OWN_BYTES = 32 * limits.MIB
-
-
-@dataclass
-class _Slot:
-    """An assigned partition. It is open when it has a `journal` or an `origin`."""
-
-    journal: Partition | None = None
-    origin: Origin | None = None
-    offset: int = 0
-    reached: Bookmark | None = None
-    """How far intake had come when the partition was last closed."""
-    own: list[Written] = field(default_factory=list)
-    """Records that this node wrote, kept until `offset` has passed them."""
-    lag: int = 0
-    problem: str | None = "starting"
-    obstacle: Obstacle | None = None
-    """In place of a `problem`, if only this topic is at fault."""
-    arrears: Arrears = field(default_factory=Arrears)
-    wait: float = 0.0
-    not_before: float = 0.0
-    tidied: float = 0.0
-
-    def drop_journal(self) -> None:
-        """Its own records go too, since the journal that is opened next may be another topic."""
-        if self.journal is not None:
-            self.journal.close()
-        self.journal, self.own = None, []
-
-    def own_in_turn(self) -> list[Written]:
-        """Give the own records that follow on from `offset` with no gap."""
-        numbered = enumerate(self.own, self.offset)
-        return [record for _, record in takewhile(lambda p: p[0] == p[1].offset, numbered)]
-
-
-class _SourceOutage(Outage):
-    """A request about a source's own topic failed, as opposed to the group or the journal."""
 
 
 class Node:
@@ -104,15 +66,12 @@ class Node:
         self._owner = Owner(settings, log, store, meter, self._capacity, new_token, new_token())
         self._journal = settings.own_topics.journal
         self._intake = Intake(settings, log, meter, new_token, registry)
-        self._slots: dict[Place, _Slot] = {}
+        self._inlet = Inlet(settings, log, self._intake)
+        self._slots: dict[Place, Slot] = {}
         self.obstacles: Sequence[Obstacle] = ()
         """What the feed knows. The driver sets it."""
         self.working: tuple[Place, float] | None = None
         """The partition whose work is in hand, and since when. Other threads may read it."""
-        # Somebody waits for the journal's decisions; and settings, rows, candidates is the order
-        # in which a producer most likely meant what arrives together.
-        own = settings.own_topics
-        self._turns = {own.journal: -2, own.control: -1, own.candidates: 1}
 
     @property
     def topics(self) -> list[str]:
@@ -122,18 +81,25 @@ class Node:
         """Keep what is still assigned. If another worker had it meanwhile, the fence will tell."""
         before = self._slots
         self._slots = {
-            place: before.pop(place, _Slot())
+            place: before.pop(place, Slot())
             for place in sorted(places)
             if place.topic != self._journal or place.partition < self._settings.partitions
         }
         for slot in before.values():
             slot.drop_journal()
+        self._inlet.assign(self._slots)
         self._capacity.partitions = sum(place.topic == self._journal for place in self._slots)
 
     @property
     def busy(self) -> bool:
         """Whether there is work that needs no further message."""
-        return any(s.journal and (s.journal.busy or s.own_in_turn()) for s in self._slots.values())
+        working = (s.journal and (s.journal.busy or s.own_in_turn()) for s in self._slots.values())
+        return self._inlet.overdue or any(working)
+
+    def wind_down(self) -> bool:
+        """Put nothing off any more, and tell whether something that was put off is still to do."""
+        self._inlet.pace.end()
+        return any([self._inlet.overdue, *(each.wind_down() for each in self._journals())])
 
     def wait(self) -> None:
         """Wait briefly for a job to end."""
@@ -151,39 +117,40 @@ class Node:
                 with self._guarding(place, slot, now, end):
                     self._attend(place, slot, now)
         self._capacity.collect()
-        return {
+        positions = {
             place: slot.offset
             for place, slot in self._slots.items()
             if now >= slot.not_before and (slot.journal or slot.origin) and not slot.own_in_turn()
             if not self._is_hidden(place)
         }
+        return self._inlet.to_fetch(positions, {each.topic for each in self._all_obstacles()})
 
     def handle(self, fetched: Mapping[Place, Fetched], now: float) -> None:
         written: list[Written] = []
-        for place in sorted(fetched, key=lambda each: self._turns.get(each.topic, 0)):
-            slot, batch = self._slots[place], fetched[place]
-            if batch.end > slot.offset:
+        meanwhile, is_backlog = partial(self._apply_own, now), True
+        for place, batch in self._inlet.in_order(fetched, now):
+            slot = self._slots[place]
+            if batch.end > slot.offset and now >= slot.not_before:
                 with self._guarding(place, slot, now, batch.end):
                     if slot.journal is not None:
                         self._apply(slot, slot.journal, batch.messages, batch.end, now)
                     else:
-                        written += self._take(place, slot, batch, now)
+                        written += self._inlet.take(place, slot, batch, meanwhile)
                     self._recover(place, slot)
             slot.lag = max(0, batch.high_water - slot.offset)
+            is_backlog &= bool(slot.lag or not batch.messages or place.topic == self._journal)
         # Earlier turns' records wait no longer. This turn's wait only if all are of a backlog.
         self._apply_own(now)
         self._keep_own(written)
-        sources = [p for p, each in fetched.items() if p.topic != self._journal and each.messages]
-        if not all(self._slots[place].lag for place in sources):
+        if not is_backlog:
+            self._apply_own(now)
+        if released := self._inlet.release(now, meanwhile):
+            self._keep_own(released)
             self._apply_own(now)
 
     def out_of_range(self, place: Place) -> None:
         """The partition no longer has the offset that was asked for, so open it anew."""
-        slot = self._slots[place]
-        if slot.origin is not None:
-            slot.reached = Bookmark(slot.offset, slot.origin.topic_id)
-        slot.origin = None
-        slot.drop_journal()
+        self._slots[place].close()
 
     def probe(self) -> None:
         """Raise Outage if Kafka is away, and let go of the topics that have been recreated."""
@@ -201,11 +168,9 @@ class Node:
 
     def bookmarks(self) -> dict[Place, Bookmark]:
         """Give the offsets that are safe to commit. The journal's only serve lag monitors."""
-        marks = {}
+        marks = self._inlet.bookmarks()
         for place, slot in self._slots.items():
-            if slot.origin is not None:
-                marks[place] = Bookmark(slot.offset, slot.origin.topic_id)
-            elif slot.journal is not None:
+            if slot.journal is not None:
                 marks[place] = Bookmark(slot.offset, slot.journal.head.journal_id)
         return marks
 
@@ -219,12 +184,7 @@ class Node:
             if each.head.history_lost
         ]
         return NodeReport(
-            [
-                listing.view
-                for each in journals
-                for listing in each.listings.values()
-                if listing.view
-            ],
+            list(chain.from_iterable(each.views for each in journals)),
             {p: s.lag + (s.journal.backlog if s.journal else 0) for p, s in self._slots.items()},
             problems,
             covered={each.place.partition: each.covered for each in journals},
@@ -251,10 +211,10 @@ class Node:
     def _journals(self) -> list[Partition]:
         return [slot.journal for slot in self._slots.values() if slot.journal]
 
-    def _attend(self, place: Place, slot: _Slot, now: float) -> None:
+    def _attend(self, place: Place, slot: Slot, now: float) -> None:
         if place.topic != self._journal:
             if slot.origin is None:
-                self._open_source(place, slot)
+                self._inlet.open(place, slot)
         elif slot.journal is None:
             slot.journal = Partition(place.partition, self._owner, now)
             slot.offset, slot.tidied, slot.problem = slot.journal.head.offset, now, None
@@ -267,46 +227,8 @@ class Node:
             if not slot.lag:
                 slot.journal.tick(now)
 
-    def _open_source(self, place: Place, slot: _Slot) -> None:
-        with _asking_source():
-            origin = Origin(place.topic, topic_id(self._log, place.topic), place.partition)
-            first, end = self._log.bounds(place)
-        marks = [mark for mark in (self._log.bookmark(place), slot.reached) if mark is not None]
-        # An offset with no topic id was set by an operator's tool, and is taken at its word.
-        own = [mark.offset for mark in marks if mark.topic_id in ("", origin.topic_id)]
-        if marks and not own:
-            log.warning("%s was recreated, and is read from its start", place_name(place))
-        offset = max((each for each in own if each <= end), default=first)
-        if offset < first:
-            self._intake.report_gap(origin, offset, first)
-        slot.origin, slot.offset = origin, max(offset, first)
-        slot.problem = slot.obstacle = None
-
-    def _take(self, place: Place, slot: _Slot, batch: Fetched, now: float) -> list[Written]:
-        if slot.origin is None:
-            return []
-        # Fetches go by the topic's name, so these may be from a new topic of the same name.
-        with _asking_source():
-            if topic_id(self._log, place.topic) != slot.origin.topic_id:
-                self.out_of_range(place)
-                return []
-        messages = batch.messages
-        count, written = self._take_known(slot.origin, messages, now)
-        slot.offset = messages[count].offset if count < len(messages) else batch.end
-        return written
-
-    def _take_known(self, origin: Origin, messages: Sequence[Message], now: float) -> Taken:
-        """Take what comes before a schema that cannot be had, so that no retry parses it again."""
-        while True:
-            try:
-                return self._intake.take(origin, messages, lambda: self._apply_own(now))
-            except Outage as error:
-                if error.server not in _READING_CAUSES or len(messages) == 1:
-                    raise
-                messages = messages[: len(messages) // 2]
-
     def _apply(
-        self, slot: _Slot, journal: Partition, messages: Sequence[Message], end: int, now: float
+        self, slot: Slot, journal: Partition, messages: Sequence[Message], end: int, now: float
     ) -> None:
         journal.process(messages, end, now)
         slot.offset, slot.tidied = journal.head.offset, now
@@ -329,13 +251,13 @@ class Node:
                     self._apply(slot, slot.journal, records, end, now)
                     self._recover(place, slot)
 
-    def _recover(self, place: Place, slot: _Slot) -> None:
+    def _recover(self, place: Place, slot: Slot) -> None:
         if slot.wait and not slot.obstacle:
             log.info("%s is no longer paused", place_name(place))
         slot.problem, slot.obstacle, slot.wait = None, None, 0.0
 
     @contextmanager
-    def _guarding(self, place: Place, slot: _Slot, now: float, end: int | None) -> Iterator[None]:
+    def _guarding(self, place: Place, slot: Slot, now: float, end: int | None) -> Iterator[None]:
         """Pause the partition if its servers fail it. `end` is where the work in hand ends."""
         outer = self.working
         self.working = outer if end is None else (place, now)
@@ -352,17 +274,17 @@ class Node:
             self.working = outer
 
     def _pause(
-        self, place: Place, slot: _Slot, now: float, end: int | None, error: Exception
+        self, place: Place, slot: Slot, now: float, end: int | None, error: Exception
     ) -> None:
         slot.wait = min(max(2 * slot.wait, _FIRST_RETRY_SECONDS), _LAST_RETRY_SECONDS)
         slot.not_before = now + slot.wait
         slot.drop_journal()  # Its memory may be ahead of Redis.
         server = error.server if isinstance(error, Outage) else None
         problem = str(error) or "another worker claimed it, or Redis went back in time"
-        if server and server != "extra" and not isinstance(error, _SourceOutage):
+        if server and server != "extra" and not isinstance(error, SourceOutage):
             self._meter.outage(server)
-        cause = _READING_CAUSES.get(server)
-        is_local = cause or isinstance(error, _SourceOutage)
+        cause = READING_CAUSES.get(server)
+        is_local = cause or isinstance(error, SourceOutage)
         if not is_local:
             if problem != slot.problem:
                 log.warning("%s is paused, and will be tried again: %s", place_name(place), problem)
@@ -379,7 +301,7 @@ class Node:
         elif place.topic == self._journal and (last := self._measure_lag(place, slot)):
             slot.arrears.failed(now, error, problem, last)
 
-    def _measure_lag(self, place: Place, slot: _Slot) -> int | None:
+    def _measure_lag(self, place: Place, slot: Slot) -> int | None:
         """Give the journal's end if records wait. Nothing is fetched for a closed partition."""
         with suppress(Outage):
             first, end = self._log.bounds(place)
@@ -389,11 +311,3 @@ class Node:
             slot.lag = max(0, end - slot.offset)
             return end if slot.lag else None
         return None
-
-
-@contextmanager
-def _asking_source() -> Iterator[None]:
-    try:
-        yield
-    except Outage as error:
-        raise _SourceOutage(error.server, str(error).removeprefix(f"{error.server}: ")) from error

@@ -80,6 +80,13 @@ class Bookmark(NamedTuple):
     topic_id: str
 
 
+class Fetched(NamedTuple):
+    messages: Sequence[Message]
+    end: int
+    """The offset to read next. It may lie past the last message, behind aborted ones."""
+    high_water: int
+
+
 class Log(Protocol):
     def append(self, messages: Sequence[Outgoing]) -> list[int]:
         """Write and give the offsets. After an Outage, each partition has a prefix of its share."""
@@ -91,6 +98,9 @@ class Log(Protocol):
         """
 
     def read(self, place: Place, start: int, end: int) -> Iterator[Message]: ...
+
+    def poll(self, positions: Mapping[Place, int]) -> dict[Place, Fetched]:
+        """Give what has come from these offsets on, or a few megabytes of it, with no wait."""
 
     def bounds(self, place: Place) -> tuple[int, int]:
         """Give the first offset that is kept, and the next to be written."""
@@ -173,13 +183,6 @@ class Store(Protocol):
 
     def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
         """Give up to `count` keys and their ranks, in order, from rank `lowest` on."""
-
-
-class Fetched(NamedTuple):
-    messages: Sequence[Message]
-    end: int
-    """The offset to read next. It may lie past the last message, behind aborted ones."""
-    high_water: int
 
 
 class OutOfRange(Exception):

@@ -16,6 +16,7 @@ _PROBE_SECONDS = 2.0
 _STUCK_SECONDS = 10.0
 # The same for the group's offsets and for the loop, which a rebalance or a rebuild may hold up.
 _STALL_SECONDS = 30.0
+_FINISH_SECONDS = 10.0
 _MOST_LINES_A_TOPIC = 5
 
 
@@ -97,6 +98,16 @@ class Pump:
         self._report = status._replace(
             problems=problems, taken=self.last_step, offsets_stuck=self._offsets_stuck
         )
+
+    def finish(self) -> None:
+        """Journal and save what was put off, so that the next owner has less to do again."""
+        deadline = self._clock() + _FINISH_SECONDS
+        while self._node.wind_down() and self._assignment and self._clock() < deadline:
+            self.step()
+            if self.failure:
+                break
+        self.commit_offsets()
+        self._node.leave()
 
     def commit_offsets(self) -> None:
         """A commit that fails costs only repeats, which the models drop."""

@@ -85,6 +85,16 @@ def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
     )
 
 
+def to_singles(block: Rows) -> list[Row]:
+    """Turn a block into single rows."""
+    table = {name: columns.as_cells(each).tolist() for name, each in block.features.items()}
+    ids, declared = block.ids or [None] * len(block), sorted(block.categorical)
+    times = [_NAN] * len(block) if block.times is None else block.times.tolist()
+    labels = [_NAN if y is None else y for y in block.y.tolist()]
+    cells = ({name: each[at] for name, each in table.items()} for at in range(len(block)))
+    return [Row(*row, declared) for row in zip(ids, times, labels, cells, strict=True)]
+
+
 def _to_columns(rows: list[dict[str, Cell]], names: list[str]) -> dict[str, Column]:
     if 4 * sum(map(len, rows)) > len(rows) * len(names):
         return {name: columns.from_cells([each.get(name) for each in rows]) for name in names}

@@ -2,7 +2,7 @@
 
 from typing import Generic, Literal, TypeAlias, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from stream_app.engine.columns import Cell
 from stream_app.engine.holdout import QueryBudget
@@ -32,6 +32,8 @@ class Head(Struct):
     """History was lost once, so the journal alone never again says what a model has spent."""
     behind: dict[str, int] = {}
     """The models that have records before `offset` yet to apply, with the first of those."""
+    unsaved: int = 0
+    """How many more have a note that says so."""
 
 
 class Output(Struct, frozen=True, array_like=True):
@@ -65,6 +67,17 @@ class Listing(Struct, frozen=True):
     """About how much memory the model takes when it is loaded."""
     restoring: bool = False
     """Its tables are being filled from its snapshot, and must not be read."""
+
+
+class Unsaved(Struct, frozen=True, array_like=True):
+    """A model has applied records that its stored state and listing lack."""
+
+    since: int
+    """The journal offset of the first."""
+    base: int
+    """The stored listing's offset."""
+    view: dict[str, Raw]
+    """The fields of its view that now differ from that listing's."""
 
 
 class Attempt(Struct, frozen=True):

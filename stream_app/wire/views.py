@@ -1,8 +1,9 @@
 """What the HTTP API and the metrics say about a model."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
-from msgspec import Struct, structs
+from msgspec import Raw, Struct, msgpack, structs
 
 from stream_app.wire.events_out import so_far
 
@@ -172,6 +173,9 @@ class ModelView(Struct, frozen=True, kw_only=True):
     settings: dict[str, Any] = {}
 
 
+_DECODERS = {each.name: msgpack.Decoder(each.type) for each in structs.fields(ModelView)}
+
+
 class ModelRow(Struct, frozen=True):
     """A model's line in the list. Its size does not grow with the model."""
 
@@ -205,6 +209,20 @@ def as_row(view: ModelView) -> ModelRow:
     }
     same = {name: getattr(view, name) for name in ModelRow.__struct_fields__ if name not in counts}
     return ModelRow(**same | counts)
+
+
+def view_changes(earlier: ModelView | None, later: ModelView | None) -> dict[str, Raw]:
+    """Give the fields that differ, as MessagePack."""
+    if earlier is None or later is None:
+        return {}
+    fields = zip(later.__struct_fields__, *map(structs.astuple, (earlier, later)), strict=True)
+    return {n: Raw(msgpack.encode(new)) for n, old, new in fields if old is not new and old != new}
+
+
+def with_changes(view: ModelView, changes: Mapping[str, Raw]) -> ModelView:
+    """Undo `view_changes`. A newer release's fields are left out."""
+    known = changes.keys() & _DECODERS.keys()
+    return structs.replace(view, **{name: _DECODERS[name].decode(changes[name]) for name in known})
 
 
 def as_halted(view: ModelView | None, model: str, partition: int, problem: str) -> ModelView:

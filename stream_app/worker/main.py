@@ -152,8 +152,7 @@ class _Worker:
         log.info("Joined the consumer group")
         while not self._stopping.is_set():
             pump.step()
-        pump.commit_offsets()
-        self._node.leave()
+        pump.finish()
         self._drained.set()
 
     def _status(self) -> NodeReport:

@@ -104,7 +104,7 @@ def _unsettled(log, store, settings):
     for number in range(settings.partitions):
         heads, outbox = store.read(number, [tables.HEAD, tables.OUTBOX])
         head, end = read_head(heads), log.bounds(Place(journal, number))[1]
-        if head is None or outbox or head.offset != end or head.behind:
+        if head is None or outbox or head.offset != end or head.behind or head.unsaved:
             return f"journal partition {number} has {head}, of {end}, and {len(outbox)} unsent"
         if head.journal_id != log.describe([journal])[journal].id:
             return f"journal partition {number} is of another topic"

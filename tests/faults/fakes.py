@@ -56,6 +56,15 @@ class FakeLog:
             raise Outage("kafka", f"{place.topic} no longer has offset {start}")
         return filter(None, partition.entries[start:end])
 
+    def poll(self, positions):
+        found = {}
+        for place, offset in positions.items():
+            first, end = self.bounds(place)
+            if place.topic in self.barred or not first <= offset <= end:
+                raise Outage("kafka", f"{place} cannot be read from {offset}")
+            found[place] = Fetched(list(self.read(place, offset, end)), end, end)
+        return found
+
     def bounds(self, place):
         partition = self._partition(place)
         return partition.first, len(partition.entries)

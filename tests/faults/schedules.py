@@ -17,7 +17,7 @@ from stream_app.runtime.ports import Outgoing, Place
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.journal import Record, partition_of
-from stream_app.wire.state import Listing
+from stream_app.wire.state import Listing, Unsaved
 from tests.faults import checker
 from tests.faults.fakes import flip_bit
 from tests.faults.simulation import MODELS, Killed, World
@@ -149,7 +149,9 @@ class ExpiringJournal(World):
         self.backups.clear()
         for number in range(self.settings.partitions):
             if head := read_head(self.store.tables[number, tables.HEAD]):
+                notes = self.store.tables[number, tables.UNSAVED].items()
                 needed = [head.offset, *head.behind.values()]
+                needed += [stored.load(v, Unsaved, "a note", name).since for name, v in notes]
                 for name, value in self.store.tables[number, tables.LISTINGS].items():
                     # The stored state of a model that is being restored is the snapshot's.
                     if stored.load(value, Listing, "a listing", name).restoring:

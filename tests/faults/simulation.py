@@ -42,6 +42,7 @@ _WEIGHTS = {
     "append of a seal": 2,
     "append of tombstones": 2,
     "group commit": 0.5,
+    "kafka poll": 0.5,
     "redis claim": 0.5,
     "redis commit": 1,
 }
@@ -72,12 +73,16 @@ class _Worker:
         servers = connect("kafka", world.log), connect("redis", world.store)
         self.jobs = FakeJobs(world.random, lambda: world.now, world.deferral)
         node = Node(settings, *servers, self, lambda: str(next(world.tokens)), jobs=self.jobs)
+        self.node = node
         self.pump = Pump(node, connect("group", self.feed), self, lambda: world.now)
 
     def step(self):
         while self.jobs.waiting and self._world.random.random() < 0.6:
             self.jobs.run_one()
         self.pump.step()
+        self._world.tally["steps with held rows"] += bool(self.node._intake.held)
+        unsaved = any(each._unsaved for each in self.node._journals())
+        self._world.tally["steps with unsaved models"] += unsaved
 
     def call(self, server, method, call, *arguments):
         world = self._world
@@ -153,7 +158,9 @@ class World:
     def __init__(self, seed):
         self.random, self.now, self.tokens = Random(seed), 1_700_000_000.0, count()
         seconds = self.random.choice((1, 1, 3, 300))
-        self.settings = Settings(partitions=2, defaults=DEFAULTS, snapshot_seconds=seconds)
+        gather, save = (self.random.choice(each) for each in ((0, 2, 12), (0, 2, 120, 120)))
+        lazily = {"snapshot_seconds": seconds, "gather_seconds": gather, "save_seconds": save}
+        self.settings = Settings(partitions=2, defaults=DEFAULTS, **lazily)
         self.deferral = self.random.choice((0, 0.2, 0.5))
         self.topics = own = self.settings.own_topics
         self.sources = [own.observations, own.candidates, own.control]
@@ -200,6 +207,10 @@ class World:
             "capacity._SMALL_BYTES": draw((1000, 10**6)),
             # Workers die so often here that three would meet at one harmless record by chance.
             "journal.attempts._MOST_NOTES": 7,
+            "trickle._STREAK": draw((1, 1, 2)),
+            "trickle._LONGEST_REST": 1.5,
+            "trickle._HELD_BYTES": draw((5000, 10**6)),
+            "intake._FEW_ROWS": draw((4, 16)),
             "ports._SURE_BYTES": _CRAMPED_BYTES if self.cramped else 10**6,
             "ports.parts._PART_BYTES": 100,
             "journal.gathering._RECENT_BYTES": 2000,

@@ -105,7 +105,7 @@ def break_wait_for_the_journal(patch):
 
 
 def break_check_for_gaps(patch):
-    patch.setattr("stream_app.runtime.node._Slot.own_in_turn", lambda slot: slot.own)
+    patch.setattr("stream_app.runtime.slot.Slot.own_in_turn", lambda slot: slot.own)
 
 
 def break_check_of_history(patch):

@@ -29,8 +29,10 @@ class Rig:
     jobs = registry = None
     limit = RECORD_BYTES
 
-    def __init__(self, topics=(), **defaults):
-        self.settings = Settings(partitions=1, defaults=defaults, topics=list(topics))
+    def __init__(self, topics=(), *, lazy=False, **defaults):
+        """Unless it is `lazy`, every event is journalled and saved at once."""
+        at_once = {} if lazy else {"gather_seconds": 0, "save_seconds": 0}
+        self.settings = Settings(partitions=1, defaults=defaults, topics=list(topics), **at_once)
         self.topics = self.settings.own_topics
         self.now = 1_700_000_000.0
         self.messages, self.firsts = defaultdict(list), {}
@@ -81,9 +83,10 @@ class Rig:
                 for place, offset in self.node.positions(self.now).items()
                 if offset < len(messages := self.messages[place])
             }
-            if not fetched and not self.node.busy:
-                return
+            ends = list(map(len, self.messages.values()))
             self.node.handle(fetched, self.now)
+            if not (fetched or self.node.busy) and ends == list(map(len, self.messages.values())):
+                return
 
     def events(self, topic):
         return [json.loads(message.value) for message in self.messages[Place(topic, 0)]]
@@ -120,6 +123,10 @@ class Rig:
     def read(self, place, start, end):
         assert start >= self.firsts.get(place, 0), "that has expired"
         return iter(self.messages[place][start:end])
+
+    def poll(self, positions):
+        found = ((place, self.messages[place], offset) for place, offset in positions.items())
+        return {place: Fetched(each[at:], len(each), len(each)) for place, each, at in found}
 
     def bounds(self, place):
         return self.firsts.get(place, 0), len(self.messages[place])

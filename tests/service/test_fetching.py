@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 
-from stream_app.adapters import kafka_log
+from stream_app.adapters import kafka_fetching
 from stream_app.adapters.kafka_batches import Batches
 from stream_app.adapters.kafka_log import KafkaLog
 from stream_app.runtime.ports import Outage, Outgoing, Place
@@ -119,12 +119,12 @@ def test_an_empty_answer_ends_a_read_only_if_the_rest_is_gone(
     """A broker's cleaner may leave no batch at the end of a partition, and slow storage is late."""
     (place,) = new_topic(settings)
     patiently(lambda: log.append([Outgoing(place, b"k", b"v")] * 3))
-    request, calls = kafka_log._request, count()
+    request, calls = kafka_fetching._request, count()
 
     def answer(*arguments):
         return (Batches(b"", None), 3) if gone or not next(calls) else request(*arguments)
 
-    monkeypatch.setattr(kafka_log, "_request", answer)
+    monkeypatch.setattr(kafka_fetching, "_request", answer)
     assert [message.offset for message in log.read(place, 0, 3)] == offsets
 
 

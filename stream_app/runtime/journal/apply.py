@@ -46,6 +46,10 @@ class _RecordFailed(Exception):
         self.offset = offset
 
 
+class MemoryLost(Exception):
+    """A model failed while it had unsaved records, so those must be applied again too."""
+
+
 @dataclass(frozen=True)
 class Journal:
     """A journal partition, with the servers that hold it and what follows from it."""
@@ -90,6 +94,8 @@ class Update(NamedTuple):
     writes: Sequence[TableWrite] = ()
     outputs: Sequence[Output] = ()
     loaded: Loaded | None = None
+    put_off: bool = False
+    """The listing is that of the loaded model, which is not saved yet."""
 
 
 @dataclass
@@ -102,19 +108,27 @@ class Applier:
     """Whether the caller can mend damaged state. If so it gets the error, and nothing halts."""
     _failures: dict[int, str] = field(default_factory=dict)
     """By offset, the records that are known to fail, and why."""
+    _unsaved: bool = False
+    """Whether the loaded model has applied records that are not stored."""
+    _may_wait: bool = False
+    """Whether its save may be put off, if the records change nothing but its rows."""
 
     def run(self, messages: Sequence[Message], enough: Callable[[], bool]) -> Update:
         """Apply the records, or as many as it takes until that has been `enough`."""
+        self._outline = self._loaded.model.outline if self._loaded and self._may_wait else None
         while True:
             self._listing = self._committed
             self._last: int | None = None  # the last record that changed the model
             try:
-                return self._finish(self._apply(messages, enough))
+                return self._finish(self._apply(messages, enough) if messages else None)
             except _RecordFailed as failure:
+                if self._unsaved:
+                    log.warning("Model %r is applied again: %r", self._name, failure.__cause__)
+                    raise MemoryLost from None
                 if self._mendable and isinstance(failure.__cause__, Damaged):
                     raise failure.__cause__ from None
                 self._failures[failure.offset] = explain(failure.__cause__)
-                self._loaded = None
+                self._loaded = self._outline = None
 
     def _apply(self, messages: Sequence[Message], enough: Callable[[], bool]) -> int:
         """Give the offset to go on from."""
@@ -136,17 +150,18 @@ class Applier:
                 break
         return message.offset + 1
 
-    def _finish(self, position: int) -> Update:
+    def _finish(self, position: int | None) -> Update:
         listing = self._listing
-        if self._loaded is None or self._last is None:
+        if self._loaded is None or (self._last is None and not self._unsaved):
             return Update(listing, position, loaded=None if listing.halt else self._loaded)
         model, outbox = self._loaded
         try:
-            writes, view = model.take_writes(), model.view()
+            put_off = not (outbox or listing.halt) and self._outline == model.outline
+            writes, view = [] if put_off else model.take_writes(), model.view()
         except (Outage, Fenced):
             raise
         except Exception as error:
-            raise _RecordFailed(self._last) from error
+            raise _RecordFailed(self._last or 0) from error
         if listing.halt is None:
             listing = replace(listing, view=view, due=model.due)
         elif view is not None:
@@ -155,7 +170,8 @@ class Applier:
         outputs = list(outbox)
         outbox.clear()
         loaded = None if listing.halt or model.state.deleted else self._loaded
-        return Update(replace(listing, nbytes=model.nbytes), position, writes, outputs, loaded)
+        listing = replace(listing, nbytes=model.nbytes)
+        return Update(listing, position, writes, outputs, loaded, put_off)
 
     def _step(self, message: Message) -> int | None:
         """Apply one record. Give an offset if the model must read again from there."""

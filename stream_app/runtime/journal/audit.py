@@ -17,6 +17,7 @@ from stream_app.runtime.journal.published import (
     to_event,
 )
 from stream_app.runtime.journal.scheduler import Scheduler
+from stream_app.runtime.journal.unsaved import UnsavedModels
 from stream_app.runtime.model.announcer import Outbox
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Log, Message, Place, topic_id
@@ -63,7 +64,9 @@ class Replay:
         unchecked = _Unchecked(self._log, published)
         journal = Journal(place, head.journal_id, head.partitions, self._log, store, unchecked)
         attempts = Attempts(store, place.partition, "replay", {})
-        scheduler = Scheduler(journal, head, self.listings, self._capacity, attempts)
+        scheduler = Scheduler(
+            journal, head, self.listings, self._capacity, attempts, UnsavedModels()
+        )
         messages = self._log.read(place, head.offset, self._end)
         wanted = (m for m in messages if model is None or m.key == model.encode())
         waiting: list[Message] = []

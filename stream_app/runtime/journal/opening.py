@@ -18,7 +18,7 @@ from stream_app.runtime.ports import TableWrite
 from stream_app.runtime.storage import tables
 from stream_app.wire import stored
 from stream_app.wire.snapshot import Manifest
-from stream_app.wire.state import Halt, Head, Listing, Output, OutputKind
+from stream_app.wire.state import Halt, Head, Listing, Output, OutputKind, Unsaved
 from stream_app.wire.stored import Damaged, FormatError
 
 log = logging.getLogger(__name__)
@@ -36,7 +36,11 @@ class Found:
     """What Redis holds of a partition, as far as it can be read."""
 
     def __init__(
-        self, heads: Mapping[str, bytes], listings: Mapping[str, bytes], outbox: Mapping[str, bytes]
+        self,
+        heads: Mapping[str, bytes],
+        listings: Mapping[str, bytes],
+        outbox: Mapping[str, bytes],
+        unsaved: Mapping[str, bytes],
     ) -> None:
         self.head: Head | None = None
         self.listings: dict[str, Listing] = {}
@@ -57,6 +61,11 @@ class Found:
             self.outbox = [stored.load(outbox.get(k, b""), Output, "the outbox", k) for k in keys]
             if len(listings) != (expected := head.models if head else 0):
                 raise Damaged(f"Redis lists {len(listings)} models where {expected} are expected")
+            if len(unsaved) != (expected := head.unsaved if head else 0):
+                raise Damaged(f"Redis notes {len(unsaved)} unsaved models, not {expected}")
+            for name, value in unsaved.items() if head else ():
+                assert head is not None
+                head.behind[name] = stored.load(value, Unsaved, f"the note on {name!r}", name).since
         except Damaged as error:
             self.damage = str(error)
 
@@ -75,6 +84,8 @@ class Opening:
     changes: dict[str, Update] = field(default_factory=dict)
     writes: list[TableWrite] = field(default_factory=list)
     outbox: list[Output] = field(default_factory=list)
+    keeps_notes: bool = False
+    """Whether the notes on unsaved models still hold. They stay until those have caught up."""
 
 
 def plan_opening(journal: Journal, found: Found, manifest: Manifest | None) -> Opening:
@@ -137,6 +148,7 @@ def _restore(journal: Journal, manifest: Manifest) -> Opening:
 
 def _go_on(journal: Journal, found: Found, head: Head, first: int) -> Opening:
     opening = _as_stored(journal, found, head)
+    opening.keeps_notes = True
     for name in found.older:
         if name not in opening.changes:
             # What halted an older release may be only that it could not read a newer one's records.

@@ -11,6 +11,7 @@ After any error the caller closes this object and claims the partition again.
 """
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ from stream_app.runtime.journal.opening import Found, plan_opening
 from stream_app.runtime.journal.published import Published, numbered_places
 from stream_app.runtime.journal.rounds import Rounds
 from stream_app.runtime.journal.scheduler import Scheduler
+from stream_app.runtime.journal.unsaved import UnsavedModels
 from stream_app.runtime.ports import (
     Fenced,
     Log,
@@ -47,11 +49,12 @@ from stream_app.wire import stored
 from stream_app.wire.journal import Record
 from stream_app.wire.state import Listing, Output, OutputKind
 from stream_app.wire.stored import Damaged
+from stream_app.wire.views import ModelView
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
-_OWN_TABLES = (tables.HEAD, tables.LISTINGS, tables.OUTBOX, tables.ATTEMPTS)
+_OWN_TABLES = (tables.HEAD, tables.LISTINGS, tables.OUTBOX, tables.UNSAVED, tables.ATTEMPTS)
 
 
 @dataclass
@@ -77,12 +80,14 @@ class Partition:
         self.place = Place(topics.journal, number)
         self._log, self._store, self._meter = kafka, store, owner.meter
         self._last_tick = 0.0
+        self._first_due: float | None = None
+        """No model is due before this time."""
         # Kafka is asked first, so that a worker cut off from it cannot keep taking the lease.
         journal_id = topic_id(kafka, topics.journal)
         self._lease = store.claim(number, owner.new_token())
 
-        heads, listings, unsent, notes = store.read(number, _OWN_TABLES)
-        found, self._stale_outbox = Found(heads, listings, unsent), bool(unsent)
+        heads, listings, unsent, unsaved, notes = store.read(number, _OWN_TABLES)
+        found, self._stale_outbox = Found(heads, listings, unsent, unsaved), bool(unsent)
         numbered = numbered_places(settings, number)
         self._outputs = numbered | {"dead_letters": Place(topics.dead_letters, number)}
         self._published = Published(kafka, numbered)
@@ -96,8 +101,10 @@ class Partition:
 
         self.head, self._explained = opening.head, opening.head.published
         self._attempts = Attempts(store, number, owner.name, notes)
+        self._unsaved = UnsavedModels(settings.save_seconds, unsaved if opening.keeps_notes else ())
+        self._views: list[ModelView] | None = None
         self._scheduler = scheduler = Scheduler(
-            journal, opening.head, opening.listings, owner.capacity, self._attempts
+            journal, opening.head, opening.listings, owner.capacity, self._attempts, self._unsaved
         )
         scheduler.horizon, scheduler.mend = kafka.bounds(self.place)[1], self._mend
         self._mender = Mender(journal, topic, scheduler, owner.mends, self._rewound)
@@ -105,6 +112,7 @@ class Partition:
         self._rounds = Rounds(journal, topic, scheduler, seconds, owner.new_token, spoiled)
         self._halted = {name for name, each in opening.listings.items() if each.halt}
         scheduler.open_batch().writes += opening.writes
+        scheduler.open_batch().writes += [TableWrite(tables.UNSAVED, not opening.keeps_notes)]
         for name, change in opening.changes.items():
             scheduler.change(name, change)
         for name in scheduler.listings:
@@ -118,6 +126,12 @@ class Partition:
     @property
     def listings(self) -> Mapping[str, Listing]:
         return self._scheduler.listings
+
+    @property
+    def views(self) -> list[ModelView]:
+        if self._views is None:
+            self._views = [each.view for each in self.listings.values() if each.view]
+        return self._views
 
     @property
     def busy(self) -> bool:
@@ -140,6 +154,8 @@ class Partition:
 
     def work(self, now: float) -> None:
         """Give the models a turn, then commit and publish what they have finished."""
+        self._unsaved.advance(now)
+        self._unsaved.heed_readers(self._store, self.place.partition)
         if self.busy:
             self._scheduler.work()
             self._commit()
@@ -162,6 +178,12 @@ class Partition:
         offset, position = self.head.offset, self._scheduler.position
         if now - self._last_tick < _TICK_SECONDS or offset < self._scheduler.horizon:
             return
+        if self._first_due is None:
+            times = (each.due for each in self.listings.values() if each.due)
+            self._first_due = min(times, default=math.inf)
+        if now < self._first_due:
+            return
+        self._first_due = None
         due = [name for name, each in self.listings.items() if each.due and each.due <= now]
         if due := [name for name in due if position(name) == offset]:
             self._last_tick = now
@@ -172,6 +194,11 @@ class Partition:
 
     def close(self) -> None:
         self._scheduler.close()
+
+    def wind_down(self) -> bool:
+        """Have every model saved, and tell whether any still has to be."""
+        self._unsaved.end()
+        return bool(self._unsaved)
 
     def leave(self) -> None:
         """The worker is about to stop, as it was told to."""
@@ -213,6 +240,9 @@ class Partition:
         self._lease = self._store.commit(self._lease, writes)
         self.head, self._stale_outbox = head, bool(unsent)
         scheduler.committed(batch)
+        self._views = None
+        if any(self.listings[name].due for name in (*batch.listings, *batch.loaded)):
+            self._first_due = None
         self._report_halts(batch.listings)
         self._publish(outputs)
         if batch.journalled_at is not None:

@@ -29,7 +29,7 @@ _SEALER = ""
 
 class _Round:
     def __init__(self, head: Head, base: Sealed | None, journal_end: int, now: float) -> None:
-        self.manifest, self.base = Manifest(now, replace(head, behind={}), {}), base
+        self.manifest, self.base = Manifest(now, replace(head, behind={}, unsaved=0), {}), base
         self.earlier = Manifest(0, Head(head.journal_id, head.partitions), {})
         # A snapshot of another journal, or of records that Kafka has lost, is only to be deleted.
         known = base.manifest.head if base else None

@@ -8,15 +8,17 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from stream_app.runtime.capacity import Capacity, Demand, Loaded
 from stream_app.runtime.journal import admission
-from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Journal, Update
+from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Journal, MemoryLost, Update
 from stream_app.runtime.journal.attempts import Attempts
 from stream_app.runtime.journal.lanes import Lane, Lanes, model_of
+from stream_app.runtime.journal.unsaved import UnsavedModels
 from stream_app.runtime.ports import Message, TableWrite
 from stream_app.wire.limits import MIB
 from stream_app.wire.state import Attempt, Head, Listing, Output
@@ -59,9 +61,10 @@ class Scheduler:
         listings: dict[str, Listing],
         capacity: Capacity,
         attempts: Attempts,
+        unsaved: UnsavedModels,
     ) -> None:
         self._journal, self._capacity, self._attempts = journal, capacity, attempts
-        self.head, self.listings = replace(head), listings
+        self.head, self.listings, self._unsaved = replace(head), listings, unsaved
         self._lanes = Lanes({name: Lane(offset) for name, offset in head.behind.items()})
         self._jobs: dict[str, Future[Callable[[], None]]] = {}
         self._errands: dict[str, Job] = {}
@@ -81,7 +84,7 @@ class Scheduler:
 
     @property
     def busy(self) -> bool:
-        return bool(self._lanes or self._jobs or self._errands or self._batch)
+        return bool(self._lanes or self._jobs or self._errands or self._batch or self._unsaved.due)
 
     def position(self, name: str) -> int:
         return self._lanes[name].position if name in self._lanes else self.offset
@@ -112,11 +115,13 @@ class Scheduler:
     def send(self, name: str, errand: Job) -> None:
         """Run a job as the model's next, when all that it did before is committed and published."""
         self._errands[name] = errand
+        self._unsaved.hasten(name)
 
     def work(self) -> None:
         """Take in the jobs that have ended, and start others, for about one turn."""
         waiting = self._lanes.keys() - self._jobs.keys()
-        others = [name for name in self._errands if name not in waiting and name not in self._jobs]
+        chores = (*self._errands, *sorted(self._unsaved.due - self._errands.keys()))
+        others = [name for name in chores if name not in waiting and name not in self._jobs]
         for name in [name for name, job in self._jobs.items() if job.done()]:
             self._jobs.pop(name).result()()
         self._take_turn(self._in_order(waiting), _TURN_SECONDS)
@@ -130,13 +135,16 @@ class Scheduler:
 
     def change(self, name: str, change: Update) -> None:
         batch = self.open_batch()
-        self.listings[name] = batch.listings[name] = change.listing
+        self.listings[name] = change.listing
+        if not change.put_off:
+            batch.listings[name] = change.listing
+            self._unsaved.settle(name)
         batch.writes += change.writes
         batch.outputs += change.outputs
         batch.nbytes += sum(sum(map(len, write.puts.values())) for write in change.writes)
         if change.loaded is not None:
             batch.loaded[name] = change.loaded
-            batch.nbytes += change.listing.nbytes
+            batch.nbytes += change.listing.nbytes * (not change.put_off)
         if change.position is not None:
             self._lanes.setdefault(name, Lane(self.offset)).move_to(change.position)
 
@@ -148,14 +156,15 @@ class Scheduler:
         batch, self._batch = self._batch, None
         if batch is None:
             return None
-        batch.writes += self._attempts.take_writes(self.position)
+        batch.writes += self._attempts.take_writes(self.position) + self._unsaved.take_writes()
         positions = ((name, lane.position) for name, lane in self._lanes.items())
         behind = {name: position for name, position in positions if position < self.offset}
-        return replace(self.head, models=len(self.listings), behind=behind), batch
+        counts = {"models": len(self.listings), "unsaved": self._unsaved.notes}
+        return replace(self.head, behind=behind, **counts), batch
 
     def committed(self, batch: Batch) -> None:
         for name, loaded in batch.loaded.items():
-            self._capacity.keep((self, name), loaded, batch.listings[name].nbytes)
+            self._capacity.keep((self, name), loaded, self.listings[name].nbytes)
 
     def close(self) -> None:
         """Free the memory. Jobs that still run come to nothing."""
@@ -179,7 +188,7 @@ class Scheduler:
         clock = self._capacity.jobs.clock
         began = clock()
         for name in names:
-            if not self._start_errand(name) and name in self._lanes:
+            if not self._start_errand(name) and (name in self._lanes or name in self._unsaved.due):
                 self._start_records(name)
             if name in self._jobs and self._jobs[name].done():
                 self._jobs.pop(name).result()()
@@ -188,7 +197,8 @@ class Scheduler:
 
     def _start_errand(self, name: str) -> bool:
         tenant, demand = (self, name), Demand(0, errand=True)
-        if name not in self._errands or not self._capacity.admits(tenant, demand):
+        is_next = name in self._errands and name not in self._unsaved
+        if not (is_next and self._capacity.admits(tenant, demand)):
             return False
         errand = self._errands.pop(name)
         self._jobs[name] = self._capacity.start(tenant, demand, errand, _PATIENCE_SECONDS)
@@ -198,19 +208,39 @@ class Scheduler:
         capacity, tenant, listing = self._capacity, (self, name), self.listings[name]
         if listing.restoring:
             return
-        lane, suspect = self._lanes[name], self._attempts.suspects(name)
+        if name in self._unsaved and not capacity.has(tenant):
+            self._rewind(name)
+            return
+        lane, suspect = self._lanes.get(name) or Lane(self.offset), self._attempts.suspects(name)
         nbytes = 0 if listing.halt else listing.nbytes or _UNKNOWN_BYTES * listing.has_state
         demand = Demand(nbytes + lane.nbytes, name in self._slow, alone=suspect)
-        if not capacity.admits(tenant, demand) or not (lane.queue or self._catch_up(name, lane)):
+        if not capacity.admits(tenant, demand):
             return
-        messages = [lane.queue[0]] if suspect else list(lane.queue)
-        first, mendable = messages[0].offset, name not in self._beyond_mending
-        reason = self._attempts.verdict(name, first)
-        loaded, failures = capacity.take(tenant), {first: reason} if reason else {}
-        applier = Applier(self._journal, name, listing, loaded, mendable, failures)
-        job = partial(self._apply, name, applier, messages)
+        if not (name in self._unsaved.due or lane.queue or self._catch_up(name, lane)):
+            return
+        messages = list(islice(lane.queue, 1 if suspect else None))
+        first = messages[0].offset if messages else self.offset
+        reason = self._attempts.verdict(name, first) if suspect else None
+        may_wait = first >= self.horizon and name not in self._errands
+        applier = Applier(
+            self._journal,
+            name,
+            listing,
+            capacity.take(tenant),
+            name not in self._beyond_mending,
+            {first: reason} if reason else {},
+            name in self._unsaved,
+            may_wait and self._unsaved.may_wait(name, lane.nbytes),
+        )
+        job = partial(self._apply, name, applier, messages, lane.nbytes)
         patience = 0 if demand.slow else _PATIENCE_SECONDS
         self._jobs[name] = capacity.start(tenant, demand, job, patience)
+
+    def _rewind(self, name: str) -> None:
+        """Go back to a model's stored state, since its unsaved one is gone."""
+        self.listings[name], since = self._unsaved.lose(name)
+        self._lanes.setdefault(name, Lane(self.offset)).move_to(since)
+        self.open_batch()
 
     def _catch_up(self, name: str, lane: Lane) -> bool:
         journal = self._journal
@@ -228,28 +258,40 @@ class Scheduler:
         self.open_batch()
         return bool(lane.queue)
 
-    def _apply(self, name: str, applier: Applier, messages: list[Message]) -> Callable[[], None]:
+    def _apply(
+        self, name: str, applier: Applier, messages: list[Message], nbytes: int
+    ) -> Callable[[], None]:
         effort = self._capacity.jobs.effort
         before = effort()
         run = partial(applier.run, messages, lambda: effort() - before > _JOB_SECONDS)
         try:
-            if messages[0].offset < self.horizon:
+            if messages and messages[0].offset < self.horizon:
                 with self._attempts.noting(Attempt(name, messages[0].offset, messages[-1].offset)):
                     change = run()
             else:
                 change = run()
         except Damaged as error:
             return partial(self._damaged, name, Damaged(str(error)))
-        journalled_at = (messages[0].timestamp or 0) / 1000
-        return partial(self._applied, name, change, effort() - before, journalled_at)
+        except MemoryLost:
+            return partial(self._rewind, name)
+        return partial(self._applied, name, change, effort() - before, messages[:1], nbytes)
 
-    def _applied(self, name: str, change: Update, effort: float, journalled_at: float) -> None:
+    def _applied(
+        self, name: str, change: Update, effort: float, first: list[Message], nbytes: int
+    ) -> None:
+        batch = self.open_batch()
+        for message in first:
+            journalled_at = (message.timestamp or 0) / 1000
+            batch.journalled_at = min(journalled_at, batch.journalled_at or journalled_at)
+            if change.put_off:
+                listings = self.listings[name], change.listing
+                self._unsaved.put_off(name, *listings, message.offset, nbytes)
+        if name in self._errands:
+            self._unsaved.hasten(name)
         dropped = change.loaded is None and self.listings[name].halt is None
         if dropped or effort > _SLOW_SECONDS:  # A slow job may have made a new fit.
             self._capacity.discard(self.listings[name].nbytes)
         self.change(name, change)
-        batch = self.open_batch()
-        batch.journalled_at = min(journalled_at, batch.journalled_at or journalled_at)
         self._turns[name] = self._capacity.jobs.clock() + _DEFERENCE * effort
         (self._slow.add if effort > _SLOW_SECONDS else self._slow.discard)(name)
         self._beyond_mending.discard(name)

@@ -18,16 +18,16 @@ from stream_app.wire import limits, stored
 from stream_app.wire.journal import Imported, Record, partition_of
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.pieces import piece_records
-from stream_app.wire.state import Aged, Export, Head, Listing, Remembered
+from stream_app.wire.state import Aged, Export, Head, Listing, Remembered, Unsaved
 from stream_app.wire.stored import FormatError
 
 
 def export_model(store: Store, settings: Settings, model: str) -> bytes:
     """Copy a model as of one commit. The bytes carry a checksum."""
     names = [tables.model_table(kind, model) for kind in tables.CONTENT_TABLES]
-    heads, listings, states, *contents = store.read(
+    heads, listings, states, unsaved, *contents = store.read(
         partition_of(model, settings.partitions),
-        [tables.HEAD, tables.LISTINGS, tables.STATES, *names],
+        [tables.HEAD, tables.LISTINGS, tables.STATES, tables.UNSAVED, *names],
     )
     with suppress(KeyError, FormatError):
         if stored.load(listings[model], Listing, "the listing", model).restoring:
@@ -41,6 +41,8 @@ def export_model(store: Store, settings: Settings, model: str) -> bytes:
         if listing.view is None:
             raise InputError(f"the model {quoted(model)} was deleted")
         if listing.halt is None:
+            if model in unsaved:
+                head.behind[model] = stored.load(unsaved[model], Unsaved, "a note", model).since
             offset = max(head.behind.get(model, head.offset), listing.offset)
             export = msgspec.structs.replace(export, journal_id=head.journal_id, offset=offset)
     return zlib.compress(stored.dump(export), 1)

@@ -122,6 +122,12 @@ class ServedModel:
         rows = self.selector.nbytes + self._chunks.nbytes + self._holdout.nbytes
         return _EMPTY_BYTES + rows + self.selector.past.nbytes + self._candidates.nbytes
 
+    @property
+    def outline(self) -> object:
+        """What readers of the stored tables must not wait for. Most rows leave it as it is."""
+        upkeep, fields = self.selector.upkeep, frozenset(self.selector.window.fields)
+        return self.state.outputs.birth, fields, [*upkeep.standings.values()], upkeep.drift
+
     def view(self) -> ModelView | None:
         if self.state.deleted:
             return None

@@ -19,6 +19,7 @@ from stream_app.wire.stored import Damaged
 _T = TypeVar("_T")
 
 HEAD, LISTINGS, STATES, OUTBOX, ATTEMPTS = "head", "listings", "states", "outbox", "attempts"
+UNSAVED, WANTED = "unsaved", "wanted"
 ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
 HISTORY, HELD_OUT, LEDGER, FACTS = "history", "held_out", "ledger", "facts"
 CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT, LEDGER, FACTS)
