@@ -9,18 +9,20 @@ Two rules keep a commit from building on anything but the state that its lease d
   given, the lease is void from then on, even where a commit would still succeed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from stream_app.adapters.redis_connection import Primaries
 from stream_app.adapters.redis_url import read_url
-from stream_app.runtime.ports import Fenced, Lease, TableWrite
+from stream_app.runtime.ports import Fenced, Lease, Skimmed, TableWrite
 from stream_app.settings import Settings
 
 # Lua can unpack only so many values at once. It is even, so that pairs stay together.
 _ARGUMENTS = 1000
+# No quoted name holds a "#".
+_RANKS = "#ranks"
 
 _CLAIM = """#!lua
 redis.call('HSET', KEYS[1], 'token', ARGV[1])
@@ -72,6 +74,26 @@ for i = 2, #ARGV do
   if most >= 0 and size > most then break end
 end
 return {redis.call('HMGET', KEYS[1], 'token', 'revision'), found}
+"""
+
+# KEYS: the lease, then a hash and a sorted set for each table. ARGV: the most bytes of each.
+# One rank too many is enough to show that a sorted set is damaged.
+_SKIM = """#!lua flags=no-writes
+local function skim(hash, ranks, most)
+  local size, values = redis.call('HLEN', hash), {}
+  if size > 0 and (most == 0 or size > 2000) then return {size} end
+  local keys = redis.call('HKEYS', hash)
+  for i, key in ipairs(keys) do
+    values[i] = redis.call('HGET', hash, key)
+    most = most - #values[i]
+    if most < 0 then return {size} end
+  end
+  return {size, keys, values,
+          redis.call('ZRANGEBYSCORE', ranks, '-inf', '+inf', 'WITHSCORES', 'LIMIT', 0, size + 1)}
+end
+local found = {redis.call('HMGET', KEYS[1], 'token', 'revision')}
+for i, most in ipairs(ARGV) do found[i + 1] = skim(KEYS[2 * i], KEYS[2 * i + 1], tonumber(most)) end
+return found
 """
 
 
@@ -161,8 +183,12 @@ class RedisStore:
         found = self._fetch(partition, [("HGETALL", self._values(partition, t)) for t in tables])
         return [{_text(key): value for key, value in each.items()} for each in found]
 
-    def size(self, partition: int, table: str) -> int:
-        return int(self._fetch(partition, [("HLEN", self._values(partition, table))])[0])
+    def skim(self, partition: int, most_bytes: Mapping[str, int]) -> list[Skimmed]:
+        keys = [self._lease(partition)]
+        for table in most_bytes:
+            keys += [values := self._values(partition, table), values + _RANKS]
+        found = self._witnessed(partition, _script(_SKIM, keys, [*most_bytes.values()]))
+        return [_skimmed(table, *each) for table, each in zip(most_bytes, found, strict=True)]
 
     def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
         lease, key = self._lease(partition), self._ranks(partition, table)
@@ -213,8 +239,16 @@ class RedisStore:
         return f"{self._lease(partition)}:{quote(table, safe=':')}"
 
     def _ranks(self, partition: int, table: str) -> str:
-        # No quoted name holds a "#".
-        return f"{self._values(partition, table)}#ranks"
+        return self._values(partition, table) + _RANKS
+
+
+def _skimmed(table: str, size: int, *read: list[bytes]) -> Skimmed:
+    if not read:
+        return Skimmed(size, None)
+    keys, values, ranked = read
+    puts = dict(zip(map(_text, keys), values, strict=True))
+    ranks = {_text(key): int(float(r)) for key, r in zip(ranked[::2], ranked[1::2], strict=True)}
+    return Skimmed(size, TableWrite(table, puts=puts, ranks=ranks))
 
 
 def _text(key: bytes) -> str:

@@ -152,6 +152,12 @@ class Lease(NamedTuple):
     revision: int
 
 
+class Skimmed(NamedTuple):
+    size: int
+    content: TableWrite | None
+    """What would fill an empty table so, if it was read."""
+
+
 class Store(Protocol):
     """For each journal partition, named tables of bytes by text key."""
 
@@ -179,7 +185,11 @@ class Store(Protocol):
     def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
         """Read whole tables, all as of one moment."""
 
-    def size(self, partition: int, table: str) -> int: ...
+    def skim(self, partition: int, most_bytes: Mapping[str, int]) -> list[Skimmed]:
+        """Count each table's entries, and read it if its values take no more than so many bytes.
+
+        A store may also leave a table of very many entries unread.
+        """
 
     def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
         """Give up to `count` keys and their ranks, in order, from rank `lowest` on."""

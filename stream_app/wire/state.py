@@ -145,7 +145,9 @@ class PendingEntry(Struct, omit_defaults=True):
 
 class Chunk(Struct, frozen=True):
     numbers: bytes
+    """The rows' numbers, or nothing if they follow one another from `first` on."""
     rows: PackedRows
+    first: int = 0
 
 
 class ChunkKeys(Struct, frozen=True):

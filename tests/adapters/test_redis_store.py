@@ -118,7 +118,7 @@ READS = {
     "get": lambda store: store.get(0, "t", ["key"]),
     "keys": lambda store: store.keys(0, "t"),
     "read": lambda store: store.read(0, ["t"]),
-    "size": lambda store: store.size(0, "t"),
+    "skim": lambda store: store.skim(0, {"t": 9}),
     "ranked": lambda store: store.ranked(0, "t", 0, 1),
 }
 
@@ -166,7 +166,7 @@ def test_a_commit_that_the_acl_would_stop_halfway_writes_nothing(node):
     with open_store(f"redis://app:pw@{node.address}") as store:
         with pytest.raises(Outage, match="may not run ZADD"):
             store.commit(store.claim(0, "a"), [TableWrite("t", puts={"k": b""}, ranks={"k": 1})])
-        assert store.size(0, "t") == 0
+        assert store.keys(0, "t") == []
 
 
 def test_a_full_server_can_still_be_read(node):

@@ -266,9 +266,9 @@ class FakeStore(MemoryStore):
         self._refuse("down")
         return super().read(*arguments)
 
-    def size(self, *arguments):
+    def skim(self, *arguments):
         self._refuse("down")
-        return super().size(*arguments)
+        return super().skim(*arguments)
 
     def ranked(self, *arguments):
         self._refuse("down")

@@ -211,7 +211,7 @@ def test_store_clears_then_deletes_then_puts(server):
     keys = [f"k{n}" for n in range(2500)]
     many = TableWrite("t", puts=dict.fromkeys(keys, b"\x00"), ranks={k: int(k[1:]) for k in keys})
     lease = store.commit(store.claim(0, "a"), [many, TableWrite("t#ranks", puts={"é": b""})])
-    assert (store.size(0, "t"), store.size(1, "t")) == (2500, 0)
+    assert store.skim(0, {"t": 0}) + store.skim(1, {"t": 0}) == [(2500, None), (0, TableWrite("t"))]
 
     lease = store.commit(lease, [TableWrite("t", deletes=set(keys[2:-1]), puts={"k2": b"new"})])
     assert store.get(0, "t", ["k2", "k3", "k0"]) == [b"new", None, b"\x00"]
@@ -223,6 +223,10 @@ def test_store_clears_then_deletes_then_puts(server):
     store.note(0, "t", "k1", None)
     store.note(0, "t", "noted", b"!")
     assert store.get(0, "t", ["k1", "noted"]) == [b"", b"!"], "a rank with no value is damage"
+    values = {"k0": b"\x00", "k2": b"new", "k2499": b"\x00", "noted": b"!"}
+    whole = TableWrite("t", puts=values, ranks={"k0": 0, "k1": 1, "k2499": 2499})
+    assert store.skim(0, {"t": 6, "t#ranks": 0}) == [(4, whole), (1, None)]
+    assert store.skim(0, {"t": 5}) == [(4, None)]
 
     store.commit(lease, [TableWrite("t", clear=True, puts={"only": b"1"})])
     assert store.read(0, ["t", "t#ranks", "none"]) == [{"only": b"1"}, {"é": b""}, {}]

@@ -111,7 +111,7 @@ def test_a_server_that_hangs_costs_one_wait_and_not_one_for_each_partition(tmp_p
         node.freeze()
         for partition in range(12):
             with pytest.raises(Outage, match=node.address):
-                store.size(partition, "t")
+                store.skim(partition, {"t": 9})
         node.thaw()
         time.sleep(0.1)
         assert node.client.info()["total_connections_received"] - before <= 2

@@ -150,15 +150,15 @@ def served(**defaults):
 def test_facts_are_stored_only_while_a_feature_needs_them():
     rig, table = served(), tables.model_table(tables.FACTS, "m")
     assert rig.propose(name="no", expression='count(over="1h")')[0]["status"] == "rejected"
-    assert rig.store.size(0, table) == 0
+    assert len(rig.store.keys(0, table)) == 0
     busy = {"name": "busy", "expression": 'mean(x, by=shop, over="8h")'}
     assert rig.propose(**busy, check=True)[0]["status"] == "passed"
     rig.restart()
     assert rig.order("adopt", name="busy")["candidates"][0]["status"] == "accepted"
-    assert rig.store.size(0, table) == 24
+    assert len(rig.store.keys(0, table)) == 24
     assert stored_dataset(rig.store, 0, "m")["busy"].null_count < 100
     rig.order("retire", name="busy")
-    assert rig.store.size(0, table) == 0
+    assert len(rig.store.keys(0, table)) == 0
 
 
 def test_facts_count_against_the_models_memory():

@@ -245,12 +245,12 @@ def test_a_replacement_waits_beside_the_old_table_and_then_takes_over_every_row(
     rig.observe(ids=["early", "late", "new"], y=[0] * 3, features={"customer": [None, None, 3]})
     ages = stored_dataset(rig.store, 0, "m")["age"].to_pylist()
     assert (ages[-3:], set(ages) <= set(AGE)) == (AGE[1:4].tolist(), True)
-    assert rig.store.size(0, PAGES) == 1
+    assert len(rig.store.keys(0, PAGES)) == 1
 
     rig.observe(id="waits", features={"customer": 1})
     rig.order("retire", name="age")
     rig.observe(id="waits", y=0)
-    assert rig.store.size(0, PAGES) == 0
+    assert len(rig.store.keys(0, PAGES)) == 0
     assert "No row in the window carries" in rig.propose(name="age")[0]["reason"]
 
 

@@ -201,6 +201,7 @@ def test_declared_categories_that_no_row_has_are_forgotten_in_the_end(monkeypatc
 
 def test_updates_are_swept_up_over_several_commits_and_restarts(monkeypatch):
     monkeypatch.setattr(row_chunks, "_SWEPT_BYTES", 0)
+    monkeypatch.setattr(row_chunks, "_ENOUGH_ROWS", 5)
     rig, expected, sweeps = Rig(), [0] * 100, 0
     rig.observe(ids=[*range(100)], y=[1] * 100, features={"a": expected})
     for step in range(1, 60):

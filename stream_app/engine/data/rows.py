@@ -1,7 +1,8 @@
 """A block of observations in columns, and its conversion from what users hold."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -74,6 +75,30 @@ def to_rows(y: Any, features: Any = None, *, ids: Any = None, times: Any = None)
     if labels is None:
         labels = np.full(count, np.nan)
     return Rows(labels, table, row_ids, row_times, categorical)
+
+
+def layout_of(rows: Rows) -> object:
+    """Give what blocks must have in common to be stacked, or None if a field is scattered."""
+    if type(rows.features) is MixedColumns:
+        return None
+    texts = [*map(_HAS_OBJECTS, (rows.y, *rows.features.values()))]
+    return [*rows.features], texts, rows.ids is None, rows.times is None, rows.sent is None
+
+
+def stacked(blocks: Sequence[Rows]) -> Rows:
+    """Join blocks of one layout. It keeps no declaration of categories."""
+
+    def joined(parts: list[Any]) -> Any:
+        return None if parts[0] is None else np.concatenate(parts)
+
+    first = blocks[0]
+    return Rows(
+        joined([each.y for each in blocks]),
+        {name: joined([each.features[name] for each in blocks]) for name in first.features},
+        None if first.ids is None else [*chain.from_iterable(each.ids or () for each in blocks)],
+        joined([each.times for each in blocks]),
+        sent=joined([each.sent for each in blocks]),
+    )
 
 
 def time_or_sent(times: Floats, sent: Floats) -> Floats:

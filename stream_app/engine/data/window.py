@@ -99,9 +99,14 @@ class Window:
         return self._fields.last_carried.keys()
 
     @property
+    def described(self) -> Mask:
+        """Marks the rows that have more than a label."""
+        return self._described[self._live]
+
+    @property
     def featureless(self) -> int:
         """How many rows have only a label."""
-        return len(self) - int(np.count_nonzero(self._described[self._live]))
+        return len(self) - int(np.count_nonzero(self.described))
 
     @property
     def nbytes(self) -> int:
@@ -214,7 +219,7 @@ class Window:
         self._changed[slots], self._described[slots[given]] = True, True
         for other in self.fields if len(erased) else ():
             erased = erased[missing(self.values(other, 0, erased))]
-        self._described[self._live][erased] = False
+        self.described[erased] = False
 
     def resize(self, capacity: int) -> None:
         """Keep the latest rows that fit, with their numbers. Rows that have left do not return."""
@@ -276,7 +281,9 @@ class Window:
             if len(kept):
                 numbers = numbers[kept]
                 needed[numbers - window.first] = False
-                rows = rows if len(kept) == len(rows) else rows.take(kept)
+                if len(kept) < len(rows):
+                    run = as_run(kept)
+                    rows = rows.take(slice(run.start, run.stop) if run else kept)
                 window._store(numbers, rows, as_run(numbers))
         if needed.any():
             raise IncompleteWindow(

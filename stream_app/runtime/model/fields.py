@@ -10,10 +10,10 @@ from stream_app.engine.data.window import Window
 from stream_app.engine.operations import DERIVED
 from stream_app.runtime.ports import Store
 from stream_app.runtime.storage import tables
+from stream_app.runtime.storage.row_chunks import open_chunk
 from stream_app.wire import stored
 from stream_app.wire.limits import MIB
-from stream_app.wire.packing import unpack_integers, unpack_rows
-from stream_app.wire.state import Chunk, ModelState
+from stream_app.wire.state import ModelState
 from stream_app.wire.views import FieldListing, FieldView
 
 # The work of one listing is bounded, whatever the size of the window.
@@ -42,13 +42,12 @@ def _newest_rows(store: Store, partition: int, table: str, state: ModelState) ->
     for key, value in zip(keys, values, strict=False):
         if value is None:  # Its rows have left the window, perhaps since the state was read.
             continue
-        chunk = stored.load(value, Chunk, f"chunk {key} of the table `{table}`", key)
-        numbers = unpack_integers(chunk.numbers).tolist()
+        rising, rows = open_chunk(value, key, table)
+        numbers = rising.tolist()
         # An update stores a row again, and the newest copy came first.
         new = [at for at, n in enumerate(numbers) if n >= state.window_first and n not in seen]
         seen.update(numbers)
         if new:
-            rows = unpack_rows(chunk.rows)
             sample.write(rows.take(np.array(new[len(sample) - _MOST_ROWS :])))
             columns += len(rows.features)
         if len(sample) == _MOST_ROWS or columns >= _MOST_COLUMNS:

@@ -76,10 +76,9 @@ class ServedModel:
 
     def load(self) -> None:
         """Raise Damaged if anything stored is missing, extra or not as it was written."""
-        self._open(
-            self.stored_state(),
-            lambda kind: self._store.size(self._partition, self._tables[kind].name),
-        )
+        state, place = self.stored_state(), (self._store, self._partition)
+        with tables.read_ahead(*place, self._tables, tables.LOADED_TABLES) as sizes:
+            self._open(state, sizes.__getitem__)
 
     def start(self, settings: ModelSettings, birth: str, earlier: ModelState | None) -> None:
         """Begin with no rows and no features, in place of whatever had this name."""

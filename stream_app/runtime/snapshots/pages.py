@@ -38,33 +38,36 @@ class Copier:
             value = self._upgrades[tables.STATES].puts[model] = stored.dump(state, model)
         page = defaultdict[str, dict[str, bytes]](dict, {tables.STATES: {model: value}})
         size, counts = len(value), Counter[str]()
-        for kind in tables.CONTENT_TABLES:
-            for key, value in self._values(kind):
-                page[kind][key] = value
-                counts[kind] += 1
-                if (size := size + len(key) + len(value)) > _PAGE_BYTES:
-                    yield stored.dump(Page(page))
-                    page.clear()
-                    size = 0
+        for kind, key, value in self._values():
+            page[kind][key] = value
+            counts[kind] += 1
+            if (size := size + len(key) + len(value)) > _PAGE_BYTES:
+                yield stored.dump(Page(page))
+                page.clear()
+                size = 0
         tables.check_sizes(model, state, counts.__getitem__)
         yield stored.dump(Page(page, listing))
 
-    def _values(self, kind: str) -> Iterator[tuple[str, bytes]]:
-        table = tables.StoredTable(self._store, self._partition, _table(kind, self._model))
-        what = f"an entry of the table `{table.name}`"
-        for ranks in table.ranked(0) if kind in tables.AGEING_TABLES else self._unranked(table):
-            for key, value in table.each(list(ranks)):
-                stored.verify(value, what, key)
-                if ranks[key] is not None and ranks[key] != tables.rank_of(value, key):
-                    raise tables.disordered(table.name)
-                if stored.is_older(value):
-                    self._upgrades[kind].puts[key] = stored.reframe(value, key)
-                yield key, self._upgrades[kind].puts.get(key, value)
+    def _values(self) -> Iterator[tuple[str, str, bytes]]:
+        place, kinds = (self._store, self._partition), tables.CONTENT_TABLES
+        by_kind = {kind: tables.StoredTable(*place, _table(kind, self._model)) for kind in kinds}
+        with tables.read_ahead(*place, by_kind, kinds):
+            for kind, table in by_kind.items():
+                what = f"an entry of the table `{table.name}`"
+                for ranks in table.ranked(0) if kind in tables.AGEING_TABLES else _unranked(table):
+                    for key, value in table.each(list(ranks)):
+                        stored.verify(value, what, key)
+                        if ranks[key] is not None and ranks[key] != tables.rank_of(value, key):
+                            raise tables.disordered(table.name)
+                        if stored.is_older(value):
+                            value = self._upgrades[kind].puts[key] = stored.reframe(value, key)
+                        yield kind, key, value
 
-    def _unranked(self, table: tables.StoredTable) -> Iterator[Mapping[str, int | None]]:
-        keys = self._store.keys(self._partition, table.name)
-        for start in range(0, len(keys), _KEYS_A_READ):
-            yield dict.fromkeys(keys[start : start + _KEYS_A_READ])
+
+def _unranked(table: tables.StoredTable) -> Iterator[Mapping[str, int | None]]:
+    keys = table.stored_keys()
+    for start in range(0, len(keys), _KEYS_A_READ):
+        yield dict.fromkeys(keys[start : start + _KEYS_A_READ])
 
 
 def erasing(model: str) -> list[TableWrite]:

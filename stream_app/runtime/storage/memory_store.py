@@ -2,10 +2,10 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter
 
-from stream_app.runtime.ports import Fenced, Lease, TableWrite
+from stream_app.runtime.ports import Fenced, Lease, Skimmed, TableWrite
 
 
 class MemoryStore:
@@ -63,8 +63,14 @@ class MemoryStore:
     def read(self, partition: int, tables: Sequence[str]) -> list[dict[str, bytes]]:
         return [dict(self.tables[partition, table]) for table in tables]
 
-    def size(self, partition: int, table: str) -> int:
-        return len(self.tables[partition, table])
+    def skim(self, partition: int, most_bytes: Mapping[str, int]) -> list[Skimmed]:
+        found = []
+        for table, most in most_bytes.items():
+            values, ranks = self.tables[partition, table], self.ranks[partition, table]
+            is_small = not values or (most > 0 and sum(map(len, values.values())) <= most)
+            content = TableWrite(table, puts=dict(values), ranks=dict(ranks)) if is_small else None
+            found.append(Skimmed(len(values), content))
+        return found
 
     def ranked(self, partition: int, table: str, lowest: int, count: int) -> list[tuple[str, int]]:
         items = (item for item in self.ranks[partition, table].items() if item[1] >= lowest)

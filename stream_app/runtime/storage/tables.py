@@ -4,13 +4,15 @@ A read therefore gives the same answer wherever the commits fell, which a replay
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from operator import itemgetter
 from typing import Generic, TypeVar
 
 from msgspec import Raw
 
 from stream_app.runtime.ports import Store, TableWrite
+from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.wire import stored
 from stream_app.wire.limits import MIB
 from stream_app.wire.state import Aged, Ageing, ModelState
@@ -24,8 +26,9 @@ ROWS, WAITING, REMEMBERED, PENDING = "rows", "waiting", "remembered", "pending"
 HISTORY, HELD_OUT, LEDGER, FACTS = "history", "held_out", "ledger", "facts"
 CONTENT_TABLES = (ROWS, WAITING, REMEMBERED, PENDING, HISTORY, HELD_OUT, LEDGER, FACTS)
 AGEING_TABLES = (WAITING, REMEMBERED)
+LOADED_TABLES = (ROWS, HELD_OUT, PENDING, FACTS)
 
-_PAGE, _READ_BYTES = 1000, 4 * MIB
+_PAGE, _READ_BYTES, _SKIMMED_BYTES = 1000, 4 * MIB, 2 * MIB
 # One step expires no more than this by age, so that one commit stays short.
 _MOST_EXPIRED = 20_000
 
@@ -58,6 +61,16 @@ class StoredTable:
         self._store, self._partition = store, partition
         self._write = TableWrite(name)
 
+    @contextmanager
+    def knowing(self, content: TableWrite) -> Iterator[None]:
+        """Read meanwhile from this copy of what is stored."""
+        store, copy, place = self._store, MemoryStore(), (self._partition, self.name)
+        copy.tables[place], copy.ranks[place], self._store = content.puts, content.ranks, copy
+        try:
+            yield
+        finally:
+            self._store = store
+
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         """Give the values of those keys that have one."""
         write = self._write
@@ -69,19 +82,27 @@ class StoredTable:
         return found
 
     def each(self, keys: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-        """Give values that ought to be there, reading a few megabytes at a time."""
-        puts = self._write.puts
-        unread, values = [key for key in keys if key not in puts], deque[bytes | None]()
-        for key, value in [(key, puts.get(key)) for key in keys]:
+        """Give values, reading a few megabytes at a time. One that is missing gives no bytes."""
+        write = self._write
+        known = [
+            write.puts.get(k, b"" if write.clear or k in write.deletes else None) for k in keys
+        ]
+        unread = [key for key, value in zip(keys, known, strict=True) if value is None]
+        values = deque[bytes | None]()
+        for key, value in zip(keys, known, strict=True):
             if value is None and not values:
                 values += self._store.get(self._partition, self.name, unread, _READ_BYTES)
                 unread = unread[len(values) :]
-            yield key, value or values.popleft() or b""
+            yield key, (values.popleft() or b"") if value is None else value
 
     def read(self) -> dict[str, bytes]:
         write = self._write
         kept = {} if write.clear else self._store.read(self._partition, [self.name])[0]
         return {key: value for key, value in kept.items() if key not in write.deletes} | write.puts
+
+    def stored_keys(self) -> list[str]:
+        """Give the keys as of the last commit."""
+        return self._store.keys(self._partition, self.name)
 
     def ranked(self, lowest: int) -> Iterator[dict[str, int]]:
         """Give pages of keys and ranks, in order. New ranks must be above all stored ones."""
@@ -110,6 +131,20 @@ class StoredTable:
     def take_writes(self) -> list[TableWrite]:
         write, self._write = self._write, TableWrite(self.name)
         return [write] if write.clear or write.deletes or write.puts else []
+
+
+@contextmanager
+def read_ahead(
+    store: Store, partition: int, by_kind: Mapping[str, StoredTable], kinds: Collection[str]
+) -> Iterator[dict[str, int]]:
+    """Give each table's size, and read the small ones of these kinds, all in one call."""
+    wanted = {table.name: _SKIMMED_BYTES * (kind in kinds) for kind, table in by_kind.items()}
+    found = dict(zip(by_kind, store.skim(partition, wanted), strict=True))
+    with ExitStack() as copies:
+        for kind in kinds:
+            if content := found[kind].content:
+                copies.enter_context(by_kind[kind].knowing(content))
+        yield {kind: each.size for kind, each in found.items()}
 
 
 class AgeingTable(Generic[_T]):
