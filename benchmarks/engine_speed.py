@@ -12,6 +12,7 @@ import numpy as np
 from abess import LinearRegression as Abess
 from numpy.random import Generator
 from river.linear_model import BayesianLinearRegression
+from scipy.special import expit
 from skglm import Lasso
 from sklearn.linear_model import OrthogonalMatchingPursuit
 from threadpoolctl import ThreadpoolController
@@ -31,6 +32,7 @@ from stream_app.engine.verdicts import Verdicts
 _TALL, _SELECTED, _WEAK_FEATURES = 20_000, 100, 60
 _FIELDS, _BLOCK, _BLOCKS, _RIVER_ROWS = 20, 1_000, 100, 5_000
 _NAMES = [f"s{j}" for j in range(_FIELDS)]
+_WINDOW, _OWN_COLUMNS, _INPUTS, _USERS, _SINGLES = 10_000, 10_000, 8, 1_000, 100
 _MIB = 2**20
 
 
@@ -115,6 +117,46 @@ def selected(rng: Generator, runs: int) -> Iterator[Figure]:
             target = y + X[:, true].sum(axis=1) * 4.5 / np.sqrt(_TALL)
             label = f"{_SELECTED} selected, {count} more true, {order} order"
             yield from _beside_selected(label, target, features, X, runs)
+
+
+def own_model(rng: Generator, runs: int) -> Iterator[Figure]:
+    """Propose to a plain model, and to one with a baseline, its inputs, groups and curves."""
+    X, inputs = normal(rng, _WINDOW, _OWN_COLUMNS), normal(rng, _WINDOW, _INPUTS)
+    true = rng.choice(_OWN_COLUMNS, TRUE_FEATURES, replace=False)
+    users, known = rng.integers(_USERS, size=_WINDOW), 0.3 * inputs.sum(axis=1)
+    linear = known + 0.3 * rng.standard_normal(_USERS)[users] + 0.2 * X[:, true].sum(axis=1)
+    score = known + 0.2 * rng.standard_normal(_WINDOW)
+    fields = {f"input{j}": column for j, column in enumerate(inputs.T)}
+    own = {"baseline": "score", "baseline_inputs": [*fields], "groups": ["user"], "shape": "auto"}
+    cases = {
+        "gaussian": (linear + rng.standard_normal(_WINDOW), score),
+        "binomial": (1.0 * (rng.random(_WINDOW) < expit(linear)), expit(score)),
+    }
+    for family, (y, baseline) in cases.items():
+        models = [Selector(), Selector(family=family, **own)]
+        for model in models:
+            model.observe(y, fields | {"user": users, "score": baseline})
+        label = f"baseline, groups and curves, {family}"
+        yield from _beside_plain(label, models, X, true, runs)
+
+
+def _beside_plain(
+    label: str, models: list[Selector], X: np.ndarray, true: np.ndarray, runs: int
+) -> Iterator[Figure]:
+    """A block's time has the fit in it, and the acceptances. A single candidate's has neither."""
+    ready = [[copy.deepcopy(model) for _ in range(runs)] for model in models]
+
+    def block(at: int) -> None:
+        models[at] = ready[at].pop()
+        _require(set(models[at].propose(X).status[true]) == {"accepted"}, "the true are found")
+
+    def singly(at: int) -> None:
+        for column in X[::-1, :_SINGLES].T:
+            models[at].propose(column)
+
+    for work, count, how in ((block, X.shape[1], label), (singly, _SINGLES, "… one at a time")):
+        plain, ours = best_seconds([partial(work, 0), partial(work, 1)], runs) / count * 1e6
+        yield Figure(f"{how}: µs a candidate", ours, plain, "a plain model", at_most=10)
 
 
 def _reshaped(rng: Generator, shapes: list[tuple[int, int]]) -> Iterator[tuple[np.ndarray, ...]]:

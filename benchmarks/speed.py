@@ -19,7 +19,7 @@ from benchmarks.timing import Figure
 from stream_app.engine import compiled
 from stream_app.local import LocalStack
 
-_ENGINE = ("propose", "selected", "threads", "observe", "growth")
+_ENGINE = ("propose", "selected", "own_model", "threads", "observe", "growth")
 _SERVICE = ("rows", "candidates", "latency")
 _LIVE = ("live", "waits", "loading", "crowd")
 _PARTS = (*_ENGINE, "file", *_SERVICE, *_LIVE)

@@ -5,11 +5,13 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <new>
 #include <vector>
 
 #include "_kernel_loops.hpp"
 #include "_kernel_moments.hpp"
+#include "_kernel_ramps.hpp"
 
 namespace {
 
@@ -32,6 +34,17 @@ struct Array : Py_buffer {
 
     bool adjacent_along(int axis) const { return shape[axis] < 2 || strides[axis] == itemsize; }
     Index step(int axis) const { return strides[axis] / itemsize; }
+
+    bool is_packed(const char *type, std::initializer_list<Index> lengths) const {
+        return holds(type, lengths.size()) && std::equal(lengths.begin(), lengths.end(), shape) &&
+               PyBuffer_IsContiguous(this, 'C');
+    }
+
+    // Whether it is a stack of series that each lie together.
+    bool is_series_of(const char *type) const { return is_matrix_of(type) && adjacent_along(1); }
+
+    template <class Cell>
+    Cell *cells() const { return static_cast<Cell *>(buf); }
 };
 
 template <class Set, class Cell, class Sum>
@@ -70,10 +83,16 @@ struct Loops {
     void (*add_sums)(const Array &, const Array &, const Array &);
     void (*find_moments)(const std::vector<const double *> &, Index, double *);
     double (*sum_squares)(const double *, Index);
+    decltype(&Ranker::find<Baseline>) find_ranked;
+    void (*add_probed_ramps)(Curves, ProbedRows, double *);
+    void (*find_ramp_products)(Curves, ProbedRows, float *, double *);
 };
 
 template <class Set>
-constexpr Loops LOOPS = {add_with<Set>, find_moments<Set>, sum_squares<Set>};
+constexpr Loops LOOPS = {
+    add_with<Set>,      find_moments<Set>,     sum_squares<Set>,
+    &Ranker::find<Set>, add_probed_ramps<Set>, find_ramp_products<Set>,
+};
 
 // Give the loops for vectors of so many bytes, or null if this processor cannot run them.
 const Loops *loops_for(int bytes) {
@@ -162,6 +181,113 @@ PyObject *fill_moments(PyObject *, PyObject *arguments) try {
     return PyErr_NoMemory();
 }
 
+constexpr const char *MISFIT = "the arrays must have the documented types and shapes, in C order";
+
+// Open a call's arrays, of which those from `written` on must be writable. The last argument is
+// the size of the vectors. Give the loops for it, or null with an error set.
+template <Index COUNT>
+const Loops *opened(PyObject *arguments, Array (&arrays)[COUNT], Index written) {
+    if (PyTuple_Size(arguments) != COUNT + 1) {
+        PyErr_Format(PyExc_TypeError, "it takes %zd arguments", COUNT + 1);
+        return nullptr;
+    }
+    for (Index at = 0; at < COUNT; at++) {
+        const int flags = at < written ? PyBUF_RECORDS_RO : PyBUF_RECORDS;
+        if (!arrays[at].open(PyTuple_GetItem(arguments, at), flags)) return nullptr;
+    }
+    const Loops *loops = loops_for(PyLong_AsLong(PyTuple_GetItem(arguments, COUNT)));
+    if (!loops) refuse("no vectors of that size run here");
+    return loops;
+}
+
+// Let other threads run until the scope ends, even by an exception.
+struct Unlocked {
+    PyThreadState *const state = PyEval_SaveThread();
+    ~Unlocked() { PyEval_RestoreThread(state); }
+};
+
+PyObject *fill_ranked(PyObject *, PyObject *arguments) try {
+    Array arrays[5];
+    const Loops *loops = opened(arguments, arrays, 3);
+    if (!loops) return nullptr;
+    const auto &[series, centres, wanted, singles, found] = arrays;
+    if (!series.is_series_of("d") || !wanted.holds("i", 1) ||
+        !wanted.is_packed("i", {wanted.shape[0]}) || !centres.is_packed("d", {series.shape[0]}) ||
+        !singles.is_packed("f", {series.shape[0], series.shape[1]}) ||
+        !found.is_packed("d", {series.shape[0], wanted.shape[0]})) {
+        return refuse(MISFIT);
+    }
+    const Index count = series.shape[0], rows = series.shape[1];
+    const std::vector<Index> ranks(wanted.cells<int>(), wanted.cells<int>() + wanted.shape[0]);
+    if (ranks.empty() || !std::is_sorted(ranks.begin(), ranks.end()) || ranks.front() < 0 ||
+        ranks.back() >= rows || rows > INT32_MAX) {
+        return refuse("the ranks must be in order, and within the series");
+    }
+    {
+        Unlocked unlocked;
+        Ranker ranker(rows);
+        for (Index at = 0; at < count; at++) {
+            const double *own = series.cells<double>() + at * series.step(0);
+            (ranker.*loops->find_ranked)(
+                own, at + 1 < count ? own + series.step(0) : own, centres.cells<double>()[at],
+                singles.cells<float>() + at * rows, ranks, found.cells<double>() + at * ranks.size());
+        }
+    }
+    return Py_NewRef(Py_None);
+} catch (const std::bad_alloc &) {
+    return PyErr_NoMemory();
+}
+
+bool are_curves(const Array &series, const Array &knots) {
+    return series.is_series_of("f") && knots.is_packed("f", {series.shape[0], KNOTS});
+}
+
+Curves curves_of(const Array &series, const Array &knots) {
+    return {series.cells<float>(), knots.cells<float>(), series.shape[0], series.step(0)};
+}
+
+PyObject *add_ramp_sums(PyObject *, PyObject *arguments) {
+    Array arrays[5];
+    const Loops *loops = opened(arguments, arrays, 4);
+    if (!loops) return nullptr;
+    const auto &[series, knots, probe, weights, sums] = arrays;
+    if (!are_curves(series, knots) || !probe.is_packed("f", {series.shape[1]}) ||
+        !weights.is_packed("f", {series.shape[1]}) ||
+        !sums.is_packed("d", {series.shape[0], RAMPS + 2})) {
+        return refuse(MISFIT);
+    }
+    const ProbedRows rows = {probe.cells<float>(), weights.cells<float>(), series.shape[1], 1};
+    {
+        Unlocked unlocked;
+        loops->add_probed_ramps(curves_of(series, knots), rows, sums.cells<double>());
+    }
+    return Py_NewRef(Py_None);
+}
+
+PyObject *fill_ramp_products(PyObject *, PyObject *arguments) try {
+    Array arrays[6];
+    const Loops *loops = opened(arguments, arrays, 4);
+    if (!loops) return nullptr;
+    const auto &[series, knots, probes, weights, products, grams] = arrays;
+    const Index width = probes.ndim == 2 ? probes.shape[1] : 0;
+    if (!are_curves(series, knots) || !width || width % 8 ||
+        !probes.is_packed("f", {series.shape[1], width}) ||
+        !weights.is_packed("f", {series.shape[1]}) ||
+        !products.is_packed("f", {series.shape[0], RAMPS, width}) ||
+        !grams.is_packed("d", {series.shape[0], RAMPS, RAMPS})) {
+        return refuse(MISFIT);
+    }
+    const ProbedRows rows = {probes.cells<float>(), weights.cells<float>(), series.shape[1], width};
+    {
+        Unlocked unlocked;
+        loops->find_ramp_products(curves_of(series, knots), rows, products.cells<float>(),
+                                  grams.cells<double>());
+    }
+    return Py_NewRef(Py_None);
+} catch (const std::bad_alloc &) {
+    return PyErr_NoMemory();
+}
+
 int widest() { return loops_for(64) ? 64 : loops_for(32) ? 32 : 16; }
 
 PyObject *squares(PyObject *, PyObject *given) {
@@ -179,6 +305,9 @@ int add_constants(PyObject *module) {
 PyMethodDef methods[] = {
     {"add_sums", add_sums, METH_VARARGS, nullptr},
     {"fill_moments", fill_moments, METH_VARARGS, nullptr},
+    {"fill_ranked", fill_ranked, METH_VARARGS, nullptr},
+    {"add_ramp_sums", add_ramp_sums, METH_VARARGS, nullptr},
+    {"fill_ramp_products", fill_ramp_products, METH_VARARGS, nullptr},
     {"squares", squares, METH_O, nullptr},
     {},
 };

@@ -28,3 +28,48 @@ def fill_moments(
 
 def squares(series: NDArray[Any], /) -> float | None:
     """Give the sum of squares, or None unless the series is contiguous float64."""
+
+def fill_ranked(
+    series: NDArray[Any],
+    centres: NDArray[Any],
+    ranks: NDArray[Any],
+    singles: NDArray[Any],
+    found: NDArray[Any],
+    vector_bytes: int,
+    /,
+) -> None:
+    """Fill `singles` with p series of n values less their centres, and `found` with those ranked.
+
+    `ranks` are int32, `singles` is float32, and the rest are float64. A series of which a single is
+    not finite has NaN at each rank.
+    """
+
+def add_ramp_sums(
+    singles: NDArray[Any],
+    knots: NDArray[Any],
+    probe: NDArray[Any],
+    weights: NDArray[Any],
+    sums: NDArray[Any],
+    vector_bytes: int,
+    /,
+) -> None:
+    """Add the probe's product with each ramp and the series, and the weights' with its square.
+
+    The shapes are (p, n), (p, 7), (n,), (n,) and (p, 8). Only `sums` is float64.
+    """
+
+def fill_ramp_products(
+    singles: NDArray[Any],
+    knots: NDArray[Any],
+    probes: NDArray[Any],
+    weights: NDArray[Any],
+    products: NDArray[Any],
+    grams: NDArray[Any],
+    vector_bytes: int,
+    /,
+) -> None:
+    """With T its ramps, fill in `T @ probes` and `T * weights @ T.T` for each series.
+
+    The shapes are (p, n), (p, 7), (n, k), (n,), (p, 6, k) and (p, 6, 6), where k is a multiple of
+    8. Only `grams` is float64.
+    """

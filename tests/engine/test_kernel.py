@@ -104,3 +104,71 @@ def test_squares_take_in_every_value():
     for length in range(80):
         (series,), _ = framed(np.random.default_rng(length), (1, length), "d")
         assert kernel.squares(series) == series @ series
+
+
+@pytest.mark.parametrize("size", VECTOR_SIZES)
+def test_ranked_values_are_those_of_a_sort(size):
+    rng = np.random.default_rng(2)
+    for rows in (1, 2, 31, 33, 700, 5_003):
+        noise, series = rng.normal(size=rows), framed(rng, (10, rows), "d")[0]
+        series[1:7] = (
+            noise,
+            -np.exp(9 * noise),
+            1 + 1e-15 * noise,
+            noise > 2,
+            0 * noise,
+            noise / 1e60,
+        )
+        series[7:, -1], series[8, 0] = (np.nan, 0, 1e39), -np.inf
+        ranks, centres = np.sort(rng.integers(0, rows, 9, np.int32)), np.arange(10.0) % 2
+        singles, found = np.empty((10, rows), "f"), np.empty((10, 9))
+        kernel.fill_ranked(series, centres, ranks, singles, found, size)
+        np.testing.assert_array_equal(found[:7], np.sort(series[:7])[:, ranks])
+        np.testing.assert_array_equal(singles[:7], (series - centres[:, None])[:7].astype("f"))
+        assert np.isnan(found[7:]).all()
+
+
+@pytest.mark.parametrize("size", VECTOR_SIZES)
+def test_the_sums_of_ramps_are_exact(size):
+    rng = np.random.default_rng(3)
+    for rows, width in itertools.product((0, 5, 497, 1_101), (8, 48, 56, 104)):
+        series, _ = framed(rng, (19, rows), "f")
+        series[:3] = [[-9], [0], [9]]
+        knots = np.sort(rng.integers(-8, 9, (19, 7))).astype("f")
+        probes = rng.integers(-9, 10, (rows, width)).astype("f")
+        probe, weights = probes.T[:2].copy()
+        ramps = (
+            np.clip(series[:, None], knots[:, :-1, None], knots[:, 1:, None]) - knots[:, :-1, None]
+        )
+        sums, products, grams = np.ones((19, 8)), np.ones((19, 6, width), "f"), np.ones((19, 6, 6))
+        kernel.add_ramp_sums(series, knots, probe, weights, sums, size)
+        kernel.fill_ramp_products(series, knots, probes, weights, products, grams, size)
+        expected = np.column_stack((ramps @ probe, series @ probe, series**2 @ weights))
+        np.testing.assert_array_equal(sums, 1 + expected)
+        np.testing.assert_array_equal(products, ramps @ probes)
+        np.testing.assert_array_equal(grams, ramps * weights @ ramps.mT)
+
+
+@pytest.mark.parametrize(
+    ("name", "types", "shapes"),
+    [
+        ("fill_ranked", "ddifd", [(2, 5), (2,), (3,), (2, 5), (2, 3)]),
+        ("add_ramp_sums", "ffffd", [(2, 5), (2, 7), (5,), (5,), (2, 8)]),
+        ("fill_ramp_products", "fffffd", [(2, 5), (2, 7), (5, 8), (5,), (2, 6, 8), (2, 6, 6)]),
+    ],
+)
+def test_each_array_for_ramps_is_checked(name, types, shapes):
+    right = list(map(np.zeros, shapes, types))
+    getattr(kernel, name)(*right, 16)
+    for at, array in enumerate(right):
+        apart = np.repeat(array, 2, axis=-1)[..., ::2]
+        for wrong in (array[1:], array[..., 1:].copy(), array[None], array.astype("i2"), apart):
+            with pytest.raises(ValueError, match="types and shapes"):
+                getattr(kernel, name)(*right[:at], wrong, *right[at + 1 :], 16)
+
+
+@pytest.mark.parametrize("ranks", [[-1, 0], [0, 5], [2, 1]])
+def test_ranks_outside_the_series_are_refused(ranks):
+    written = np.zeros((1, 5), "f"), np.zeros((1, 2))
+    with pytest.raises(ValueError, match="ranks"):
+        kernel.fill_ranked(np.ones((1, 5)), np.ones(1), np.array(ranks, "i"), *written, 16)

@@ -175,11 +175,22 @@ def knots_of(ordered: Floats, present: Integers, knots: int = KNOTS) -> tuple[Fl
 
     Knots are values at evenly spaced quantiles of the first `present` entries.
     """
+    found = np.take_along_axis(ordered, knot_ranks(present, knots), axis=1)
+    return found[:, 1:-1], makes_curve(found)
+
+
+def knot_ranks(present: Integers, knots: int = KNOTS) -> Integers:
+    """For each count of values, give the ranks of the least, of the knots, and of the greatest."""
     shares = np.concatenate(([0], np.linspace(_TAIL, 1 - _TAIL, knots), [1]))
-    ranks = np.rint(np.outer(np.maximum(present - 1, 0), shares)).astype(np.intp)
-    found = np.take_along_axis(ordered, ranks, axis=1)
-    rises = found[:, 1:] > found[:, :-1]
-    return found[:, 1:-1], rises[:, 1:-1].any(axis=1) & (rises.sum(axis=1) > 1)
+    ranks: Integers = np.rint(np.outer(np.maximum(present - 1, 0), shares)).astype(np.int64)
+    return ranks
+
+
+def makes_curve(ranked: Floats) -> Mask:
+    """Tell from each row's values at its `knot_ranks` whether its ramps are more than a line."""
+    rises = ranked[:, 1:] > ranked[:, :-1]
+    bends: Mask = rises[:, 1:-1].any(axis=1) & (rises.sum(axis=1) > 1)
+    return bends
 
 
 def ramps(values: Floats, knots: Floats, out: Floats | None = None) -> Floats:

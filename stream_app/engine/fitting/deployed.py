@@ -19,6 +19,7 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.data.families import Family
 from stream_app.engine.data.features import KNOTS, Feature, to_curve
 from stream_app.engine.linalg import orthogonal
+from stream_app.engine.linalg.sums import Matrix
 from stream_app.engine.spelling import NUMBER
 
 ECHO_SHARE = 1e-3
@@ -33,6 +34,7 @@ _SHORTEST_DEPLOYMENT = 100
 _REDEPLOYED = 50
 _TARGET_MOVES = 4
 _MOST_TURNS = 3
+_GLANCES = (16, 256, 4096)
 _MOST_PARTNER_TERMS = 32
 
 
@@ -113,6 +115,20 @@ class Deployed:
                 if len(rising) and np.count_nonzero(rising[1:] != rising[:-1]) <= _MOST_TURNS:
                     return True
         return False
+
+    def may_determine(self, columns: Matrix, chosen: Integers) -> Mask:
+        """Mark each chosen column of a stack that `determines` might. A few rows clear most."""
+        found = np.zeros(len(chosen), dtype=bool)
+        for order, tied in self._orders if len(chosen) else ():
+            left = np.arange(len(chosen))
+            for rows in _GLANCES:
+                steps = np.sign(np.diff(columns[chosen[left, None], order[:rows]]))
+                turns = (steps[:, 1:] * steps[:, :-1] < 0).sum(axis=1)
+                left = left[(turns <= _MOST_TURNS) & ~steps[:, tied[: rows - 1]].any(axis=1)]
+                if not len(left):
+                    break
+            found[left] = True
+        return found
 
     def _described(self, knots: int, levels: int) -> Iterator[Feature]:
         """A score's feature has no name, so that it cannot be taken for an input's."""

@@ -23,6 +23,8 @@ from stream_app.engine.linalg import orthogonal
 # Sums of products keep half the digits that the vectors themselves would.
 _LEAST_SHARE = 1e-8
 _INTERACTION_SHARE = 0.2
+SUSPECT_SHARE = 0.25
+"""The screen asks whether an input determines a line if the controls explain this share of it."""
 
 
 class NumberTerms(NamedTuple):

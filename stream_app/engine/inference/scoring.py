@@ -25,9 +25,10 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.examination import Examination, examine, faults, is_simple
 from stream_app.engine.inference.guard import vif_p_values
+from stream_app.engine.inference.misses import worth_scoring
 from stream_app.engine.inference.screening import screen
 from stream_app.engine.linalg import orthogonal
-from stream_app.engine.linalg.bands import Bands
+from stream_app.engine.linalg.bands import SINGLE_RANGE, Bands
 from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
 from stream_app.engine.spelling import LARGEST_VALUE
 from stream_app.engine.verdicts import Code, smallest_gain
@@ -42,13 +43,8 @@ _TRUSTED_SHARE = 1e-8
 _DOUBLE_RANGE = (1e-250, LARGEST_VALUE**2)
 # The same for sums in single precision, whose error the margin on the gain must also cover.
 _SINGLE_TRUSTED_SHARE = 0.02
-_SINGLE_RANGE = (1e-25, 1e35)
 _SINGLE_MARGIN = 1.5
 _MOST_SINGLE_ROWS = 100_000
-# A gain this many times the least that can pass is likely to be accepted.
-_CLEAR_MARGIN = 1.2
-# The guard may reject many such gains in a row, and each early end costs another read.
-_FEWEST_SCORED = 64
 
 
 class Scores(NamedTuple):
@@ -84,8 +80,8 @@ def score(
     if is_simple(basis, settings):
         scores = _score_lines(basis, candidates, start, stop, read, exact_below)
     else:
-        candidates.refuse_infinite(start, stop)
-        scores = Scores(*screen(basis, candidates.matrix(start, stop), settings.finds_curves))
+        run = range(start, stop)
+        scores = Scores(*screen(basis, candidates, run, settings.finds_curves, exact_below))
     wide = candidates.wide
     for index in wide.intersection(range(start, start + len(scores.codes))) if wide else ():
         found = examine(basis, candidates, index, settings)
@@ -143,7 +139,7 @@ def _screened_gains(basis: Basis, matrix: Matrix, level: float, read: Read) -> F
         sums = read(basis.unbanded_probes)
         gains = _bounded_gains(basis.bands, matrix, sums, smallest_gain(level, basis.freedom))
     elif level < 1 and matrix.dtype == np.float32 and basis.rows <= _MOST_SINGLE_ROWS:
-        gains = _gains(read(basis.single_probes), _SINGLE_TRUSTED_SHARE, _SINGLE_RANGE)
+        gains = _gains(read(basis.single_probes), _SINGLE_TRUSTED_SHARE, SINGLE_RANGE)
         gains[gains * _SINGLE_MARGIN >= smallest_gain(level, basis.freedom)] = np.nan
     else:
         return _exact_gains(read(basis.probes))
@@ -167,10 +163,8 @@ def _few_sums(basis: Basis, columns: Matrix) -> Floats:
 def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float) -> Floats:
     """Estimate the gains that the bands prove to be under `least_gain`. The others are NaN."""
     centred = np.maximum(sums[-1] - sums[0] ** 2, _TRUSTED_SHARE * sums[-1])
-    clear = np.flatnonzero(sums[-2] ** 2 > _CLEAR_MARGIN * least_gain * centred)
-    if len(clear):
-        end = max(clear[0] + 1, _FEWEST_SCORED)
-        matrix, sums = matrix[:, :end], sums[:, :end]
+    end = worth_scoring(sums[-2] ** 2 / centred, least_gain)
+    matrix, sums = matrix[:, :end], sums[:, :end]
     means, newest = sums[0] / np.sqrt(len(matrix)), orthogonal.column_squares(sums[1:-2])
     products, squares = sums[-2:]
     needed = np.maximum(

@@ -33,7 +33,7 @@ _SHORTEST_RUN = 128
 _LONGEST_RUN = 4096
 # What an acceptance can waste in a tall block.
 _MOST_CELLS = 1 << 24
-# A list of columns is stacked a run at a time, and this bounds the copy.
+# A list of columns, or a matrix for the screen, is copied a run at a time. This bounds the copy.
 _STACKED_CELLS = 1 << 22
 # Far wider than the rounding by which a score can depend on its block.
 _NEAR_BID = 1.01
@@ -86,9 +86,7 @@ class Trial:
         """Decide the candidates from `start` to `stop`."""
         self.verdicts.rows[start:stop] = self.basis.rows
         values, rows = self.candidates.values, max(self.basis.rows, 1)
-        if not is_simple(self.basis, self.settings):
-            self._decide_runs(start, stop, None, min(_SHORTEST_RUN, 1 + _STACKED_CELLS // rows))
-        elif not isinstance(values, np.ndarray):
+        if not (isinstance(values, np.ndarray) and is_simple(self.basis, self.settings)):
             self._decide_runs(start, stop, None, 1 + _STACKED_CELLS // rows)
         else:
             with closing(Reader(values)) as reader:

@@ -29,10 +29,10 @@ _ROWS_PER_VECTOR = 32
 _RENEWAL = 6
 # The bands end at these shares of the rows.
 _BAND_ENDS = (1 / 16, 2 / 16, 4 / 16, 8 / 16)
-_RIDGE = 1e-6
+RIDGE = 1e-6
 # Past this share of a band's squares, rounding costs more than single precision saves.
 _MOST_SINGLE_ERROR = 0.1
-_SINGLE_RANGE = (1e-25, 1e35)
+SINGLE_RANGE = (1e-25, 1e35)
 _TILE_CELLS = 1 << 20
 
 
@@ -68,7 +68,7 @@ class Bands:
                 left, error = self._left_in(band, columns_of(part, unproved), means[unproved])
             bounds[unproved] += left  # (1)
             # The second λ is for rounding in double precision.
-            margins[unproved] += error + 2 * _RIDGE * centred[unproved] + 1e-12 * squares[unproved]
+            margins[unproved] += error + 2 * RIDGE * centred[unproved] + 1e-12 * squares[unproved]
             freedom += len(part) - count
             enough = bounds[unproved] - margins[unproved] > needed[unproved]
             proved, unproved = unproved[enough], unproved[~enough]
@@ -85,7 +85,7 @@ class Bands:
             tile = np.empty_like(part[:, run], dtype=probes.dtype)
             sums[:, run] = sums_of(probes, np.subtract(part[:, run], means[run], out=tile))
         left = sums[-1] - column_squares(sums[:-1])
-        low, high = _SINGLE_RANGE if probes.dtype == np.float32 else (0, np.inf)
+        low, high = SINGLE_RANGE if probes.dtype == np.float32 else (0, np.inf)
         left[(sums[-1] < low) | ~(sums[-1] < high)] = 0
         error = np.where(left, _rounding_share(probes.shape, probes.dtype) * sums[-1], 0)
         return np.stack((left, error))
@@ -93,11 +93,17 @@ class Bands:
     def _probes_for(self, band: slice) -> Matrix:
         if band.start not in self._probes:
             vectors = self.vectors[:, band]
-            factor = np.linalg.cholesky(vectors @ vectors.T + _RIDGE * np.eye(len(vectors)))
             single = _rounding_share(vectors.shape, np.dtype(np.float32)) <= _MOST_SINGLE_ERROR
-            probes = np.linalg.inv(factor) @ vectors
+            probes = band_probes(vectors)
             self._probes[band.start] = probes.astype(np.float32) if single else probes
         return self._probes[band.start]
+
+
+def band_probes(vectors: Floats) -> Floats:
+    """Give W, for which ‖Wx‖² is what a band's vectors explain of x in (1)."""
+    factor = np.linalg.cholesky(vectors @ vectors.T + RIDGE * np.eye(len(vectors)))
+    probes: Floats = np.linalg.inv(factor) @ vectors
+    return probes
 
 
 def _rounding_share(shape: tuple[int, ...], dtype: np.dtype[np.floating]) -> float:
