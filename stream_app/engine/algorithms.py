@@ -36,6 +36,8 @@ class Switches(NamedTuple):
     """Text in a frame or an event means what it does in a file: a date, a flag or a blank."""
     doubts_order: bool = False
     """A table that is sorted by its target is not in time order, and its index is no candidate."""
+    ignores_runs: bool = False
+    """A served model does what it would if each message came alone, after all that was due."""
 
 
 ALGORITHMS = {1: Switches(), 2: Switches(*(True for _ in Switches._fields))}

@@ -30,6 +30,7 @@ class Packer:
         self._record_bytes = 0
         self._run: list[Sourced] = []
         self._names: dict[str, object] = {}
+        self._declared: set[str] = set()
         self._run_bytes = 0
 
     def add(self, event: Event, message: Message, origin: Origin) -> int:
@@ -40,8 +41,11 @@ class Packer:
                 or len(self._run) * max(len(self._names), len(event.cells), 4) > _RUN_CELLS
                 or len(self._names) > limits.COLUMNS
             )
+            # A run's categories hold from its first row on.
+            if declares := not self._declared.issuperset(event.categorical):
+                self._declared.update(event.categorical)
             # The rest of a message that was cut would look like a repeat.
-            if is_full and message is not self._run[-1][1]:
+            if (is_full or declares) and self._run and message is not self._run[-1][1]:
                 self._end_run()
             cells = len(self._run) * len(self._names)
             self._run.append((event, message, origin))

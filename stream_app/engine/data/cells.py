@@ -17,9 +17,9 @@ ROW_CELLS = 4
 """A row's label, its two times, and the place for its id."""
 ID_CELLS = 18
 """An id as an object, with its entry in an index. Its characters come on top."""
-_TEXT_CELLS = 12
+TEXT_CELLS = 12
 # Among text, a number is an object too.
-_BOXED_CELLS = 3
+BOXED_CELLS = 3
 
 
 def field_cells(values: int, rows: int) -> int:
@@ -54,8 +54,8 @@ class TextPool:
     @property
     def cells(self) -> int:
         """What the column's objects count for, with any that have left it since the pool began."""
-        texts = _TEXT_CELLS * len(self._texts) + self._bytes // CELL_BYTES
-        return texts + _BOXED_CELLS * self._numbers
+        texts = TEXT_CELLS * len(self._texts) + self._bytes // CELL_BYTES
+        return texts + BOXED_CELLS * self._numbers
 
     def is_stale(self, places: int) -> bool:
         """Tell whether it has grown enough to repay a new start, for a column of this length."""

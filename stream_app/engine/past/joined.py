@@ -8,7 +8,7 @@ Invariants:
 - Tables are asked in the order in which they came, so one may give another's key.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -48,6 +48,11 @@ class JoinedFields:
     def fields(self) -> list[str]:
         """Those that they feed, and their keys."""
         return [*self._fitted.keys, *self._fitted.keys.values()]
+
+    @property
+    def fed(self) -> Collection[str]:
+        """The fields and vectors that they feed."""
+        return self._fitted.keys.keys()
 
     def join_of(self, name: str) -> TableJoin | None:
         return self.lookups[name].state.join if name in self.lookups else None

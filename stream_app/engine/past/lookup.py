@@ -88,6 +88,10 @@ class TableLookup:
         lookup.unsaved.clear()
         return lookup
 
+    @property
+    def has_text(self) -> bool:
+        return bool(self._values.dtype.hasobject)
+
     def page(self, number: int) -> Column:
         size = self.state.page_entries
         part = slice(number * size, (number + 1) * size)

@@ -119,6 +119,11 @@ class Keeper:
     def confirmed(self) -> list[str]:
         return [name for name, each in self.standings.items() if each.probation is None]
 
+    @property
+    def rows_until_due(self) -> int | None:
+        """How many written rows bring the next work, if there is any."""
+        return self._next_due() - self._written if self.standings else None
+
     def stage(self, name: str) -> Stage:
         """Give a selected feature's."""
         state = self.standings[name].state if name in self.standings else "provisional"

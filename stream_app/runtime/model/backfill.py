@@ -27,6 +27,7 @@ from stream_app.runtime.model.proposal import (
     too_large,
     usable_rows,
 )
+from stream_app.runtime.model.runs import Coming
 from stream_app.runtime.model.sent import SentValues
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
@@ -61,6 +62,13 @@ class BackfillProposal:
 
     def concerns(self, ids: set[str]) -> bool:
         return not self._index.keys().isdisjoint(ids)
+
+    def look_ahead(self, coming: Coming, ids: set[str], quiet: int, last: str | None) -> None:
+        """Let neither its `last` row pass, nor any of its rows after the `quiet` ones."""
+        if last in ids:
+            coming.stop_at(coming.having({last}) & coming.written())
+        if quiet < coming.count and self.concerns(ids):
+            coming.stop_at(coming.having(self._index) & coming.written(), quiet)
 
     def shortfalls(
         self, names: list[str], selector: Selector, needed: int, *, explain: bool, suggest: bool

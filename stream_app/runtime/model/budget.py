@@ -23,7 +23,9 @@ from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.deployed import most_controls
 from stream_app.engine.selector import Selector
+from stream_app.runtime.model.growth import MOST_GROWTH, most_brought, most_grown
 from stream_app.runtime.model.holdout import Holdout
+from stream_app.runtime.model.runs import Coming
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import ModelState
 
@@ -33,6 +35,8 @@ _LEAST_TERMS = 8
 # A cut goes below the bound, so that the next is not due at once.
 _KEPT_SHARE = 0.9
 _FEWEST_ROWS_BETWEEN_LOOKS = 1024
+# Where estimates let fewer rows pass together, the cells are counted.
+_FEWEST_ROWS_UNCOUNTED = 64
 _WAY_ON = "Raise it with: stream-app configure MODEL max_cells=NUMBER"
 
 
@@ -100,6 +104,23 @@ class CellBudget:
             f"{selector.window.capacity:,} rows instead of {selector.settings.window:,}. Older "
             f"ones leave, and new ones still enter. {_WAY_ON}"
         )
+
+    def look_ahead(self, coming: Coming, selector: Selector) -> None:
+        """Let no row pass at which `expect` looks, or after which `enforce` may have to act."""
+        state, windows = self._state, (selector.window, self._holdout.window)
+        coming.allow(~state.counts.observations % _FEWEST_ROWS_BETWEEN_LOOKS)
+        used, is_exact = sum(each.most_cells for each in windows), False
+        free = state.service.max_cells - selector.past.cells - used
+        while coming.count:
+            own, texts = most_brought(coming.rows, selector.past, state.largest_waiting)
+            if own + MOST_GROWTH * used <= free:
+                return
+            if (wanted := own + most_grown(windows, coming, texts)) <= free:
+                return
+            if is_exact or coming.count > _FEWEST_ROWS_UNCOUNTED:
+                coming.allow(coming.count // 2)
+            else:
+                free, is_exact = self.free_cells(selector, wanted), True
 
     def expect(self, selector: Selector, coming: int, seen: int) -> None:
         """Bound the fit before rows are written, since upkeep fits among them.

@@ -6,7 +6,7 @@ with it.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, compress, groupby, islice
@@ -23,6 +23,7 @@ from stream_app.engine.data.sparse import MixedColumns, Scattered
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.refusals import broken, only
+from stream_app.runtime.model.runs import Coming, Halves, RunStep
 from stream_app.runtime.storage.tables import AgeingTable, StoredTable
 from stream_app.wire import limits
 from stream_app.wire.state import Aged, ModelState, WaitingRow
@@ -30,7 +31,7 @@ from stream_app.wire.state import Aged, ModelState, WaitingRow
 _LABEL = ""
 """A waiting label's name among the cells. No field has it."""
 _BLANK = WaitingRow(math.nan, math.nan, {})
-_NO_ROWS, _NO_PLACES = Rows(np.empty(0)), np.empty(0, dtype=np.int64)
+_NO_ROWS, _NOWHERE = Rows(np.empty(0)), np.empty(0, dtype=np.int64)
 _SLICE_BYTES = 64 * limits.MIB
 _FEWEST_SLICED, _MOST_SLICED = 16, 2048
 # A waiting cell in memory, with its name.
@@ -50,44 +51,67 @@ class Joined(NamedTuple):
     """The fields for which a waiting row had no room."""
     waited: Collection[str] = ()
     """The ids of the rows that were joined."""
-    backfilled: Collection[str] = ()
-    """The fields that only backfills gave."""
+    backfilled: Mapping[str, set[str]] = {}
+    """For each field, the ids of the rows that have it only from a backfill."""
 
 
 class LateLabels:
     def __init__(self, table: StoredTable, state: ModelState) -> None:
         self._waiting = AgeingTable(table, state.waiting, WaitingRow)
-        self._state = state
+        self._table, self._state = table, state
+        self._excess = 0  # how many of the oldest are gone already, had each row come alone
 
-    def join(self, rows: Rows, selector: Selector, holdout: Holdout) -> Iterator[Joined]:
+    def look_ahead(self, coming: Coming, selector: Selector) -> None:
+        """Let no row pass whose other half may have had to go by then."""
+        state, extent = self._state, self._state.waiting
+        if extent.count and extent.oldest <= state.clock - state.service.label_seconds:
+            coming.allow(0)  # Too many expired for one step.
+        if (over := extent.count + coming.count - self._most) > 0 and coming.count:
+            pages = self._table.ranked(extent.first_rank) if extent.count else ()
+            oldest = islice(chain.from_iterable(pages), over)
+            newer = {row_id: extent.count - 1 - at for at, row_id in enumerate(oldest)}
+            coming.stop_at_gone(newer, coming.waiting(), self._most, ever=False)
+        if extent.count and (selector.past.tracks or selector.past.joined.lookups):
+            # These recall a row's earlier events, which are forgotten if it is refused on joining.
+            repeated = [each for each, n in Counter(coming.ids).items() if each and n > 1]
+            if waiting := self._waiting.get(repeated):
+                coming.stop_at(coming.having(_outdated(waiting, selector.settings)))
+
+    def waiting(self, ids: Sequence[str]) -> dict[str, WaitingRow]:
+        """Give those of these rows that wait."""
+        return {key: each.value for _, page in self._pages(ids) for key, each in page.items()}
+
+    def join(
+        self, rows: Rows, step: RunStep, selector: Selector, holdout: Holdout
+    ) -> Iterator[Joined]:
         """Set aside the rows that must wait, and complete those whose other half has come.
 
-        Each slice may be written to the windows before the next is asked for.
+        Each slice may be written to the windows before the next is asked for. `rows` are those of
+        the step with the values that the model computes, which do not count as a row's features.
         """
-        state, any_row_will_do = self._state, holdout.entity(selector) is None
-        whole = Joined(rows, _NO_ROWS, _NO_PLACES, len(rows), [])
+        state, needs_features = self._state, holdout.entity(selector) is not None
+        whole = Joined(rows, _NO_ROWS, _NOWHERE, len(rows), [])
         if rows.ids is None or (
-            not state.waiting.count and any_row_will_do and columns.is_plain(rows.y)
+            not (state.waiting.count or needs_features) and columns.is_plain(rows.y)
         ):
             yield whole
             return
-        # Whether a row has the features that it needs to enter, which as a rule is none.
-        labelled, described = ~columns.missing(rows.y), np.full(len(rows), any_row_will_do)
-        for column in () if any_row_will_do else rows.features.values():
-            described |= ~columns.missing(column)
-        if not state.waiting.count and (labelled & described).all():
+        halves = Halves.of(step.rows, needs_features)
+        if not state.waiting.count and halves.whole.all():
             yield whole
             return
         here, aside = selector.window.has_row, holdout.window.has_row
         outside = {id_ for id_ in rows.ids if id_ and not (here(id_) or aside(id_))}
-        if not state.waiting.count:
-            state.largest_waiting, state.waiting_backfills = 0, []
+        self._note_if_none()
         size = min(max(_SLICE_BYTES // (state.largest_waiting + 1), _FEWEST_SLICED), _MOST_SLICED)
         for start in range(0, len(rows), size):
             part = slice(start, start + size)
             some = rows.take(part) if len(rows) > size else rows
-            joined = self._join(some, outside, labelled[part], described[part], selector.settings)
+            marks = halves.labelled[part], halves.described[part]
+            joined = self._join(some, outside, *marks, selector.settings, step.passing)
             yield joined._replace(unfit_at=joined.unfit_at + start)
+        if self._excess:
+            self.expire(selector.window.lost)
 
     def _join(
         self,
@@ -96,8 +120,12 @@ class LateLabels:
         labelled: Mask,
         described: Mask,
         settings: SelectorSettings,
+        singly: bool,
     ) -> Joined:
-        """Join one slice. An id leaves `outside` when its row enters."""
+        """Join one slice. An id leaves `outside` when its row enters.
+
+        With `singly`, each row is a message, after which no more than `max_waiting` may wait.
+        """
         ids = [(i, id_) for i, id_ in enumerate(rows.ids or ()) if id_ and id_ in outside]
         waiting: dict[str, Aged[WaitingRow]] = self._waiting.get([id_ for _, id_ in ids])
         reader, outdated = _RowReader(rows), _outdated(waiting, settings)
@@ -119,10 +147,15 @@ class LateLabels:
                 size = _size(row, has_text=reader.has_text or earlier is not None)
                 self._state.largest_waiting = max(self._state.largest_waiting, size)
                 waiting[row_id] = self._waiting.put(row_id, row, earlier, self._state.clock)
+                if singly:
+                    self._excess = max(self._excess, self._state.waiting.count - self._most)
+                    self._note_if_none()
                 continue
             if earlier is not None:
                 self._waiting.remove(row_id)
                 joined[i] = earlier.value
+                if singly:
+                    self._note_if_none()
                 if row_id in outdated:
                     one = _completed(rows.take(slice(i, i + 1)), {0: earlier.value})
                     unfit[i] = broken(one, settings)[0]
@@ -130,14 +163,14 @@ class LateLabels:
                 outside.remove(row_id)
         at = np.flatnonzero(unfit)
         self._state.counts.joined += len(joined) - len(at)
-        waited, backfilled = [id_ for i, id_ in ids if i in joined], _merge_backfills(joined)
+        waited, backfilled = [id_ for i, id_ in ids if i in joined], _merge_backfills(rows, joined)
         completed = _completed(rows, joined) if joined else rows
-        more = len(rows), dropped, waited, backfilled.difference(_carried(rows, backfilled))
+        more = len(rows), dropped, waited, backfilled
         if len(at):
             going_on = only(completed, np.flatnonzero(kept & ~unfit))
             return Joined(going_on, completed.take(at), at, *more)
         going_on = completed if kept.all() else completed.take(np.flatnonzero(kept))
-        return Joined(going_on, Rows(np.empty(0)), at, *more)
+        return Joined(going_on, _NO_ROWS, at, *more)
 
     def among(self, ids: Sequence[str]) -> Mask:
         """Mark the ids whose rows wait."""
@@ -217,13 +250,27 @@ class LateLabels:
         state = self._state
         times: list[float] = []
         born_by = state.clock - state.service.label_seconds
+        most = min(state.service.max_waiting, state.waiting.count - self._excess)
         state.counts.unmatched += self._waiting.expire(
             born_by,
-            state.service.max_waiting,
+            most,
             lambda row: times.append(row.sent if math.isnan(row.time) else row.time),
         )
+        self._excess = 0
+        self._note_if_none()
         if times and lost is not None:
             lost.add(np.array(times))
+
+    def _note_if_none(self) -> None:
+        if (state := self._state).waiting.count == self._excess:
+            state.largest_waiting, state.waiting_backfills = 0, []
+
+    @property
+    def _most(self) -> int:
+        """How many rows may wait while the clock stands."""
+        state = self._state
+        lasts = state.clock - state.service.label_seconds < state.clock
+        return state.service.max_waiting if lasts else 0
 
     @property
     def due(self) -> float | None:
@@ -290,18 +337,17 @@ def _size(row: WaitingRow, *, has_text: bool) -> int:
     return _CELL_BYTES * (len(row.cells) + len(row.backfills)) + sum(map(len, texts))
 
 
-def _merge_backfills(joined: dict[int, WaitingRow]) -> set[str]:
-    """Put backfilled values among the cells. Give the fields that no row had carried itself."""
+def _merge_backfills(rows: Rows, joined: dict[int, WaitingRow]) -> dict[str, set[str]]:
+    """Put backfilled values among the cells. Give each field's ids that did not carry it."""
     names = {name for row in joined.values() for name in row.backfills}
+    own = {name: ~columns.missing(rows.features[name]) for name in names & rows.features.keys()}
+    ids: dict[str, set[str]] = {name: set() for name in names}
     for i, row in joined.items() if names else ():
-        names -= row.cells.keys()
+        for name in row.backfills.keys() - row.cells.keys():
+            if rows.ids and not (name in own and own[name][i]):
+                ids[name].add(rows.ids[i] or "")
         joined[i] = WaitingRow(row.time, row.sent, row.backfills | row.cells)
-    return names
-
-
-def _carried(rows: Rows, names: set[str]) -> Iterator[str]:
-    given = names.intersection(rows.features)
-    return (name for name in given if not columns.missing(rows.features[name]).all())
+    return ids
 
 
 def _completed(rows: Rows, joined: dict[int, WaitingRow]) -> Rows:

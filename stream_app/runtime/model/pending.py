@@ -21,6 +21,7 @@ from stream_app.runtime.model.arrival import Arrived
 from stream_app.runtime.model.backfill import BackfillProposal, Places
 from stream_app.runtime.model.pieces import OBJECT_BYTES, PendingPieces, digest_of, size_of
 from stream_app.runtime.model.proposal import CarriedProposal, Shortfall, in_fit
+from stream_app.runtime.model.runs import Coming
 from stream_app.runtime.model.table import TableProposal
 from stream_app.runtime.model.watchlist import AwaitedIds, ScarceFields
 from stream_app.wire import limits
@@ -74,7 +75,24 @@ class PendingCandidates:
         if not entry.parts_missing and not self._merge_into_earlier(entry):
             self._review(entry, announce=True)
 
-    def rows_arrived(self, arrived: Arrived) -> None:
+    def look_ahead(self, coming: Coming) -> None:
+        """Let no row pass at which `rows_arrived` may look at an event."""
+        state = self._state
+        if state.paused or not state.pending:
+            return
+        ids = self._awaited_among(coming.ids)
+        for entry in self._concerned(bool(ids)):
+            proposal = self._proposal(entry)
+            quiet = max(entry.quiet_until - state.counts.observations - 1, 0)
+            if isinstance(proposal, BackfillProposal):
+                proposal.look_ahead(coming, ids, quiet, entry.last_id)
+            elif quiet < coming.count and not self._bar(entry, proposal):
+                proposal.look_ahead(coming, quiet, self._selector.settings)
+        if self._barred:
+            self._scarce.look_ahead(coming)
+
+    def rows_arrived(self, arrived: Arrived, passing: bool) -> None:
+        """`passing` says that `look_ahead` let these rows pass."""
         self.follow_model()
         state, settings = self._state, self._selector.settings
         if not state.pending:
@@ -84,10 +102,9 @@ class PendingCandidates:
         ):
             self._barred = {each for each in self._barred if not self._reads(each, risen)}
         ids, expiring = self._awaited_among(arrived.ids), self._is_any_due()
-        if not (ids or expiring) and len(self._barred) + len(self._awaited) == len(state.pending):
-            return
-        names = self._named(arrived.fields)
-        for entry in [each for each in state.pending if not each.parts_missing]:
+        entries = self._concerned(bool(ids) or expiring)
+        names = self._named(arrived.fields) if entries else set()
+        for entry in entries:
             proposal = self._proposal(entry)
             if isinstance(proposal, BackfillProposal):
                 if not proposal.concerns(ids):
@@ -101,7 +118,7 @@ class PendingCandidates:
                 changed = not self._is_quiet(entry) and not self._bar(entry, proposal)
                 if not ((changed or expiring) and proposal.concerns(names, settings)):
                     continue
-            if (changed and not state.paused) or self._due(entry) <= state.clock:
+            if (changed and not (state.paused or passing)) or self._due(entry) <= state.clock:
                 self._review(entry)
 
     def follow_model(self) -> None:
@@ -197,6 +214,13 @@ class PendingCandidates:
                 if isinstance(proposal, BackfillProposal):
                     self._awaited.add(entry.id, proposal.ids)
         return self._awaited.among(ids)
+
+    def _concerned(self, all_may_be: bool) -> list[PendingEntry]:
+        """Give the events that rows may concern. As a rule they concern none."""
+        pending = self._state.pending
+        if all_may_be or len(self._barred) + len(self._awaited) < len(pending):
+            return [each for each in pending if not each.parts_missing]
+        return []
 
     def _is_quiet(self, entry: PendingEntry) -> bool:
         return self._state.counts.observations < entry.quiet_until

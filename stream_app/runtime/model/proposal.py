@@ -14,6 +14,7 @@ from stream_app.engine.expression import parse_expression
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.budget import CellBudget, terms_of
 from stream_app.runtime.model.disclosure import to_answers
+from stream_app.runtime.model.runs import Coming
 from stream_app.wire.events_out import Answer
 from stream_app.wire.journal import Proposed
 from stream_app.wire.model_settings import ServiceSettings, suggestion
@@ -53,6 +54,15 @@ class CarriedProposal:
         # An expression may read selected ones, and through them any field. And any row may bring
         # the score, the weight or the class that makes another count.
         return self._inputs is not None or not settings.is_plain or self.reads(names)
+
+    def look_ahead(self, coming: Coming, quiet: int, settings: SelectorSettings) -> None:
+        """After the `quiet` ones, let no row pass that may concern it."""
+        if self.concerns(set(), settings):
+            coming.stop_at(coming.written(), quiet)
+            return
+        for field in coming.fields:
+            if self.reads({field, field.removesuffix(".0")}):
+                coming.stop_at(coming.carrying(field), quiet)
 
     def is_barred(
         self, names: list[str], selector: Selector, is_scarce: Callable[[str], bool]

@@ -32,6 +32,7 @@ from stream_app.runtime.model.past import FactPages
 from stream_app.runtime.model.pending import PendingCandidates
 from stream_app.runtime.model.pieces import PendingPieces
 from stream_app.runtime.model.refusals import Reporter, only, refused
+from stream_app.runtime.model.runs import RunStep, steps
 from stream_app.runtime.model.view import Viewer
 from stream_app.runtime.ports import Store, TableWrite
 from stream_app.runtime.storage import tables
@@ -56,6 +57,8 @@ from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
 
 _EMPTY_BYTES = 20_000
+# Among single rows, a model makes its own tests this often, and after each decision.
+_ROWS_A_REVIEW = 256
 
 
 class ServedModel:
@@ -96,7 +99,10 @@ class ServedModel:
         self, record: Record, time: float, birth: str, read_export: Callable[[Imported], Export]
     ) -> None:
         """Apply a record. `birth` names a new life of the model, should the record begin one."""
-        self.state.clock = max(self.state.clock, time)
+        if time > self.state.clock:
+            self.state.clock = time
+            if record.entries and self.selector.settings.switches.ignores_runs:
+                self._catch_up()
         origin = record.origin
         for index, entry in enumerate(record.entries):
             life = f"{birth}.{index}"
@@ -104,7 +110,8 @@ class ServedModel:
                 self._import(entry, read_export, life)
             elif origin is not None and isinstance(entry, Observed | Proposed | Order):
                 self._receive(entry, origin, record, life)
-            self._keep_time()
+            if not (isinstance(entry, Observed) and self.selector.settings.switches.ignores_runs):
+                self._keep_time()
         if not record.entries:
             self._keep_time()
         self._history.note_figures(self.selector)
@@ -233,17 +240,44 @@ class ServedModel:
         return rows, offsets
 
     def _observe(self, rows: Rows, offsets: Integers, reporter: Reporter) -> None:
-        arrived = self._arrivals.take(rows, offsets, self.selector, reporter)
+        selector, state = self.selector, self.state
+        rows = self._arrivals.read(rows, selector)
+        if not selector.settings.switches.ignores_runs:
+            self._take(RunStep(rows, offsets, False), reporter)
+            return
+        for step in steps(rows, offsets, self._count_passing):
+            decisions = state.outputs.decisions
+            self._take(step, reporter)
+            if not step.passing:
+                is_round = not state.counts.observations % _ROWS_A_REVIEW
+                decided = state.outputs.decisions > decisions
+                self._keep_time(reviews=is_round or decided or len(step.rows) > 1)
+
+    def _count_passing(self, rows: Rows) -> int:
+        coming = self._arrivals.look_ahead(rows, self.selector)
+        if self.selector.settings.proposes_itself:
+            coming.allow(~self.state.counts.observations % _ROWS_A_REVIEW)
+        self._candidates.look_ahead(coming)
+        return coming.count
+
+    def _take(self, step: RunStep, reporter: Reporter) -> None:
+        arrived = self._arrivals.take(step, self.selector, reporter)
         self._announcer.tell_changes(self.selector)
         if arrived.rows:
-            self._candidates.rows_arrived(arrived)
+            self._candidates.rows_arrived(arrived, step.passing)
 
-    def _keep_time(self) -> None:
+    def _catch_up(self) -> None:
+        """Do what fell due before a record, whether or not a tick came for it."""
+        self._labels.expire(self.selector.window.lost)
+        if (due := self.due) is not None and due <= self.state.clock:
+            self._keep_time()
+
+    def _keep_time(self, *, reviews: bool = True) -> None:
         self._candidates.review_due()
         self._labels.expire(self.selector.window.lost)
         selector, announcer = self.selector, self._announcer
         announcer.tell_changes(selector)
-        for _, verdicts in () if self.state.paused else selector.review():
+        for _, verdicts in selector.review() if reviews and not self.state.paused else ():
             announcer.decide(
                 "revisit", None, to_answers(verdicts, selector.settings, self.state.service)
             )

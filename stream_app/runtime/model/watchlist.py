@@ -4,8 +4,13 @@ All of it is a cache. It is empty in a model that was just loaded, and no answer
 """
 
 from collections.abc import Collection, Iterable
+from functools import partial
 
+import numpy as np
+
+from stream_app.engine.columns import missing
 from stream_app.engine.data.window import Window
+from stream_app.runtime.model.runs import Coming
 from stream_app.wire import limits
 
 
@@ -15,10 +20,28 @@ class ScarceFields:
     def __init__(self, window: Window, needed: int, vectors: bool) -> None:
         self._window, self._needed, self._vectors = window, needed, vectors
         self._lacking: dict[str, int] = {}  # above 0, each field lacks at least so many rows
+        self._watched: set[str] = set()  # those that someone was told are scarce
 
     def is_scarce(self, name: str) -> bool:
         """A vector has no more rows than its first field."""
-        return self._lacks(name) and (not self._vectors or self._lacks(f"{name}.0"))
+        fields = (name, f"{name}.0")[: 1 + self._vectors]
+        if scarce := all(map(self._lacks, fields)):
+            self._watched.update(fields)
+        return scarce
+
+    def look_ahead(self, coming: Coming) -> None:
+        """Let no row pass that may give enough to a field that was said to be scarce."""
+        window, needed = self._window, self._needed
+        names = self._watched.intersection(window.fields)
+        if needed <= coming.count:
+            names |= self._watched & coming.fields
+        for name in [name for name in names if self._lacking.get(name, 0) <= coming.count]:
+            if (lacking := needed - window.count(name)) <= 0:
+                self._watched.remove(name)
+                continue
+            self._lacking[name], carrying = lacking, partial(coming.carrying, name)
+            if (most := coming.reach(lacking - 1, carrying)) < coming.count:
+                coming.allow(max(most, self._while_gaps_stay(name, coming)))
 
     def risen(self, fields: Iterable[str], rows: int) -> set[str]:
         """Note that so many rows came with these fields. Give those that may now have enough."""
@@ -31,6 +54,14 @@ class ScarceFields:
                 if not self._lacks(name):
                     found.add(name)
         return found
+
+    def _while_gaps_stay(self, name: str, coming: Coming) -> int:
+        """Count the rows that can pass while too many rows without the field stay as they are."""
+        window, spare = self._window, self._window.capacity - self._needed
+        if len(gaps := np.flatnonzero(missing(window.column(name)))) <= spare:
+            return 0
+        stay = window.capacity - len(window) + int(gaps[-1 - spare])
+        return min(coming.reach(stay, coming.entering), coming.reach(0, coming.updates))
 
     def _lacks(self, name: str) -> bool:
         if name not in self._window.fields:
