@@ -23,7 +23,7 @@ def select_on_csv(rng: np.random.Generator, runs: int) -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
         _write(rng, path := Path(folder, "table.csv"))
         ours, theirs = ["-m", "stream_app", "select", path, "--target", "x0"], ["-c", _READ, path]
-        best = np.min([[_measure(ours), _measure(theirs)] for _ in range(runs)], axis=0)
+        best = np.min([[measure(ours), measure(theirs)] for _ in range(runs)], axis=0)
     for (unit, most), *pair in zip(_MEASURES, *best, strict=True):
         yield Figure(f"`select` on a CSV file, {unit}", *pair, "pyarrow's read", at_most=most)
 
@@ -38,9 +38,11 @@ def _write(rng: np.random.Generator, path: Path) -> None:
             writer.write(pa.table(list(block.round(6)), names))
 
 
-def _measure(arguments: list) -> tuple[float, float, float]:
+def measure(arguments: list, variables: dict | None = None) -> tuple[float, float, float]:
+    """Run Python, and give its seconds, CPU seconds and peak MiB."""
+    command, environment = [sys.executable, *arguments], os.environ | (variables or {})
     start, quiet = time.perf_counter(), subprocess.DEVNULL
-    with subprocess.Popen([sys.executable, *arguments], stdout=quiet, stderr=quiet) as process:
+    with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

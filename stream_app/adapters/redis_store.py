@@ -23,6 +23,7 @@ from stream_app.settings import Settings
 _ARGUMENTS = 1000
 # No quoted name holds a "#".
 _RANKS = "#ranks"
+_LARGE_COMMIT_BYTES = 2**25
 
 _CLAIM = """#!lua
 redis.call('HSET', KEYS[1], 'token', ARGV[1])
@@ -153,6 +154,9 @@ class RedisStore:
             add("ZREM", ranks, list(write.deletes))
             add("HSET", values, [each for pair in write.puts.items() for each in pair])
             add("ZADD", ranks, [each for key, rank in write.ranks.items() for each in (rank, key)])
+        if sum(sum(map(len, write.puts.values())) for write in writes) > _LARGE_COMMIT_BYTES:
+            # redis-py copies a command twice, unless some argument is a view.
+            arguments[0] = memoryview(lease.token.encode())
         grant = self._grant_of(lease)
         if grant.void or not self._primaries.run(keys[0], _script(_COMMIT, keys, arguments)):
             self._primaries.close()

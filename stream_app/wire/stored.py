@@ -44,7 +44,15 @@ def dump(value: object, key: str = "") -> bytes:
     return framed + _checksum(framed, key)
 
 
-def load(stored: bytes, kind: type[_T], what: str, key: str = "") -> _T:
+def dump_large(value: object) -> bytearray:
+    """Give what `dump` does, with no second copy."""
+    framed = bytearray([FORMAT_VERSION])
+    msgspec.msgpack.Encoder().encode_into(value, framed, -1)
+    framed += _checksum(framed, "")
+    return framed
+
+
+def load(stored: bytes | bytearray, kind: type[_T], what: str, key: str = "") -> _T:
     content = verify(stored, what, key)
     try:
         if stored[0] > FORMAT_VERSION:
@@ -57,7 +65,7 @@ def load(stored: bytes, kind: type[_T], what: str, key: str = "") -> _T:
     return _from_format_1(value) if stored[0] == 1 else value
 
 
-def verify(stored: bytes, what: str, key: str = "") -> memoryview:
+def verify(stored: bytes | bytearray, what: str, key: str = "") -> memoryview:
     """Give the value's MessagePack, or raise Damaged."""
     whole = memoryview(stored)
     if not stored:
@@ -71,7 +79,7 @@ def verify(stored: bytes, what: str, key: str = "") -> memoryview:
     return whole[1:-_CHECKSUM_BYTES]
 
 
-def _checksum(framed: bytes | memoryview, key: str) -> bytes:
+def _checksum(framed: bytes | bytearray | memoryview, key: str) -> bytes:
     return crc32c(framed, crc32c(key.encode())).to_bytes(_CHECKSUM_BYTES)
 
 

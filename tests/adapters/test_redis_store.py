@@ -206,3 +206,13 @@ def test_each_error_is_an_outage_that_names_the_server(cluster, error):
     assert HOST in str(caught.value)
     assert "secret" not in str(caught.value)
     assert caught.value.__suppress_context__
+
+
+def test_a_large_commit_is_stored_and_fenced_like_any_other(node, monkeypatch):
+    monkeypatch.setattr("stream_app.adapters.redis_store._LARGE_COMMIT_BYTES", 0)
+    with open_store(f"redis://{node.address}") as store:
+        lease = store.commit(store.claim(0, "a"), put(value := bytes(range(256)) * 100))
+        node.client.hset(KEY, "token", "b")
+        with pytest.raises(Fenced):
+            store.commit(lease, put(b"late"))
+        assert store.get(0, "t", ["key"]) == [value]

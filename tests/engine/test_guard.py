@@ -17,6 +17,7 @@ from benchmarks.simulation import (
 from stream_app import Selector
 from stream_app.engine.config import RULES
 from stream_app.engine.fitting.basis import Basis
+from stream_app.engine.inference import autoregression
 from stream_app.engine.inference.autoregression import fit_autoregression
 from stream_app.engine.inference.guard import Guard
 from stream_app.engine.inference.saddlepoint import normal_score
@@ -80,6 +81,17 @@ def test_the_filter_finds_short_lags_and_a_long_season():
     assert (short.taps[1], short.season) == (pytest.approx(-0.8, abs=0.03), 0)
     weekly = fit_autoregression(autoregressive(0.7, 168)(rng, 5000, 1)[:, 0])
     assert (weekly.season, weekly.season_coefficient) == (168, pytest.approx(0.7, abs=0.04))
+
+
+def test_single_precision_never_hides_a_season(monkeypatch):
+    noise = np.random.default_rng(0).normal(size=20_040)
+    series = [noise[40:] + share * noise[:-40] for share in np.linspace(0.01, 0.06, 40)]
+    monkeypatch.setattr(autoregression, "_MANY_ROWS", 0)
+    screened = [fit_autoregression(each) for each in series]
+    monkeypatch.setattr(autoregression, "_MANY_ROWS", np.inf)
+    exact = [fit_autoregression(each) for each in series]
+    assert {each.season for each in exact} == {0, 40}
+    assert [(f.season, f.deviance) for f in screened] == [(f.season, f.deviance) for f in exact]
 
 
 def test_the_saddlepoint_tail_matches_resampling_where_the_normal_tail_does_not():

@@ -128,6 +128,14 @@ def test_an_export_with_an_unknown_table_is_refused(rig):
         check_export(zlib.compress(stored.dump(export)), "file")
 
 
+def test_an_export_opens_in_any_pieces_but_only_when_whole(rig):
+    content = export_model(rig.store, rig.settings, "m")
+    pieces = [content[at : at + 3] for at in range(0, len(content), 3)]
+    assert stored.dump(open_export(pieces)) == zlib.decompress(content)
+    with pytest.raises(InputError, match="cut short"):
+        check_export(pieces[:-1], "file")
+
+
 def test_a_model_that_an_older_release_halted_goes_on_by_itself(rig, monkeypatch):
     with monkeypatch.context() as older:
         older.setattr("stream_app.runtime.journal.apply.NEWEST_ALGORITHM", 1)

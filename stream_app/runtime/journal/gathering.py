@@ -6,6 +6,7 @@ Pieces that nothing names are left by a writer that died, and whose successor wr
 """
 
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 
 from stream_app.runtime.ports import Log, Message, Place
@@ -17,15 +18,15 @@ from stream_app.wire.stored import Damaged
 _RECENT_BYTES = 16 * MIB
 
 
-def gather(log: Log, place: Place, offset: int, model: str, entry: Imported | InPieces) -> bytes:
-    """Join the pieces that the entry at `offset` names."""
-    pieces = []
+def gather(
+    log: Log, place: Place, offset: int, model: str, entry: Imported | InPieces
+) -> Iterator[bytes]:
+    """Give the pieces that the entry at `offset` names."""
     for message in log.read(place, max(entry.first_offset, log.bounds(place)[0]), offset):
         if message.key == model.encode():
             record = stored.load(message.value or b"", Record, f"journal record {message.offset}")
             own = (e for e in record.entries if isinstance(e, JournalPiece) and e.id == entry.id)
-            pieces += [each.content for each in own]
-    return b"".join(pieces)
+            yield from (each.content for each in own)
 
 
 class RecordReader:
@@ -45,8 +46,8 @@ class RecordReader:
             case [InPieces() as entry]:
                 with suppress(Damaged):  # Some are not at hand.
                     return _load_joined(self._take(entry.id), what, entry)
-                content = gather(self._log, self._place, message.offset, record.model, entry)
-                return _load_joined(content, what, entry)
+                pieces = gather(self._log, self._place, message.offset, record.model, entry)
+                return _load_joined(b"".join(pieces), what, entry)
         return record
 
     def _keep(self, offset: int, piece: JournalPiece) -> None:

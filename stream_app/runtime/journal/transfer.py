@@ -1,6 +1,11 @@
-"""A model's export from storage, and its import through the journal."""
+"""A model's export from storage, and its import through the journal.
+
+An export is as large as its model, so it is compressed and expanded a piece at a time. No step then
+holds more than two copies.
+"""
 
 import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -24,6 +29,19 @@ from stream_app.wire.stored import FormatError
 
 def export_model(store: Store, settings: Settings, model: str) -> bytes:
     """Copy a model as of one commit. The bytes carry a checksum."""
+    return b"".join(export_pieces(store, settings, model))
+
+
+def export_pieces(store: Store, settings: Settings, model: str) -> Iterator[bytes]:
+    """Give `export_model` in pieces, for a file."""
+    whole = memoryview(stored.dump_large(_copy(store, settings, model)))
+    packer = zlib.compressobj(1)
+    for start in range(0, len(whole), limits.MIB):
+        yield packer.compress(whole[start : start + limits.MIB])
+    yield packer.flush()
+
+
+def _copy(store: Store, settings: Settings, model: str) -> Export:
     names = [tables.model_table(kind, model) for kind in tables.CONTENT_TABLES]
     heads, listings, states, unsaved, *contents = store.read(
         partition_of(model, settings.partitions),
@@ -45,17 +63,21 @@ def export_model(store: Store, settings: Settings, model: str) -> bytes:
                 head.behind[model] = stored.load(unsaved[model], Unsaved, "a note", model).since
             offset = max(head.behind.get(model, head.offset), listing.offset)
             export = msgspec.structs.replace(export, journal_id=head.journal_id, offset=offset)
-    return zlib.compress(stored.dump(export), 1)
+    return export
 
 
-def open_export(content: bytes) -> Export:
-    try:
-        return stored.load(zlib.decompress(content), Export, "the export")
-    except zlib.error:
-        raise FormatError("this is not an export, or it is cut short or damaged") from None
+def open_export(content: bytes | Iterable[bytes]) -> Export:
+    """Read an export, whole or in pieces."""
+    whole, unpacker = bytearray(), zlib.decompressobj()
+    with suppress(zlib.error):
+        for piece in [content] if isinstance(content, bytes) else content:
+            whole += unpacker.decompress(piece)
+            if unpacker.eof:
+                return stored.load(whole, Export, "the export")
+    raise FormatError("this is not an export, or it is cut short or damaged")
 
 
-def check_export(content: bytes, where: str) -> Export:
+def check_export(content: bytes | Iterable[bytes], where: str) -> Export:
     """Load a user's export on trial, since one that fails in the journal halts its model."""
     try:
         export = open_export(content)
