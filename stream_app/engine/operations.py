@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from stream_app.engine.columns import Column, Floats, as_numbers, missing
+from stream_app.engine.columns import Column, Floats, as_numbers, is_plain, missing
 from stream_app.engine.spelling import LARGEST_VALUE
 
 DERIVED = "∑"
@@ -78,6 +78,8 @@ def evaluate(
         values = _evaluate(node, columns, rows, spelling)
         if presence:
             return np.where(missing(values), np.nan, 1.0)
+        if isinstance(node, Applied) and is_plain(values):  # A bare field is still to be copied.
+            return values
         return _in_range(as_numbers(values, spelling))
 
 
@@ -102,8 +104,11 @@ def _numeric(function: Callable[..., Any]) -> Operation:
     """Make an operation on numbers that is missing wherever an operand is."""
 
     def operation(*numbers: Floats) -> Floats:
+        result: Floats = function(*numbers)
+        if is_plain(result) and all(map(is_plain, numbers)):
+            return result
         absent = reduce(np.logical_or, map(np.isnan, numbers))
-        return _in_range(np.where(absent, np.nan, function(*numbers)))
+        return _in_range(np.where(absent, np.nan, result))
 
     return operation
 

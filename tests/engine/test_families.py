@@ -182,3 +182,16 @@ def test_settings_that_the_windows_rows_break_are_refused():
 def test_algorithm_1_refuses_with_the_command_that_moves_the_model(setting):
     with pytest.raises(InputError, match="stream-app configure MODEL algorithm=2"):
         Selector(algorithm=1, **setting)
+
+
+def test_a_third_class_is_a_problem_from_its_update_until_it_leaves():
+    selector = Selector(window=40, family="binomial")
+    selector.observe(["cat", "dog"] * 20, ids=range(40))
+    assert selector.problem is None
+    selector.observe(["fox"], ids=[3])
+    for _ in range(4):
+        assert "third class" in selector.problem
+        selector.observe(["cat"])
+    assert selector.problem is None
+    selector.observe(["owl"])
+    assert "third class" in selector.problem

@@ -55,6 +55,29 @@ class Classes:
         return np.ascontiguousarray(marks[-len(self.modelled) :, indices])
 
 
+class SeenLabels:
+    """Often shows that `check_classes` would pass, from the rows that are new since it last did."""
+
+    def __init__(self) -> None:
+        self._labels: set[object] = set()  # all that are in the window, and some that have left
+        self._end = 0
+
+    def forget(self, number: int) -> None:
+        """Note that rows have changed, and none before this one."""
+        self._end = min(self._end, number)
+
+    def suit(self, window: Window, settings: SelectorSettings) -> bool:
+        most = FAMILIES[settings.family].most_classes
+        if most <= 2 and not window.y.dtype.hasobject:
+            return True
+        self._labels.update(window.y[max(self._end - window.first, 0) :].tolist())
+        self._end = window.end
+        if len(self._labels) > most:
+            self._labels, self._end = set(), 0
+            return False
+        return most == 2 or settings.baseline is None
+
+
 def classes_of(window: Window, settings: SelectorSettings) -> Classes:
     most, y = FAMILIES[settings.family].most_classes, window.y
     scores: tuple[str, ...] = () if settings.baseline is None else (settings.baseline,)

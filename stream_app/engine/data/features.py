@@ -98,7 +98,8 @@ class Feature:
             names = [f"{self.name}.{index}" for index in range(self.width)]
         elif self.partner:
             names += [f"{self.name} * {term}" for term in self.partner.feature.term_names]
-        names += [f"{self.name} from {a} to {b}" for a, b in pairwise(_told_apart(self.knots))]
+        if self.knots:
+            names += [f"{self.name} from {a} to {b}" for a, b in pairwise(_told_apart(self.knots))]
         return [*names, f"{self.name} is missing"] if self.marks_missing else names
 
     def terms(self, column: Column, first: int = 0, inputs: Inputs | None = None) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 from stream_app.engine.columns import Column, Floats, Integers, Mask, as_numbers, missing, spread
 from stream_app.engine.config import SelectorSettings
 from stream_app.engine.data.checks import check_carried
-from stream_app.engine.data.classes import Classes, check_classes, classes_of
+from stream_app.engine.data.classes import Classes, SeenLabels, check_classes, classes_of
 from stream_app.engine.data.features import Feature
 from stream_app.engine.data.products import filled
 from stream_app.engine.data.rows import Rows, time_or_sent
@@ -54,6 +54,7 @@ class FittedWindow:
     ) -> None:
         self.window, self.settings = window, settings
         self._classes: Classes | None = None
+        self._labels = SeenLabels()
         self._solution: Solution | None = None  # of a general fit
         self.features: dict[str, Feature] = {}
         """By name, in order of entry."""
@@ -212,7 +213,8 @@ class FittedWindow:
         """Raise InputError if the rows cannot give what the settings ask of them."""
         if not self.settings.is_plain:
             check_carried(self.window, self.settings)
-            check_classes(self.window, self.settings, self.classes)
+            if not self._labels.suit(self.window, self.settings):
+                check_classes(self.window, self.settings, self.classes)
 
     def counts(self, positions: Integers, classes: Classes | None = None) -> Mask:
         """Mark the rows that a fit can use."""
@@ -353,7 +355,8 @@ class FittedWindow:
     def _forget(self, numbers: Integers) -> None:
         if numbers.size:
             self._solver.forget(numbers)
-            self.gaps.forget(int(numbers.min()))
+            self.gaps.forget(oldest := int(numbers.min()))
+            self._labels.forget(oldest)
             self._forget_whole()
 
     def _forget_whole(self) -> None:

@@ -56,9 +56,10 @@ from stream_app.wire.state import Export, ModelState, Outputs, Remembered
 from stream_app.wire.stored import FormatError
 from stream_app.wire.views import ModelView
 
-_EMPTY_BYTES = 20_000
 # Among single rows, a model makes its own tests this often, and after each decision.
 _ROWS_A_REVIEW = 256
+# A model's objects, and those for each of its features, by the resident memory of thousands.
+_EMPTY_BYTES, _FEATURE_BYTES = 50_000, 3_400
 
 
 class ServedModel:
@@ -126,7 +127,8 @@ class ServedModel:
     def nbytes(self) -> int:
         """About how much memory it holds between commits."""
         rows = self.selector.nbytes + self._chunks.nbytes + self._holdout.nbytes
-        return _EMPTY_BYTES + rows + self.selector.past.nbytes + self._candidates.nbytes
+        own = _EMPTY_BYTES + _FEATURE_BYTES * len(self.selector.upkeep.standings)
+        return own + rows + self.selector.past.nbytes + self._candidates.nbytes
 
     @property
     def outline(self) -> object:
