@@ -80,6 +80,7 @@ class Past:
         self._fitted, self._expressions, self._started = fitted, expressions, state.started
         self._is_timed = state.is_timed
         self._tracks: dict[str, Track] = {}
+        self._tracked_for: list[str] | None = None  # the expressions when it was last pruned
         for each in state.tracks:
             if pages is None:
                 raise InputError("this selector has aggregates, so it needs their `pages` too")
@@ -92,8 +93,10 @@ class Past:
     @property
     def tracks(self) -> list[Track]:
         """Those that a feature still needs."""
-        for name in self._tracks.keys() - self._needed().keys() if self._tracks else ():
-            del self._tracks[name]
+        if self._tracks and (expressions := list(self._expressions())) != self._tracked_for:
+            self._tracked_for = expressions
+            for name in self._tracks.keys() - self._needed().keys():
+                del self._tracks[name]
         return list(self._tracks.values())
 
     @property
@@ -256,7 +259,7 @@ class Past:
         return seed
 
     def _track(self, aggregates: list[Aggregate], seed: "_Seed") -> None:
-        stops = np.cumsum(seed.sizes).tolist()
+        stops, self._tracked_for = np.cumsum(seed.sizes).tolist(), None
         for home, size, stop in zip(self._homes(), seed.sizes, stops, strict=True):
             home.write({name: values[stop - size : stop] for name, values in seed.values.items()})
         for each in aggregates:

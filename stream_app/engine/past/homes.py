@@ -35,9 +35,10 @@ class WindowHome:
 
     def find(self, ids: Sequence[str | None], fields: Collection[str]) -> Rows | None:
         window = self.window
-        positions = window.positions(ids)  # type: ignore[arg-type]
-        if not len(at := np.flatnonzero(positions >= 0)):
+        if not any(map(window.has_row, filter(None, ids))):
             return None
+        positions = window.positions(ids)  # type: ignore[arg-type]
+        at = np.flatnonzero(positions >= 0)
 
         def placed(values: Column) -> Column:
             column = blanks(len(ids), values)

@@ -6,9 +6,11 @@ facts are stored. Their step functions are made when needed, for runs of facts t
 they pile up, so a row costs O(log n) for n facts, whatever the span.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ PAGE = 128
 """How many facts are stored together."""
 _EPOCHS = 5
 _FAN_IN = 8
+_FEW_ROWS, _FEW_FACTS = 32, 1024
 # A fact, its two ends, and their rows of the table.
 _CELLS = {
     "count": 10,
@@ -116,6 +119,8 @@ class Track:
 
     def advance(self, events: ArrivedFacts) -> Floats:
         """Take in the rows' facts, and give the values of the rows that ask."""
+        if self._end % self._epoch and self._end % self._epoch + len(events.asks) <= self._epoch:
+            return self._advance(events, False)
         # The rows whose facts begin an epoch.
         cuts = np.flatnonzero(events.counts)[-self._end % self._epoch :: self._epoch].tolist()
         values = np.empty(len(events.asks))
@@ -141,16 +146,37 @@ class Track:
             self._lost.add(Facts(*self._epochs.pop(oldest)).time)
             self._runs = [run for run in self._runs if run.start // self._epoch > oldest]
         self._merge()
-        values, own = look_back(self.aggregate, events, self._lost, self._steps(events))
+        if len(events.asks) <= _FEW_ROWS:
+            return self._advance_few(events)
+        values, own = look_back(self.aggregate, events, self._lost, self._steps(events, self._runs))
         self.append(events.facts.take(np.flatnonzero(events.counts)))
         if own is not None:
             self._runs[-1].steps = own
         return values
 
-    def _steps(self, events: ArrivedFacts) -> Iterator[Steps]:
+    def _advance_few(self, events: ArrivedFacts) -> Floats:
+        """Compare the rows with the latest facts directly, which then need no step functions."""
+        runs, end = self._runs, self._end
+        oldest = max(end - end % self._epoch, end - _FEW_FACTS)
+        older = runs[: bisect_left(runs, oldest, key=attrgetter("start"))]
+        start = older[-1].stop if older else runs[0].start if runs else end
+        self.append(events.facts.take(events.counts.nonzero()[0]))
+        values = np.full(len(events.asks), np.nan)
+        if len(rows := events.asks.nonzero()[0]):
+            keys, times = events.facts.key[rows], events.facts.time[rows]
+            tally, points = Tally(self.aggregate, times), to_points(keys, times)
+            for steps in self._steps(events, older):
+                tally.add(steps, points, slice(None))
+            if start < self._end:
+                own = events.counts.cumsum()[rows] - events.counts[rows]
+                tally.compare(self._facts(start, self._end), keys, end - start + own)
+            values[rows] = _unless_lost(tally, self._lost, times, self.aggregate)
+        return values
+
+    def _steps(self, events: ArrivedFacts, runs: list[_Run]) -> Iterator[Steps]:
         times = events.facts.time[events.asks]
         earliest, latest = times.min(initial=np.inf), times.max(initial=-np.inf)
-        for run in self._runs:
+        for run in runs:
             if run.earliest < latest and earliest <= run.latest:
                 run.steps = run.steps or Steps(self.aggregate, self._facts(run.start, run.stop))
                 yield run.steps
@@ -195,8 +221,12 @@ def look_back(
         own = Steps(aggregate, facts.take(np.flatnonzero(events.counts)))
         tally.add(own, points, slice(None))
     values = np.full(len(events.asks), np.nan)
-    values[rows] = np.where(lost.reach(facts.time[rows], aggregate.seconds), np.nan, tally.values())
+    values[rows] = _unless_lost(tally, lost, facts.time[rows], aggregate)
     return values, own
+
+
+def _unless_lost(tally: Tally, lost: LostTimes, times: Floats, aggregate: Aggregate) -> Floats:
+    return np.where(lost.reach(times, aggregate.seconds), np.nan, tally.values())
 
 
 def _add_in_turn(aggregate: Aggregate, events: ArrivedFacts, rows: Integers, tally: Tally) -> None:

@@ -90,13 +90,15 @@ class Arrivals:
             limit.note(joined.dropped)
             going_on = limit.within(joined.rows)
             training = holdout.set_aside(going_on, selector, sides)
-            self._budget.expect(selector, joined.given, seen)
+            if not passing:
+                self._budget.expect(selector, joined.given, seen)
             seen += joined.given
             if len(training):
                 backfilled = _only_backfilled(training, joined.backfilled)
                 end, numbers = window.end, selector.observe_rows(training, backfilled)
                 counts.updated += count_updates(numbers, window.end - end)
-            self._budget.enforce(selector)
+            if not passing:
+                self._budget.enforce(selector)
             # Where entities decide a row's side, a backfill has also waited for those set aside.
             awaited = going_on if holdout.entity(selector) else training
             arrived.rows += len(awaited)

@@ -23,7 +23,7 @@ from stream_app.engine.data.window import Window
 from stream_app.engine.errors import InputError
 from stream_app.engine.fitting.deployed import most_controls
 from stream_app.engine.selector import Selector
-from stream_app.runtime.model.growth import MOST_GROWTH, most_brought, most_grown
+from stream_app.runtime.model.growth import MOST_GROWTH, most_brought, most_grown, widest_row
 from stream_app.runtime.model.holdout import Holdout
 from stream_app.runtime.model.runs import Coming
 from stream_app.wire.model_settings import ModelSettings
@@ -109,8 +109,11 @@ class CellBudget:
         """Let no row pass at which `expect` looks, or after which `enforce` may have to act."""
         state, windows = self._state, (selector.window, self._holdout.window)
         coming.allow(~state.counts.observations % _FEWEST_ROWS_BETWEEN_LOOKS)
-        used, is_exact = sum(each.most_cells for each in windows), False
+        used, is_exact = windows[0].most_cells + windows[1].most_cells, False
         free = state.service.max_cells - selector.past.cells - used
+        widest = widest_row(coming.rows, selector.past, state.largest_waiting)
+        if coming.count * widest + MOST_GROWTH * used <= free:
+            return
         while coming.count:
             own, texts = most_brought(coming.rows, selector.past, state.largest_waiting)
             if own + MOST_GROWTH * used <= free:

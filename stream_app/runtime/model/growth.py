@@ -25,14 +25,20 @@ from stream_app.wire import limits
 _NUMBER_CELLS = 2 + BOXED_CELLS
 MOST_GROWTH = _NUMBER_CELLS - 1
 """What is stored can come to count for no more than so many times itself besides."""
+# Tidying can make a text three times as long, and a character may take four bytes.
 _LONGEST_TEXT_CELLS = 2 * limits.TEXT_LENGTH
 _LABEL, _LABELS_READ = "", 64
+
+
+def widest_row(rows: Rows, past: Past, largest_waiting: int) -> int:
+    """Bound the cells of any of these rows, without reading them."""
+    return (_width(rows, past) + 1) * _LONGEST_TEXT_CELLS + largest_waiting
 
 
 def most_brought(rows: Rows, past: Past, largest_waiting: int) -> tuple[int, set[str]]:
     """Bound the cells of these rows, once they are whole. Name their fields with text."""
     count, parts, lookups = len(rows), parts_of(rows.features), past.joined.lookups
-    width = 1 + len(parts) + len(past.tracks) + len(past.joined.fed)
+    width = _width(rows, past)
     # A waiting row's size is at least a quarter of its bytes in a window.
     cells = count * (ROW_CELLS + ID_CELLS + _NUMBER_CELLS * width + largest_waiting // 2 + 1)
     cells += text_bytes(list(filter(None, rows.ids or ()))) // CELL_BYTES
@@ -60,3 +66,7 @@ def most_grown(windows: Iterable[Window], coming: Coming, texts: set[str]) -> in
             elif not window.values(name, 0, slice(0)).dtype.hasobject:
                 cells += BOXED_CELLS * window.count(name)
     return cells
+
+
+def _width(rows: Rows, past: Past) -> int:
+    return 1 + len(rows.features) + len(past.tracks) + len(past.joined.fed)

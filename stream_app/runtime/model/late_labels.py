@@ -8,7 +8,6 @@ with it.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain, compress, groupby, islice
 from typing import NamedTuple
 
@@ -109,7 +108,7 @@ class LateLabels:
             some = rows.take(part) if len(rows) > size else rows
             marks = halves.labelled[part], halves.described[part]
             joined = self._join(some, outside, *marks, selector.settings, step.passing)
-            yield joined._replace(unfit_at=joined.unfit_at + start)
+            yield joined._replace(unfit_at=joined.unfit_at + start) if start else joined
         if self._excess:
             self.expire(selector.window.lost)
 
@@ -157,19 +156,20 @@ class LateLabels:
                 if singly:
                     self._note_if_none()
                 if row_id in outdated:
-                    one = _completed(rows.take(slice(i, i + 1)), {0: earlier.value})
-                    unfit[i] = broken(one, settings)[0]
+                    one = rows.take(slice(i, i + 1))
+                    whole = _completed(one, _RowReader(one), {0: earlier.value})
+                    unfit[i] = broken(whole, settings)[0]
             if not unfit[i]:
                 outside.remove(row_id)
-        at = np.flatnonzero(unfit)
+        at = unfit.nonzero()[0]
         self._state.counts.joined += len(joined) - len(at)
         waited, backfilled = [id_ for i, id_ in ids if i in joined], _merge_backfills(rows, joined)
-        completed = _completed(rows, joined) if joined else rows
+        completed = _completed(rows, reader, joined) if joined else rows
         more = len(rows), dropped, waited, backfilled
         if len(at):
             going_on = only(completed, np.flatnonzero(kept & ~unfit))
             return Joined(going_on, completed.take(at), at, *more)
-        going_on = completed if kept.all() else completed.take(np.flatnonzero(kept))
+        going_on = completed if kept.all() else completed.take(kept.nonzero()[0])
         return Joined(going_on, _NO_ROWS, at, *more)
 
     def among(self, ids: Sequence[str]) -> Mask:
@@ -247,8 +247,10 @@ class LateLabels:
                 self._waiting.put(row_id, row, earlier, self._state.clock)
 
     def expire(self, lost: LostTimes | None) -> None:
-        state = self._state
-        times: list[float] = []
+        state, times = self._state, list[float]()
+        if not state.waiting.count:
+            self._note_if_none()
+            return
         born_by = state.clock - state.service.label_seconds
         most = min(state.service.max_waiting, state.waiting.count - self._excess)
         state.counts.unmatched += self._waiting.expire(
@@ -282,13 +284,15 @@ class LateLabels:
 class _RowReader:
     def __init__(self, rows: Rows) -> None:
         given = {**rows.features, _LABEL: rows.y}
-        self._cells = {name: columns.as_cells(c).tolist() for name, c in given.items()}
+        self.cells = {
+            n: [c if c == c else None for c in each.tolist()] for n, each in given.items()
+        }
         self.has_text = any(each.dtype.hasobject for each in given.values())
         self._times = _or_blank(rows.times, len(rows)).tolist()
         self._sent = _or_blank(rows.sent, len(rows)).tolist()
 
     def row(self, i: int) -> WaitingRow:
-        cells = {name: cell for name, c in self._cells.items() if (cell := c[i]) is not None}
+        cells = {name: cell for name, c in self.cells.items() if (cell := c[i]) is not None}
         return WaitingRow(self._times[i], self._sent[i], cells)
 
 
@@ -313,7 +317,9 @@ def _to_rows(waiting: Iterable[WaitingRow], fields: Collection[str]) -> Rows:
 def _outdated(waiting: Mapping[str, Aged[WaitingRow]], settings: SelectorSettings) -> set[str]:
     """Find the waiting rows that the settings, as they now are, would refuse."""
     cells = [each.value.cells for each in waiting.values()]
-    names = () if settings.is_plain else filter(settings.reserves, set().union(*cells))
+    names = [] if settings.is_plain else [*filter(settings.reserves, set().union(*cells))]
+    if not names and not any(_LABEL in each for each in cells):
+        return set()
     table = {n: columns.from_cells([each.get(n) for each in cells]) for n in (*names, _LABEL)}
     return set(compress(waiting, broken(Rows(table.pop(_LABEL), table), settings)))
 
@@ -350,29 +356,28 @@ def _merge_backfills(rows: Rows, joined: dict[int, WaitingRow]) -> dict[str, set
     return ids
 
 
-def _completed(rows: Rows, joined: dict[int, WaitingRow]) -> Rows:
-    """Fill in what the rows do not say from what waited for them."""
+def _completed(rows: Rows, reader: _RowReader, joined: dict[int, WaitingRow]) -> Rows:
+    """Fill in what the rows do not say from what waited for them. It uses up their reader."""
     at = np.array(list(joined))
     waited = list(joined.values())
-    given = {**rows.features, _LABEL: rows.y}
-    features: dict[str, Column | Scattered] = dict(given)
+    features: dict[str, Column | Scattered] = {**rows.features}
+    y = rows.y
     for name, (where, cells) in _by_field(joined).items():
-        filling = columns.from_cells(cells)
-        if name not in given:
-            part = Scattered(np.array(where), filling, len(rows))
+        if (own := reader.cells.get(name)) is None:
+            part = Scattered(np.array(where), columns.from_cells(cells), len(rows))
             features[name] = part if 2 * len(where) < len(rows) else part.dense()
             continue
-        column, places = given[name].copy(), np.array(where)
-        if object in (column.dtype, filling.dtype):
-            column, filling = columns.as_cells(column), columns.as_cells(filling)
-        blank = columns.missing(column[places])
-        column[places[blank]] = filling[blank]
-        features[name] = given[name] = column
-    del features[_LABEL]
+        for i, cell in zip(where, cells, strict=True):
+            if own[i] is None:
+                own[i] = cell
+        if name == _LABEL:
+            y = columns.from_cells(own)
+        else:
+            features[name] = columns.from_cells(own)
     times, sent = _or_blank(rows.times, len(rows)), _or_blank(rows.sent, len(rows))
     times[at] = np.where(np.isnan(times[at]), [row.time for row in waited], times[at])
     sent[at] = np.fmin(sent[at], [row.sent for row in waited])
-    return replace(rows, y=given[_LABEL], features=MixedColumns(features), times=times, sent=sent)
+    return Rows(y, MixedColumns(features), rows.ids, times, rows.categorical, sent)
 
 
 def _by_field(joined: dict[int, WaitingRow]) -> dict[str, tuple[list[int], list[Cell]]]:
