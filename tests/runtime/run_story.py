@@ -61,23 +61,6 @@ class Story:
                 self.scenes.append((*self._request(), 0))
             events = self._rows(int(rng.choice([3, 8, 30, 120])), has_late=scene > 3)
             self.scenes.append(("observations", events, float(rng.choice([0, 1, 5]))))
-        self.scenes.append(("control", [{"action": "resume"}], 0))
-
-    def tell(self, sizes, restarts=False):
-        """Send the events of each scene in runs of these sizes."""
-        rig, sizes = Rig(**self.settings), iter(sizes)
-        rig._tokens = repeat(0)  # The holdout's seed is one of them.
-        rig.order("resume")
-        for topic, events, seconds in self.scenes:
-            start = 0
-            while start < len(events):
-                run = events[start : (start := start + next(sizes))]
-                rig.send(getattr(rig.topics, topic), *({"model": "m", **each} for each in run))
-            rig.wait(seconds)
-            if restarts:
-                rig.restart()
-                rig.settle()
-        return rig
 
     def _rows(self, count, has_late):
         rng, events = self._rng, []
@@ -121,6 +104,8 @@ class Story:
         if rng.random() < 0.01:
             features[str(rng.choice(["weak", "b"]))] = [None, "n/a", "odd"][rng.integers(3)]
         y = round(float(self._y[row]), 2)
+        if self.settings.get("family") == "binomial":
+            y = "up" if y > 0 else "down"
         declared = {"categorical": ["rare"]} if rng.random() < 0.002 else {}
         return {"id": row, "time": 1.6e9 + row, "y": y, "features": features, **declared}
 
@@ -151,6 +136,23 @@ class Story:
         orders = [{"action": "configure", "settings": each} for each in changes]
         orders += [{"action": "pause"}, {"action": "resume"}, {"action": "resume"}]
         return "control", [orders[rng.integers(len(orders))]]
+
+
+def tell(settings, scenes, sizes, restarts=False):
+    """Send the events of each scene in runs of these sizes."""
+    rig, sizes = Rig(**settings), iter(sizes)
+    rig._tokens = repeat(0)  # The holdout's seed is one of them.
+    rig.order("resume")
+    for topic, events, seconds in scenes:
+        start = 0
+        while start < len(events):
+            run = events[start : (start := start + next(sizes))]
+            rig.send(getattr(rig.topics, topic), *({"model": "m", **each} for each in run))
+        rig.wait(seconds)
+        if restarts:
+            rig.restart()
+            rig.settle()
+    return rig
 
 
 def outcome(rig):

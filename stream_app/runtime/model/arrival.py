@@ -1,4 +1,4 @@
-"""A block of observations on its way to the window: refusals, late labels, limits and the holdout.
+"""A step of observations on its way to the window: refusals, late labels, limits and the holdout.
 
 A block that joins waiting rows goes through in slices, since its labels may be few bytes and the
 rows that they complete many. Whatever depends on what the windows held is settled once, for the
