@@ -29,7 +29,6 @@ def _peaks(stack: LocalStack, rows: int, rng: np.random.Generator) -> Iterator[l
             y, *features = rng.normal(size=(COLUMNS, _BLOCK))
             source.client.observe("m", y, {f"x{j}": each for j, each in enumerate(features)})
             source.await_view("m", rows=end)
-        source.worker.kill()
         target.start_worker()
         file = source.folder / "m.export"
         for service, command, *arguments in (
