@@ -61,24 +61,21 @@ class Story:
         self.feed(window + BLOCK_ROWS, BLOCK_ROWS)
         assert len(self.model.selector.confirmed) == features
 
-    def rows(self, count: int, first: int | None = None, parts: str = "xy") -> tuple[bytes, float]:
-        """Give the next record. With `first`, its rows have the ids from that one on."""
+    def rows(self, count: int) -> tuple[bytes, float]:
+        """Give the next record, with its time."""
         X = self._rng.normal(size=(len(FIELDS), count))
         products = (X * np.roll(X, 1, axis=0))[: max(self._features - len(FIELDS), 0)]
         y = X[: self._features].sum(axis=0) + products.sum(axis=0) + self._rng.normal(size=count)
         offsets = np.arange(self._rows, self._rows + count)
         self._rows += count
-        rows = Rows(
-            y if "y" in parts else np.full(count, np.nan),
-            dict(zip(FIELDS, X, strict=True)) if "x" in parts else {},
-            [f"row-{i:07}" for i in (offsets if first is None else range(first, first + count))],
-            sent=self._time_of(offsets),
-        )
+        ids = [f"row-{each:07}" for each in offsets]
+        rows = Rows(y, dict(zip(FIELDS, X, strict=True)), ids, sent=self._time_of(offsets))
         return self._record("observations", [Observed(pack_integers(offsets), pack_rows(rows))])
 
     def feed(self, total: int, each_save: int) -> None:
+        step = each_save if each_save == BLOCK_ROWS else VISIT_ROWS
         for _ in range(total // each_save):
-            for start in range(0, each_save, step := self._visit_rows(each_save)):
+            for start in range(0, each_save, step):
                 visit(self.model, self.rows(min(step, each_save - start)))
             self.save()
 
@@ -105,10 +102,6 @@ class Story:
         origin = Origin(f"stream-app.{topic}", "id", 0)
         record = Record("m", NEWEST_ALGORITHM, 1, origin, self._settings, entries, seed="seed")
         return stored.dump(record), self._time_of(self._rows)
-
-    @staticmethod
-    def _visit_rows(each_save: int) -> int:
-        return each_save if each_save == BLOCK_ROWS else VISIT_ROWS
 
     @staticmethod
     def _time_of(rows):
@@ -143,13 +136,13 @@ def _round(models: list[ServedModel], record: tuple[bytes, float]) -> float:
 
 
 def _visits(count: int, seed: int) -> Iterator[list[str]]:
-    for window, features in ((1000, 3), (10_000, 3), (1000, 20), (10_000, 20)):
+    for window, features in ((1000, 3), (10_000, 3), (1000, 10), (1000, 20), (10_000, 20)):
         story = Story(window, features, seed)
         models = [loaded(story.store, 0) for _ in range(count)]
         _round(models, story.rows(BLOCK_ROWS))
         visits, saves = [], []
         for _ in range(4):
-            visits += [_round(models, story.rows(VISIT_ROWS)) for _ in range(0, SAVED_ROWS, 8)]
+            visits += [_round(models, story.rows(VISIT_ROWS)) for _ in range(SAVED_ROWS // VISIT_ROWS)]
             saves.append(_microseconds(ServedModel.take_writes, models))
         block = _round(models, story.rows(BLOCK_ROWS))
         figures = np.median(visits), np.mean(visits), np.median(saves), block

@@ -117,7 +117,7 @@ class Window:
     @property
     def most_cells(self) -> int:
         """No less than `count_cells` would give, at no cost. It depends on the layout."""
-        labels = self._labels.cells * self._labels.has_text
+        labels = self._labels.cells if self._labels.has_text else 0
         return ROW_CELLS * len(self) + self._index.most_cells + labels + self._fields.most_cells
 
     def count_cells(self) -> int:
