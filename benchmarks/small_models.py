@@ -142,7 +142,9 @@ def _visits(count: int, seed: int) -> Iterator[list[str]]:
         _round(models, story.rows(BLOCK_ROWS))
         visits, saves = [], []
         for _ in range(4):
-            visits += [_round(models, story.rows(VISIT_ROWS)) for _ in range(SAVED_ROWS // VISIT_ROWS)]
+            visits += [
+                _round(models, story.rows(VISIT_ROWS)) for _ in range(SAVED_ROWS // VISIT_ROWS)
+            ]
             saves.append(_microseconds(ServedModel.take_writes, models))
         block = _round(models, story.rows(BLOCK_ROWS))
         figures = np.median(visits), np.mean(visits), np.median(saves), block
