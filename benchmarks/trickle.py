@@ -63,7 +63,8 @@ async def _send(brokers: str, topic: str, schedule: Schedule) -> None:
         for row_id in count(schedule.first_id):
             labels, X = draw(rng, schedule.models)
             for number, (y, x) in enumerate(zip(labels.tolist(), X.tolist(), strict=True)):
-                await asyncio.sleep(schedule.time_of(number, row_id) - time.time())
+                if (early := schedule.time_of(number, row_id) - time.time()) > 0:
+                    await asyncio.sleep(early)
                 name, features = model_name(number), dict(zip(FIELDS, x, strict=True))
                 row = {"model": name, "id": row_id, "y": y, "features": features}
                 await producer.send(topic, msgspec.json.encode(row), name.encode())

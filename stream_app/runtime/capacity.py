@@ -40,6 +40,8 @@ class Demand(NamedTuple):
     """It may have killed a worker, so it runs beside no other that may have."""
     errand: bool = False
     """It copies a model to or from a snapshot, and may be stuck for as long as Kafka is."""
+    light: bool = False
+    """It is so little that handing it to a thread would cost as much as doing it."""
 
     @property
     def large(self) -> bool:
@@ -110,6 +112,8 @@ class Capacity:
         self, tenant: Tenant, demand: Demand, work: Callable[[], _T], patience: float
     ) -> Future[_T]:
         self._line.pop(tenant, None)
+        if demand.light and not demand.large:
+            return InlineJobs().start(work, patience)
         self._make_room(demand.nbytes)
         self.collect()
         since = self.jobs.clock()
@@ -134,7 +138,8 @@ class Capacity:
         self._idle[tenant] = loaded, nbytes
         self.idle_bytes += nbytes
         # The last one stays even if it is over the budget, or each record would load it.
-        self._make_room(0, spared=1)
+        if self.idle_bytes > self._budget or self._running:
+            self._make_room(0, spared=1)
 
     def release(self, holder: object) -> None:
         self.keep_in_line(holder, ())

@@ -42,7 +42,7 @@ class Packer:
                 or len(self._names) > limits.COLUMNS
             )
             # A run's categories hold from its first row on.
-            if declares := not self._declared.issuperset(event.categorical):
+            if declares := event.categorical and not self._declared.issuperset(event.categorical):
                 self._declared.update(event.categorical)
             # The rest of a message that was cut would look like a repeat.
             if (is_full or declares) and self._run and message is not self._run[-1][1]:
@@ -78,7 +78,7 @@ class Packer:
             pairs = zip(origins, places, strict=True)
             places = [(numbers[origin] << OFFSET_BITS) + offset for origin, offset in pairs]
         each = len(rows) // len(messages)
-        of_rows = np.repeat(places, each)
+        of_rows = np.array(places).repeat(each)
         sent = np.array([message.timestamp for message in messages], dtype=np.float64) / 1000
         originals = {}
         if rows.y.dtype == object and not self._expects_classes:

@@ -160,6 +160,9 @@ def locate(origins: Sequence[Origin], place: int) -> tuple[Origin, int]:
 def take_unseen(origins: Sequence[Origin], places: Integers, seen: dict[str, int]) -> Integers:
     """Give the indices of the places beyond the offsets in `seen`, and move those on."""
     keys = [each.key for each in origins]
+    if len(keys) == 1 and places[0] > seen.get(keys[0], -1):
+        seen[keys[0]] = int(places[-1])
+        return np.arange(len(places))
     numbers, offsets = np.divmod(places, 1 << OFFSET_BITS)
     last = np.array([seen.get(key, -1) for key in keys])
     unseen = (offsets > last[numbers]).nonzero()[0]

@@ -1,11 +1,13 @@
 """Observations once they are checked: single rows, and their packing into blocks."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from operator import itemgetter
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from stream_app.engine import columns
 from stream_app.engine.columns import Cell, Column, to_class, to_id, to_time
@@ -13,8 +15,12 @@ from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.spelling import LARGEST_VALUE
 from stream_app.wire import limits
+from stream_app.wire.events_in import Name, Time
 
 _NAN = float("nan")
+_PLAIN_BYTES = 65_536
+_Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Exact: TypeAlias = Annotated[float, Meta(gt=-(2**53), lt=2**53)]
 
 
 class Row(Struct, gc=False):
@@ -24,6 +30,35 @@ class Row(Struct, gc=False):
     """NaN if the row has no label."""
     cells: dict[str, Cell]
     categorical: Sequence[str]
+
+
+class _PlainRow(Struct, forbid_unknown_fields=True, gc=False):
+    """What most rows are, in types that leave nothing but text and times to check."""
+
+    model: Name
+    id: Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | _Whole | None = None
+    time: Time = None
+    y: _Exact | None = None
+    features: Annotated[dict[Name, _Exact | str | None], Meta(max_length=limits.COLUMNS)] = {}
+
+
+_decode_plain = msgspec.json.Decoder(_PlainRow).decode
+
+
+def plain_row(message: bytes) -> tuple[str, Row] | None:
+    """Read a usual row in one pass, with its model. Give None for anything else, good or bad."""
+    if len(message) > _PLAIN_BYTES:
+        return None
+    try:
+        row = _decode_plain(message)
+        cells, time = row.features, _NAN if row.time is None else to_time(row.time)
+        if str in map(type, cells.values()):
+            cells = {n: _to_short_cell(v) if type(v) is str else v for n, v in cells.items()}
+    except (ValueError, RecursionError):
+        return None
+    if row.id is None:
+        return None if row.y is None else (row.model, Row(None, time, row.y, cells, ()))
+    return row.model, Row(str(row.id), time, _NAN if row.y is None else row.y, cells, ())
 
 
 def to_row(
@@ -96,6 +131,11 @@ def to_singles(block: Rows) -> list[Row]:
 
 
 def _to_columns(rows: list[dict[str, Cell]], names: list[str]) -> dict[str, Column]:
+    if len(names) > 1 and min(map(len, rows)) == len(names):
+        flat = list(chain.from_iterable(map(itemgetter(*names), rows)))
+        if str not in map(type, flat):
+            table = np.array(flat, dtype=np.float64).reshape(len(rows), -1)
+            return dict(zip(names, table.T, strict=True))
     if 4 * sum(map(len, rows)) > len(rows) * len(names):
         return {name: columns.from_cells([each.get(name) for each in rows]) for name in names}
     # Most cells are blank, so only the others are gone through.

@@ -23,6 +23,7 @@ from stream_app.wire.observations import (
     check_text,
     check_vectors,
     flatten,
+    plain_row,
     to_row,
 )
 from stream_app.wire.packing import PackedMatrix, pack_candidates, pack_floats, widths_of
@@ -34,6 +35,8 @@ _decode = msgspec.json.Decoder().decode
 
 def parse_observation(message: bytes) -> tuple[str, Row | Rows]:
     """Give the model's name, and one row or a block."""
+    if usual := plain_row(message):
+        return usual
     if arrow.is_arrow(message):
         header, rows = arrow.read_observations(message)
         block = _convert(parse_object(header), events_in.ObservationBlock)

@@ -9,7 +9,7 @@ A release refuses what it could not keep: a newer format, and any field that it 
 from dataclasses import replace
 from functools import cache, lru_cache, reduce
 from operator import or_
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from crc32c import crc32c
@@ -36,6 +36,22 @@ class Damaged(FormatError):
 
 class _RecordOfRawSettings(Record, frozen=True):
     settings: Raw = Raw()  # type: ignore[assignment]
+
+
+class _Kind(msgspec.Struct):
+    type: Literal["observed"]
+
+
+class _OnlyRows(msgspec.Struct):
+    entries: list[_Kind]
+
+
+def holds_only_rows(stored: bytes) -> bool:
+    """Tell that of a journal record, at little cost. It may yet be damaged."""
+    try:
+        return bool(_decoders(_OnlyRows)[1].decode(stored[1:-_CHECKSUM_BYTES]))
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return False
 
 
 def dump(value: object, key: str = "") -> bytes:

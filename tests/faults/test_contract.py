@@ -96,6 +96,19 @@ def fetch_up_to(feed, place, start, end):
     return values
 
 
+def test_a_poll_gives_what_has_come_to_several_partitions(kafka):
+    log, place, other = kafka.log, kafka.place, kafka.place._replace(partition=0)
+    kafka.write(b"a", b"b")
+    kafka.operator.abort(place, b"aborted")
+    eventually(lambda: log.bounds(place) == (0, 4))
+    found = log.poll({place: 1, other: 0})
+    assert ([m.value for m in found[place].messages], *found[place][1:]) == ([b"b"], 4, 4)
+    assert tuple(found[other]) == ([], 0, 0)
+    with pytest.raises(Outage):
+        log.poll({place: 5})
+    assert log.poll({place: 4})[place].end == 4
+
+
 def test_log_keeps_order_and_hides_aborted_messages(kafka):
     log, place = kafka.log, kafka.place
     assert patiently(lambda: log.bounds(place)) == (0, 0)

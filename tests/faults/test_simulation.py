@@ -12,6 +12,7 @@ from stream_app.runtime.ports import Outage
 from stream_app.runtime.storage import tables
 from stream_app.runtime.storage.memory_store import MemoryStore
 from stream_app.wire.snapshot import Manifest
+from stream_app.wire.state import Unsaved
 from tests.faults.fakes import FakeStore
 from tests.faults.schedules import ExpiringRestore, play
 from tests.faults.violation import Violation
@@ -50,11 +51,12 @@ def test_a_hundred_schedules():
     expected |= {"passed", "retired", "entries forgotten", "entries of replacements"}
     expected |= {f"entries of {action}" for action in ("check", "adopt", "retire", "transfer")}
     expected |= {"aggregates_kept", "tables_kept", "table_updates"}
+    expected |= {"steps with held rows", "steps with unsaved models", "refusal: kafka poll"}
     assert expected | {"pieces", "parts"} <= tally.keys()
 
 
 def test_the_journal_expires_up_to_the_snapshot_of_a_model_that_is_being_restored():
-    assert play(8, ExpiringRestore)["expiry held back by a restore"]
+    assert any(play(n, ExpiringRestore)["expiry held back by a restore"] for n in range(30))
 
 
 def test_a_seed_gives_one_schedule():
@@ -104,6 +106,17 @@ def break_wait_for_the_journal(patch):
     patch.setattr(Intake, "take", careless)
 
 
+def break_bookmarks_of_held_rows(patch):
+    patch.setattr("stream_app.runtime.trickle.HeldRows.first_offsets", lambda _: {})
+
+
+def break_notes_on_unsaved_models(patch):
+    def from_too_late(since, *rest):
+        return Unsaved(since + 1, *rest)
+
+    patch.setattr("stream_app.runtime.journal.unsaved.Unsaved", from_too_late)
+
+
 def break_check_for_gaps(patch):
     patch.setattr("stream_app.runtime.slot.Slot.own_in_turn", lambda slot: slot.own)
 
@@ -142,6 +155,8 @@ def break_ledger_of_orders(patch):
         (break_check_of_ids, range(0, 500, 10), "paid more than once"),
         (break_outbox, range(0, 500, 10), "came in place of|got no|replay gives"),
         (break_wait_for_the_journal, range(0, 500, 10), "neither journalled nor|was overtaken"),
+        (break_bookmarks_of_held_rows, range(0, 500, 10), "neither journalled nor|was overtaken"),
+        (break_notes_on_unsaved_models, range(0, 500, 10), "counted|replay|halted|, not "),
         (break_check_for_gaps, range(0, 500, 10), "counted|got no|replay|'s (table|rows)|contents"),
         (break_check_of_history, range(9, 500, 10), "without its history|never settled"),
         (

@@ -2,6 +2,7 @@ import json
 import math
 from contextlib import suppress
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,7 +14,7 @@ from stream_app.engine.columns import as_levels, as_numbers
 from stream_app.engine.data.rows import to_rows
 from stream_app.wire import arrow, limits, stored
 from stream_app.wire.journal import Origin, Proposed
-from stream_app.wire.observations import Row, to_block
+from stream_app.wire.observations import Row, plain_row, to_block
 from stream_app.wire.packing import pack_rows, unpack_candidates, unpack_rows
 from stream_app.wire.parse import parse_candidate, parse_control, parse_observation
 
@@ -252,3 +253,25 @@ def test_no_damaged_message_crashes_a_parser(kind, good):
         for at in rng.integers(len(good), size=rng.integers(1, 3)):
             damaged[at] = rng.integers(256) if rng.random() < 0.5 else rng.choice(list(good))
         parse_and_store(kind, bytes(damaged))
+
+
+_EDGES = [2**53 - 1, 2**53, 2**53 + 1, -(2**63) - 1, 1e200, -0.0, True, None, [1], {"a": 1}]
+_EDGES += ["", " ", "NA", "1.5", "text", "2024-03-01", "x" * 5000]
+_ANY_CELL = st.sampled_from(_EDGES) | st.floats(-1e6, 1e6) | st.integers(-9, 9)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(
+    st.fixed_dictionaries(
+        {"features": st.dictionaries(st.sampled_from(["a", "b", "", "c" * 300]), _ANY_CELL)},
+        optional=dict.fromkeys(["id", "time", "y"], _ANY_CELL),
+    )
+)
+def test_the_quick_reading_of_a_row_is_the_thorough_one(fields):
+    if quick := plain_row(event(**fields)):
+        thorough = parse_observation(event(**fields, categorical=[]))
+        assert msgspec.json.encode(quick) == msgspec.json.encode(thorough)
+
+
+def test_a_row_of_numbers_and_text_is_read_quickly():
+    assert plain_row(event(id=7, y=1, time="2024-03-01", features={"a": 2, "b": "text", "c": None}))

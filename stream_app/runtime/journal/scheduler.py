@@ -213,7 +213,9 @@ class Scheduler:
             return
         lane, suspect = self._lanes.get(name) or Lane(self.offset), self._attempts.suspects(name)
         nbytes = 0 if listing.halt else listing.nbytes or _UNKNOWN_BYTES * listing.has_state
-        demand = Demand(nbytes + lane.nbytes, name in self._slow, alone=suspect)
+        is_idle = capacity.has(tenant) and not (listing.view and listing.view.pending_candidates)
+        light = is_idle and not suspect and lane.has_a_few_rows
+        demand = Demand(nbytes + lane.nbytes, name in self._slow, alone=suspect, light=light)
         if not capacity.admits(tenant, demand):
             return
         if not (name in self._unsaved.due or lane.queue or self._catch_up(name, lane)):
