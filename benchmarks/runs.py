@@ -52,11 +52,13 @@ _FAR = tuple(
     for index in range(10)
 )
 _AGGREGATE = {"name": "past", "expression": 'f3 + fill(mean(f4, by=user, over="1h"), 0) / 100'}
+_SHORT = {"window": 500, "weight": "w"}
 CASES = (
     Case("nothing pending"),
     Case("100 candidates for fields that never come", candidates=_NEVER),
     Case("10 backfills for ids that never come", candidates=_FAR),
     Case("a field with 1% gaps that must fill the window", {"window": 500}, ({"name": "gappy"},)),
+    Case("a candidate 5 usable rows short, for ever", _SHORT, ({"name": "f9"},)),
     Case("labels 200 rows late", halves=_late),
     Case("late labels, and all 110 candidates", candidates=_NEVER + _FAR, halves=_late),
     Case("no labels, at `max_waiting`", {"max_waiting": 1_000}, halves=_unlabelled),
@@ -73,13 +75,17 @@ def _rows(start: int, count: int, rng: np.random.Generator) -> list[_Event]:
     rows = []
     for at, (label, cells) in enumerate(zip(y.tolist(), values.tolist(), strict=True), start):
         features = {f"f{index}": cell for index, cell in enumerate(cells)}
-        features |= {"user": at % 97, "gappy": cells[-1] if at % 100 else None}
+        features |= {
+            "user": at % 97,
+            "w": min(at % 100, 1),
+            "gappy": cells[-1] if at % 100 else None,
+        }
         rows.append({"id": at, "time": 1.6e9 + at, "y": label, "features": features})
     return rows
 
 
 def journal(case: Case, rows: int, run: int, seed: int) -> tuple[list[Record], list[Record]]:
-    """Give the records that select three features and make the proposals, and then the rows'."""
+    """Give the records that propose three features and make the proposals, and then the rows'."""
     rig, rng = Rig(**case.settings), np.random.default_rng(seed)
     records = rig.messages[Place(rig.topics.journal, 0)]
 

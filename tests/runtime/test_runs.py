@@ -118,9 +118,9 @@ def test_a_category_is_one_from_the_row_that_declares_it():
 
 
 def test_a_vector_is_tested_when_its_last_column_has_enough():
-    events = (row(at, v=[C[at], NOISE[at + 1] if at >= 40 else None]) for at in range(90))
+    events = (row(at, v=[C[at], None if 0 < at <= 40 else -at]) for at in range(99))
     found = either_way(candidate(name="v", vector=True), rows(*events), min_rows=40)
-    assert answers(found)[-1]["rows"] == 40
+    assert answers(found)[-1]["rows"] == 80
 
 
 def test_a_first_text_among_many_numbers_cuts_the_window_at_its_own_row():
