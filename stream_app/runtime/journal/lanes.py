@@ -63,12 +63,12 @@ class Lanes(dict[str, Lane]):
         for lane in taking.values():
             lane.unread = end
 
-    def catch_up(self, log: Log, place: Place, start: int, end: int) -> None:
+    def catch_up(self, log: Log, place: Place, start: int, end: int, room: int) -> None:
         """Read a stretch of the journal again, once for all the lanes that need it."""
         messages, size = [], 0
         for message in log.read(place, start, end):
             messages.append(message)
-            if (size := size + size_of(message)) > _READ_BYTES:
+            if (size := size + size_of(message)) > max(_READ_BYTES, room):
                 end = message.offset + 1
                 break
         self.deal(messages, start, end)

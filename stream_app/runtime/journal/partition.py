@@ -79,7 +79,7 @@ class Partition:
         topics = settings.own_topics
         self.place = Place(topics.journal, number)
         self._log, self._store, self._meter = kafka, store, owner.meter
-        self._last_tick = 0.0
+        self._capacity, self._last_tick = owner.capacity, 0.0
         self._first_due: float | None = None
         """No model is due before this time."""
         # Kafka is asked first, so that a worker cut off from it cannot keep taking the lease.
@@ -154,7 +154,7 @@ class Partition:
 
     def work(self, now: float) -> None:
         """Give the models a turn, then commit and publish what they have finished."""
-        self._unsaved.advance(now)
+        self._unsaved.advance(now, self._capacity.queue_bytes // 3)
         self._unsaved.heed_readers(self._store, self.place.partition)
         if self.busy:
             self._scheduler.work()

@@ -256,7 +256,9 @@ class Scheduler:
             listing = journal.halted(name, self.listings[name], HISTORY_LOST, self.offset)
             self.change(name, Update(listing, self.offset))
             return False
-        self._lanes.catch_up(journal.log, journal.place, lane.unread, self.offset)
+        # After a crash, that is room for all the unsaved records, so each model needs one job.
+        room = self._capacity.queue_bytes // 2
+        self._lanes.catch_up(journal.log, journal.place, lane.unread, self.offset, room)
         self.open_batch()
         return bool(lane.queue)
 

@@ -38,6 +38,7 @@ class UnsavedModels:
         self._debts: dict[str, _Debt] = {}  # the oldest comes first
         self._noted = set(noted)
         self._write = TableWrite(tables.UNSAVED)
+        self._nbytes = 0
         self._now = self._last_record = self._last_look = 0.0
         self.due: set[str] = set()
         """Those that are to be saved at their next turn."""
@@ -61,29 +62,32 @@ class UnsavedModels:
         """Note records from the offset `first` on, which led from one listing to the other."""
         debt = self._debts.setdefault(name, _Debt(before, first, self._now))
         debt.nbytes, self._last_record = debt.nbytes + nbytes, self._now
+        self._nbytes += nbytes
         note = Unsaved(debt.since, debt.saved.offset, view_changes(debt.saved.view, after.view))
         self._write.puts[name] = stored.dump(note, name)
         self._noted.add(name)
 
     def settle(self, name: str) -> None:
         """The next commit stores the model's listing, and its place in the journal."""
-        self._debts.pop(name, None)
-        self.due.discard(name)
+        if name in self._debts:
+            self.lose(name)
         if name in self._noted:
             self._noted.remove(name)
             self._write.puts.pop(name, None)
             self._write.deletes.add(name)
 
     def lose(self, name: str) -> tuple[Listing, int]:
-        """Its memory is gone. Give the stored listing, and the offset to replay from."""
+        """Forget its unsaved records. Give the stored listing, and the offset to replay from."""
         debt = self._debts.pop(name)
+        self._nbytes -= debt.nbytes
         self.due.discard(name)
         return debt.saved, debt.since
 
-    def advance(self, now: float) -> None:
+    def advance(self, now: float, most_bytes: int) -> None:
+        """Find those that are due. `most_bytes` bounds the records that a crash would replay."""
         self._now, is_quiet = now, now - self._last_record >= _QUIET_SECONDS
         if len(self.due) < len(self._debts):
-            self.due.update(self._debts if is_quiet else self._older(now - self._seconds))
+            self.due.update(self._debts if is_quiet else self._oldest(most_bytes))
 
     def heed_readers(self, store: Store, partition: int) -> None:
         if self._debts and abs(self._now - self._last_look) >= _LOOK_SECONDS:
@@ -105,8 +109,10 @@ class UnsavedModels:
         write, self._write = self._write, TableWrite(tables.UNSAVED)
         return [write] if write.puts or write.deletes else []
 
-    def _older(self, time: float) -> Iterator[str]:
+    def _oldest(self, most_bytes: int) -> Iterator[str]:
+        excess = self._nbytes - most_bytes
         for name, debt in self._debts.items():
-            if debt.time > time:
+            if excess <= 0 and self._now - debt.time < self._seconds:
                 return
+            excess -= debt.nbytes
             yield name
