@@ -5,10 +5,12 @@
 #include <Python.h>
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <new>
 #include <vector>
 
+#include "_kernel_columns.hpp"
 #include "_kernel_loops.hpp"
 #include "_kernel_moments.hpp"
 #include "_kernel_ramps.hpp"
@@ -35,9 +37,9 @@ struct Array : Py_buffer {
     bool adjacent_along(int axis) const { return shape[axis] < 2 || strides[axis] == itemsize; }
     Index step(int axis) const { return strides[axis] / itemsize; }
 
-    bool is_packed(const char *type, std::initializer_list<Index> lengths) const {
+    bool is_packed(const char *type, std::initializer_list<Index> lengths, char order = 'C') const {
         return holds(type, lengths.size()) && std::equal(lengths.begin(), lengths.end(), shape) &&
-               PyBuffer_IsContiguous(this, 'C');
+               PyBuffer_IsContiguous(this, order);
     }
 
     // Whether it is a stack of series that each lie together.
@@ -73,6 +75,27 @@ void add_with(const Array &probes, const Array &matrix, const Array &sums) {
     add_typed<Set, double, double>(probes, matrix, sums);
 }
 
+template <class Set, class Cell>
+void copy_typed(const Array &matrix, const Array &indices, const Array &centres, const Array &copy) {
+    const bool by_columns = matrix.adjacent_along(0);
+    copy_chosen<Set>(Chosen<Cell>{
+        matrix.cells<Cell>(),
+        by_columns,
+        matrix.shape[0],
+        matrix.step(by_columns ? 1 : 0),
+        indices.cells<int>(),
+        centres.cells<double>(),
+        indices.shape[0],
+        copy.cells<float>(),
+    });
+}
+
+template <class Set>
+void copy_with(const Array &matrix, const Array &indices, const Array &centres, const Array &copy) {
+    if (matrix.is_matrix_of("f")) return copy_typed<Set, float>(matrix, indices, centres, copy);
+    copy_typed<Set, double>(matrix, indices, centres, copy);
+}
+
 INSTRUCTION_SET(Baseline, noinline, 16, 4, 2);
 #ifdef __x86_64__
 INSTRUCTION_SET(Avx2, target("avx2,fma"), 32, 5, 2);
@@ -86,12 +109,14 @@ struct Loops {
     decltype(&Ranker::find<Baseline>) find_ranked;
     void (*add_probed_ramps)(Curves, ProbedRows, double *);
     void (*find_ramp_products)(Curves, ProbedRows, float *, double *);
+    void (*copy_columns)(const Array &, const Array &, const Array &, const Array &);
 };
 
 template <class Set>
 constexpr Loops LOOPS = {
     add_with<Set>,      find_moments<Set>,     sum_squares<Set>,
     &Ranker::find<Set>, add_probed_ramps<Set>, find_ramp_products<Set>,
+    copy_with<Set>,
 };
 
 // Give the loops for vectors of so many bytes, or null if this processor cannot run them.
@@ -181,7 +206,7 @@ PyObject *fill_moments(PyObject *, PyObject *arguments) try {
     return PyErr_NoMemory();
 }
 
-constexpr const char *MISFIT = "the arrays must have the documented types and shapes, in C order";
+constexpr const char *MISFIT = "the arrays must have the documented types and shapes, and be contiguous";
 
 // Open a call's arrays, of which those from `written` on must be writable. The last argument is
 // the size of the vectors. Give the loops for it, or null with an error set.
@@ -236,6 +261,30 @@ PyObject *fill_ranked(PyObject *, PyObject *arguments) try {
     return Py_NewRef(Py_None);
 } catch (const std::bad_alloc &) {
     return PyErr_NoMemory();
+}
+
+PyObject *fill_columns(PyObject *, PyObject *arguments) {
+    Array arrays[4];
+    const Loops *loops = opened(arguments, arrays, 3);
+    if (!loops) return nullptr;
+    const auto &[matrix, indices, centres, copy] = arrays;
+    const Index count = indices.ndim == 1 ? indices.shape[0] : 0;
+    if (!(matrix.is_matrix_of("f") || matrix.is_matrix_of("d")) ||
+        !(matrix.adjacent_along(0) || matrix.adjacent_along(1)) ||
+        !indices.is_packed("i", {count}) || !centres.is_packed("d", {count}) ||
+        !copy.is_packed("f", {matrix.shape[0], count}, matrix.adjacent_along(0) ? 'F' : 'C')) {
+        return refuse(MISFIT);
+    }
+    const int *first = indices.cells<int>(), *end = first + count;
+    if (!count || *first < 0 || end[-1] >= matrix.shape[1] ||
+        std::adjacent_find(first, end, std::greater_equal<int>()) != end) {
+        return refuse("the indices must rise, and lie within the matrix");
+    }
+    {
+        Unlocked unlocked;
+        loops->copy_columns(matrix, indices, centres, copy);
+    }
+    return Py_NewRef(Py_None);
 }
 
 bool are_curves(const Array &series, const Array &knots) {
@@ -305,6 +354,7 @@ int add_constants(PyObject *module) {
 PyMethodDef methods[] = {
     {"add_sums", add_sums, METH_VARARGS, nullptr},
     {"fill_moments", fill_moments, METH_VARARGS, nullptr},
+    {"fill_columns", fill_columns, METH_VARARGS, nullptr},
     {"fill_ranked", fill_ranked, METH_VARARGS, nullptr},
     {"add_ramp_sums", add_ramp_sums, METH_VARARGS, nullptr},
     {"fill_ramp_products", fill_ramp_products, METH_VARARGS, nullptr},

@@ -73,3 +73,16 @@ def fill_ramp_products(
     The shapes are (p, n), (p, 7), (n, k), (n,), (p, 6, k) and (p, 6, 6), where k is a multiple of
     8. Only `grams` is float64.
     """
+
+def fill_columns(
+    matrix: NDArray[Any],
+    indices: NDArray[Any],
+    centres: NDArray[Any],
+    copy: NDArray[Any],
+    vector_bytes: int,
+    /,
+) -> None:
+    """Fill `copy`, which is float32, with `matrix[:, indices] - centres`.
+
+    The indices are int32, and rise. The copy is contiguous, in the matrix's order.
+    """

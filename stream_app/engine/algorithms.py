@@ -38,6 +38,8 @@ class Switches(NamedTuple):
     """A table that is sorted by its target is not in time order, and its index is no candidate."""
     ignores_runs: bool = False
     """A served model does what it would if each message came alone, after all that was due."""
+    spares_passes: bool = False
+    """What is orthogonal to a fit is not projected again, and prefixes take the place of bands."""
 
 
 ALGORITHMS = {1: Switches(), 2: Switches(*(True for _ in Switches._fields))}

@@ -149,6 +149,21 @@ def test_the_sums_of_ramps_are_exact(size):
         np.testing.assert_array_equal(grams, ramps * weights @ ramps.mT)
 
 
+@pytest.mark.parametrize("size", VECTOR_SIZES)
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("cells", "df")
+def test_chosen_columns_are_copied_less_their_centres(size, order, cells):
+    matrix, _ = framed(np.random.default_rng(4), (67, 41), cells, order)
+    for indices in (np.arange(41), np.arange(3, 22), np.arange(0, 41, 4), np.array([40])):
+        copy, centres = np.empty((67, len(indices)), "f", order), indices / 4
+        kernel.fill_columns(matrix, indices.astype("i"), centres, copy, size)
+        np.testing.assert_array_equal(copy, matrix[:, indices] - centres)
+    for wrong in ([-1, 0], [40, 41], [3, 3]):
+        copy = np.empty((67, 2), "f", order)
+        with pytest.raises(ValueError, match="indices must rise"):
+            kernel.fill_columns(matrix, np.array(wrong, "i"), np.zeros(2), copy, size)
+
+
 @pytest.mark.parametrize(
     ("name", "types", "shapes"),
     [

@@ -100,7 +100,8 @@ class Candidates:
     def column(self, index: int) -> Column:
         if not isinstance(self.values, np.ndarray):
             return self.values[index]
-        return to_column(self.values[:, index], self.names[index])
+        # In C order, each read of a view would miss the cache at every row.
+        return to_column(np.ascontiguousarray(self.values[:, index]), self.names[index])
 
     def matrix(self, start: int, stop: int) -> NDArray[Any]:
         """Give a run of the candidates as numbers. A wide one's column means nothing here."""

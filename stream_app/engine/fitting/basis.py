@@ -12,9 +12,12 @@ from stream_app.engine.config import MIN_GROUP_ROWS, MIN_ROWS
 from stream_app.engine.fitting.problem import Problem
 from stream_app.engine.linalg import orthogonal
 from stream_app.engine.linalg.bands import Bands, banded_count
+from stream_app.engine.linalg.prefixes import Prefixes
 from stream_app.engine.verdicts import Code
 
 _EXACT_FIT = 1e-20
+# A residual with more of the target's variance than this is orthogonal to the fit to 12 digits.
+_CLEAN_RSS = 1e-4
 
 
 class _Stack:
@@ -24,6 +27,23 @@ class _Stack:
         self._used = len(vectors)
         self._buffer = np.empty((more + self._used * 3 // 2, vectors.shape[1]))
         self._buffer[: self._used] = vectors
+        self._leverage: tuple[int, Floats] = 0, np.empty(0)
+
+    @cached_property
+    def prefixes(self) -> Prefixes:
+        return Prefixes(*self._buffer.shape)
+
+    def leverage(self, count: int) -> Floats:
+        """Give the `column_squares` of the first vectors, to the bit, from an earlier answer."""
+        known, squares = self._leverage
+        if not 0 < known <= count:
+            squares = orthogonal.column_squares(self._buffer[:count])
+        elif known < count:
+            more = self._buffer[known:count]
+            factors = np.vstack((squares, more)), np.vstack((np.ones_like(squares), more))
+            squares = np.einsum("ij,ij->j", *factors)
+        self._leverage = count, squares
+        return squares
 
     def can_extend(self, count: int, more: int) -> bool:
         return count == self._used and count + more <= len(self._buffer)
@@ -66,6 +86,8 @@ class Basis:
     """How many of the vectors span the intercept and the controls."""
     working: Working | None = None
     """Only in a part of a general fit."""
+    spares_passes: bool = False
+    """The switch of that name."""
     _stack: _Stack | None = None
     _earlier_bands: Bands | None = None
 
@@ -91,9 +113,10 @@ class Basis:
 
     def extended(self, terms: Floats) -> "Basis":
         """Give the fit with one more feature. Terms that add nothing are left out."""
-        if self.target_fault is not None:
-            return self
-        directions = self.directions(terms)
+        return self if self.target_fault is not None else self.along(self.directions(terms))
+
+    def along(self, directions: Floats) -> "Basis":
+        """Give the fit with these `directions` too."""
         stack = self._stack
         if stack is None or not stack.can_extend(len(self.vectors), len(directions)):
             stack = _Stack(self.vectors, len(directions))
@@ -169,8 +192,16 @@ class Basis:
 
     @cached_property
     def unit_residual(self) -> Floats:
-        unit: Floats = orthogonal.outside(self.vectors, self.residual) / np.sqrt(self.rss)
+        is_clean = self.spares_passes and self.rss > _CLEAN_RSS
+        residual = self.residual if is_clean else orthogonal.outside(self.vectors, self.residual)
+        unit: Floats = residual / np.sqrt(self.rss)
         return unit
+
+    @property
+    def leverage(self) -> Floats:
+        if self._stack is None:
+            return orthogonal.column_squares(self.vectors)
+        return self._stack.leverage(len(self.vectors))
 
     @cached_property
     def probes(self) -> Floats:
@@ -181,16 +212,26 @@ class Basis:
     def single_probes(self) -> NDArray[np.float32]:
         return self.probes.astype(np.float32)
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether it has so many vectors that a bound from some of the rows saves time."""
+        return banded_count(*self.vectors.shape) > 0
+
+    @property
+    def prefixes(self) -> Prefixes:
+        assert self._stack is not None
+        return self._stack.prefixes
+
     @cached_property
     def bands(self) -> Bands | None:
         """Bands of all but the newest few vectors, if they would save time."""
         count, earlier = banded_count(*self.vectors.shape), self._earlier_bands
         if earlier is not None and len(earlier.vectors) == count:
             return earlier
-        return Bands(self.vectors[:count]) if count else None
+        return Bands(self.vectors[:count]) if count and not self.spares_passes else None
 
     @cached_property
     def unbanded_probes(self) -> Floats:
         """The intercept, the vectors that are not in the bands, and the unit residual."""
-        newest = self.vectors[banded_count(*self.vectors.shape) :]
+        newest = self.vectors[len((self.bands or self).vectors) :]
         return np.vstack((self.vectors[0], newest, self.unit_residual))

@@ -109,6 +109,8 @@ class FittedWindow:
         return other
 
     def configure(self, settings: SelectorSettings) -> None:
+        if settings.switches != self.settings.switches:
+            self._bases.clear()
         plain, self.settings = self.settings.is_plain and settings.is_plain, settings
         self.gaps.forget(0)
         if not plain:
@@ -303,7 +305,8 @@ class FittedWindow:
     def _first_basis(self, positions: Integers) -> Basis:
         window, order = self.window, self._time_order(positions)
         if self.settings.is_plain and not self._entities:
-            return Basis.of_target(as_numbers(window.y[positions]), order)
+            basis = Basis.of_target(as_numbers(window.y[positions]), order)
+            return replace(basis, spares_passes=self.settings.switches.spares_passes)
         problem = Problem.of(window, self.settings, self.classes, positions, order)
         return first_basis(problem.with_entities(column[positions] for column in self._entities))
 

@@ -64,7 +64,9 @@ class GeneralBasis(Basis):
         )
 
     def extended(self, terms: Floats) -> "GeneralBasis":
-        directions = self.directions(terms)
+        return self.along(self.directions(terms))
+
+    def along(self, directions: Floats) -> "GeneralBasis":
         if not len(directions):
             return replace(self)
         vectors, problem = np.vstack((self.vectors, directions)), self.problem
@@ -130,7 +132,8 @@ def first_basis(problem: Problem, general: bool = False) -> Basis:
     targets = problem.targets
     # Nothing can be tested unless two classes are frequent enough.
     second = int(np.argsort(targets.sum(axis=1))[-2:][0])
-    basis = replace(Basis.of_target(targets[second], problem.deployed.time_order), problem=problem)
+    basis = Basis.of_target(targets[second], problem.deployed.time_order)
+    basis = replace(basis, problem=problem, spares_passes=True)
     if basis.target_fault is not None:
         return basis
     if general or not problem.is_least_squares:

@@ -36,6 +36,8 @@ class Look:
     directions: Floats
     share: float = 1.0
     """Its share of the bid."""
+    is_whole: bool = False
+    """Whether its directions are, to the bit, those that the fit gives for its feature's terms."""
 
     @cached_property
     def gain(self) -> float:
@@ -88,7 +90,8 @@ def examine(
     if small_pool:
         tested[pool] = 0
     if is_simple(basis, settings):
-        found = [Look(basis, feature, orthogonal.new_directions(basis.vectors, tested))]
+        directions = orthogonal.new_directions(basis.vectors, tested)
+        found = [Look(basis, feature, directions, is_whole=not small_pool)]
         is_echo = False
     else:
         found, is_echo = _looks(basis, feature, column, tested, settings.finds_curves)

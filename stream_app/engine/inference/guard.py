@@ -25,6 +25,7 @@ The cost is O(nk²) once for each fit, and O(nk + n log n) for each candidate th
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -133,6 +134,8 @@ class Guard:
         self._order = order = slice(None) if basis.time_order is None else basis.time_order
         working = basis.working
         self._vectors = (basis.vectors if working is None else working.span)[:, order]
+        self._spares_passes = basis.spares_passes
+        self._leverage = basis.leverage if working is None and basis.time_order is None else None
         self._spread = None if working is None else working.scale[order] ** 2
         self._groups = [numbers[order] for numbers in groups]
         self._residual = self._series = basis.scaled(basis.unit_residual)[order]
@@ -172,8 +175,8 @@ class Guard:
         if fit.entities is not None:
             whitened = fit.entities.whiten(fit.autoregression.filter(directions))
             z = new_directions(fit.vectors, unit(whitened))
-        elif fit.spread is not None and fit.autoregression.does_nothing:
-            z = directions  # The features were projected out of them with the working weights.
+        elif (self._spares_passes or fit.spread is not None) and fit.autoregression.does_nothing:
+            z = directions  # The features were projected out of them, with any working weights.
         else:
             z = new_directions(fit.vectors, standardised(fit.autoregression.filter(directions)))
         if not len(z) or len(z) >= fit.freedom:
@@ -202,7 +205,7 @@ class Guard:
 
     @cached_property
     def _unfiltered_fit(self) -> FilteredFit:
-        leverage = column_squares(self._vectors)
+        leverage = column_squares(self._vectors) if self._leverage is None else self._leverage
         return FilteredFit(NO_FILTER, self._vectors, self._residual, leverage, self._spread)
 
     def _autoregression_of_errors(self) -> Autoregression:
@@ -238,6 +241,8 @@ class Guard:
             intercept = constant_vector(filtered.shape[1])
             vectors = np.vstack((intercept, new_directions(intercept, filtered[:-1])))
             residual = outside(vectors, filtered[-1])
+        else:
+            return replace(self._unfiltered_fit, autoregression=autoregression)
         leverage = column_squares(vectors)
         return FilteredFit(autoregression, vectors, residual, leverage, self._spread, entities)
 

@@ -54,7 +54,8 @@ class Entrant:
     @cached_property
     def after(self) -> Basis:
         """The fit with it."""
-        return self.basis.extended(self.terms)
+        look, basis = self.look, self.basis
+        return basis.along(look.directions) if look.is_whole else basis.extended(self.terms)
 
     @cached_property
     def explained(self) -> float:

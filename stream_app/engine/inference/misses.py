@@ -71,9 +71,13 @@ class Misses(NamedTuple):
     """The least of the `rough_p_values`."""
 
 
+def are_clear(gains: Floats, least_gain: float) -> Mask:
+    return gains > _CLEAR_MARGIN * least_gain
+
+
 def worth_scoring(gains: Floats, least_gain: float) -> int:
     """Give how many of a run to score, from gains that are at most the true ones."""
-    clear = np.flatnonzero(gains > _CLEAR_MARGIN * least_gain)
+    clear = np.flatnonzero(are_clear(gains, least_gain))
     return min(max(int(clear[0]) + 1, _FEWEST_SCORED), len(gains)) if len(clear) else len(gains)
 
 

@@ -8,19 +8,23 @@ The threads are borrowed from BLAS: there are as many as it may use, and it keep
 are given back, because its idle threads would spin on the same cores. None outlives the proposal.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
+from typing import TypeAlias
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from stream_app.engine.linalg.sums import Matrix, lies_by_columns, suits_kernel, sums_of
 
+Ends: TypeAlias = Callable[[Matrix], bool]
+
 # Handing a piece to a thread costs about as much as reading a tenth of it.
 _PIECE_BYTES = 1 << 23
+_PIECE_COLUMNS = 128
 # A smaller block is over before a thread repays its start.
 _LEAST_SHARED_BYTES = 1 << 26
 # The serial part is the limit well before this.
@@ -28,6 +32,18 @@ _MOST_THREADS = 4
 
 # BLAS's limit is one for the whole process, so one reader at a time may change it.
 _borrowing = Lock()
+
+
+def sums_until(matrix: Matrix, probes: Matrix, ends: Ends | None = None) -> Matrix:
+    """Give `sums_of`. Where that saves time, stop after a piece whose sums `ends` is true of."""
+    if ends is None or not (lies_by_columns(matrix) and suits_kernel(probes, matrix)):
+        return sums_of(probes, matrix)
+    pieces, width = [], max(_PIECE_COLUMNS, _PIECE_BYTES // (matrix.itemsize * len(matrix)))
+    for first in range(0, matrix.shape[1], width):
+        pieces.append(sums_of(probes, matrix[:, first : first + width]))
+        if ends(pieces[-1]):
+            break
+    return np.hstack(pieces)
 
 
 class _Sums:
@@ -67,12 +83,17 @@ class Reader:
         large = matrix.nbytes >= _LEAST_SHARED_BYTES
         self._pool = self._borrowed.enter_context(_helpers()) if large else None
 
-    def sums(self, run: slice, following: slice, probes: Matrix) -> Matrix:
-        """Read `run`, and expect to be asked for `following` with the same probes."""
+    def sums(
+        self, run: slice, following: slice, probes: Matrix, ends: Ends | None = None
+    ) -> Matrix:
+        """Read `run`, and expect to be asked for `following` with the same probes.
+
+        It may stop after a piece whose sums `ends` is true of.
+        """
         if self._pool is not None and not suits_kernel(probes, self._matrix):
             self.close()
         if self._pool is None:
-            return sums_of(probes, self._matrix[:, run])
+            return sums_until(self._matrix[:, run], probes, ends)
         reading = self._ahead
         if reading is not None and (reading.probes is not probes or reading.run != run):
             reading.cancel()

@@ -7,7 +7,7 @@ residual r, and the part of it that the selected features Q do not explain:
 
 which is its partial R². `score` gets all three for a block in one pass over memory, at O(nk)
 each. Candidates that are far from their bid can be settled for less: by a bound from some of the
-rows where k is large (see `bands`), or else in single precision if that is what they come in.
+rows where k is large (see `prefixes`), or else in single precision if that is what they come in.
 
 With curves, controls or a general fit, a candidate has several terms, and `screening` scores them.
 """
@@ -25,19 +25,22 @@ from stream_app.engine.data.candidates import Candidates
 from stream_app.engine.fitting.basis import Basis
 from stream_app.engine.inference.examination import Examination, examine, faults, is_simple
 from stream_app.engine.inference.guard import vif_p_values
-from stream_app.engine.inference.misses import worth_scoring
+from stream_app.engine.inference.misses import are_clear, worth_scoring
+from stream_app.engine.inference.reader import Ends, sums_until
 from stream_app.engine.inference.screening import screen
 from stream_app.engine.linalg import orthogonal
-from stream_app.engine.linalg.bands import SINGLE_RANGE, Bands
+from stream_app.engine.linalg.bands import SINGLE_RANGE
 from stream_app.engine.linalg.sums import Matrix, columns_of, sums_of
 from stream_app.engine.spelling import LARGEST_VALUE
 from stream_app.engine.verdicts import Code, smallest_gain
 
-Read: TypeAlias = Callable[[Matrix], Matrix]
-"""Gives `sums_of` some probes and the run that is being scored."""
+Read: TypeAlias = Callable[[Matrix, Ends | None], Matrix]
+"""Gives `sums_until` for the run that is being scored."""
 
 _CAREFUL_CELLS = 1 << 16
 _COPIED_CELLS = 1 << 21
+# So few candidates do not repay laying out a fit's probes.
+_FEW_COLUMNS = 8
 # Where the subtraction in (1) leaves less than this share, too few digits are left.
 _TRUSTED_SHARE = 1e-8
 _DOUBLE_RANGE = (1e-250, LARGEST_VALUE**2)
@@ -102,7 +105,7 @@ def _score_lines(
 ) -> Scores:
     matrix = candidates.matrix(start, stop)
     with np.errstate(all="ignore"):
-        gains = _screened_gains(basis, matrix, level, read or partial(sums_of, matrix=matrix))
+        gains = _screened_gains(basis, matrix, level, read or partial(sums_until, matrix))
     stop = start + len(gains)
     codes, degrees = np.zeros(len(gains), dtype=np.uint8), np.ones(len(gains), dtype=np.int64)
     doubtful = np.flatnonzero(np.isnan(gains))
@@ -135,14 +138,19 @@ def _least_trusted(squares: Floats, share: float, limits: tuple[float, float]) -
 
 def _screened_gains(basis: Basis, matrix: Matrix, level: float, read: Read) -> Floats:
     """Give gains that are exact wherever the p-value may be within `level`."""
-    if level < 1 and basis.bands is not None:
-        sums = read(basis.unbanded_probes)
-        gains = _bounded_gains(basis.bands, matrix, sums, smallest_gain(level, basis.freedom))
+    if basis.spares_passes and matrix.shape[1] <= _FEW_COLUMNS < len(basis.vectors):
+        return _exact_gains(_few_sums(basis, matrix))
+    if level < 1 and basis.is_bounded:
+        least = smallest_gain(level, basis.freedom)
+        sums = read(
+            basis.unbanded_probes, lambda sums: bool(are_clear(_least_gains(sums), least).any())
+        )
+        gains = _bounded_gains(basis, matrix, sums, least)
     elif level < 1 and matrix.dtype == np.float32 and basis.rows <= _MOST_SINGLE_ROWS:
-        gains = _gains(read(basis.single_probes), _SINGLE_TRUSTED_SHARE, SINGLE_RANGE)
+        gains = _gains(read(basis.single_probes, None), _SINGLE_TRUSTED_SHARE, SINGLE_RANGE)
         gains[gains * _SINGLE_MARGIN >= smallest_gain(level, basis.freedom)] = np.nan
     else:
-        return _exact_gains(read(basis.probes))
+        return _exact_gains(read(basis.probes, None))
     unsettled = np.flatnonzero(np.isnan(gains))
     if 2 * len(unsettled) > len(gains):
         return _exact_gains(sums_of(basis.probes, matrix[:, : len(gains)]))
@@ -160,19 +168,26 @@ def _few_sums(basis: Basis, columns: Matrix) -> Floats:
     return np.vstack((products, vectors @ basis.unit_residual, np.vecdot(vectors, vectors)))
 
 
-def _bounded_gains(bands: Bands, matrix: Matrix, sums: Floats, least_gain: float) -> Floats:
-    """Estimate the gains that the bands prove to be under `least_gain`. The others are NaN."""
-    centred = np.maximum(sums[-1] - sums[0] ** 2, _TRUSTED_SHARE * sums[-1])
-    end = worth_scoring(sums[-2] ** 2 / centred, least_gain)
+def _least_gains(sums: Floats) -> Floats:
+    """Give the gains that candidates would have if the fit explained only their means."""
+    gains: Floats = sums[-2] ** 2 / np.maximum(sums[-1] - sums[0] ** 2, _TRUSTED_SHARE * sums[-1])
+    return gains
+
+
+def _bounded_gains(basis: Basis, matrix: Matrix, sums: Floats, least_gain: float) -> Floats:
+    """Estimate the gains that some rows prove to be under `least_gain`. The others are NaN."""
+    end = worth_scoring(_least_gains(sums), least_gain)
     matrix, sums = matrix[:, :end], sums[:, :end]
     means, newest = sums[0] / np.sqrt(len(matrix)), orthogonal.column_squares(sums[1:-2])
     products, squares = sums[-2:]
     needed = np.maximum(
         products**2 / least_gain, _least_trusted(squares, _TRUSTED_SHARE, _DOUBLE_RANGE)
     )
-    gains: Floats = products**2 / (
-        bands.unexplained(matrix, means, squares, needed + newest) - newest
-    )
+    if basis.bands is None:
+        left = basis.prefixes.unexplained(basis.vectors, matrix, means, squares, needed)
+    else:
+        left = basis.bands.unexplained(matrix, means, squares, needed + newest) - newest
+    gains: Floats = products**2 / left
     return gains
 
 

@@ -101,8 +101,8 @@ class Trial:
                 self._skip_all(start, stop, fault)
                 return
             run = self._run_from(start, min(stop, start + length))
-            # Bands must prove a miss at a run's highest bid, so there the bids should differ less.
-            length = min((4 if self.basis.bands is None else 2) * length, longest)
+            # A bound must prove a miss at a run's highest bid, so the bids should differ less.
+            length = min((2 if self.basis.is_bounded else 4) * length, longest)
             following = self._run_from(run.stop, min(stop, run.stop + length))
             read = None if reader is None else partial(reader.sums, run, following)
             start = self._decide_run(start, run.stop, read)

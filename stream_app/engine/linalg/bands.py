@@ -1,4 +1,6 @@
-"""Cheap proof that candidates miss their bid, for a fit with many features.
+"""Cheap proof that candidates miss their bid, for a fit with many features, in algorithm 1.
+
+Its estimates are part of that algorithm's verdicts. Later ones use `prefixes`, which is quicker.
 
 The VIF test needs u = ‖x‖² − ‖Qᵀx‖², the part of x that k features leave unexplained, at O(nk).
 The paper estimates it from a subsample, which misjudges rare flags. Here some rows give a bound

@@ -1,6 +1,7 @@
 """Centring and orthogonalising. Here a vector is a row, with one entry per observation."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stream_app.engine.columns import Floats
 
@@ -31,20 +32,21 @@ def standardised(vectors: Floats) -> Floats:
 
 def outside(basis: Floats, vectors: Floats) -> Floats:
     """Take away from the vectors what an orthonormal basis explains."""
-    return vectors - (vectors @ basis.T) @ basis
+    explained: Floats = (vectors @ basis.T) @ basis
+    return np.subtract(vectors, explained, out=explained)
 
 
-def new_directions(basis: Floats, vectors: Floats) -> Floats:
+def new_directions(basis: Floats, vectors: Floats, kept: float = 0.5) -> Floats:
     """Give orthonormal directions for what standardised vectors add to an orthonormal basis.
 
-    This is block Gram–Schmidt, done twice where the first pass cancelled digits.
+    This is block Gram–Schmidt, done twice where the first pass `kept` less than that share.
     """
     for _ in range(2):
-        vectors = outside(basis, vectors)
+        vectors = outside(basis, vectors) if len(basis) else vectors
         shares, axes = np.linalg.eigh(vectors @ vectors.T)
         new = shares > REDUNDANT_SHARE
         vectors = (axes[:, new] / np.sqrt(shares[new])).T @ vectors
-        if np.all(shares[new] > 0.5):
+        if np.all(shares[new] > kept):
             break
     return vectors
 
@@ -56,9 +58,10 @@ def unit(vectors: Floats) -> Floats:
 
 
 def orthonormal(vectors: Floats) -> Floats:
-    return new_directions(vectors[:0], unit(vectors))
+    """Give a basis of the vectors' span, which is orthonormal to ten digits or more."""
+    return new_directions(vectors[:0], unit(vectors), kept=1e-4)
 
 
-def column_squares(vectors: Floats) -> Floats:
+def column_squares(vectors: NDArray[np.floating]) -> Floats:
     squares: Floats = np.einsum("ij,ij->j", vectors, vectors)
     return squares

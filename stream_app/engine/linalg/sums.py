@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stream_app.engine import compiled
-from stream_app.engine.columns import Integers
+from stream_app.engine.columns import Floats, Integers
 
 Matrix: TypeAlias = NDArray[Any]
 
@@ -42,13 +42,7 @@ def sums_of(probes: Matrix, matrix: Matrix) -> Matrix:
 
 
 def suits_kernel(probes: Matrix, matrix: Matrix) -> bool:
-    return (
-        compiled.AVAILABLE
-        and len(probes) <= _FEW_PROBES
-        and _holds_native_floats(probes)
-        and _holds_native_floats(matrix)
-        and matrix.itemsize in matrix.strides
-    )
+    return len(probes) <= _FEW_PROBES and _holds_native_floats(probes) and _kernel_reads(matrix)
 
 
 def lies_by_columns(matrix: Matrix) -> bool:
@@ -64,6 +58,23 @@ def columns_of(matrix: Matrix, indices: Integers) -> Matrix:
     for top in range(0, len(matrix), height):
         copy[top : top + height] = matrix[top : top + height, indices]
     return copy
+
+
+def centred_columns(matrix: Matrix, indices: Integers, centres: Floats) -> NDArray[np.float32]:
+    """Give `matrix[:, indices] - centres` in single precision. The indices must rise."""
+    by_columns = matrix.strides[0] == matrix.itemsize
+    copy = np.empty((len(matrix), len(indices)), np.float32, order="F" if by_columns else "C")
+    if _kernel_reads(matrix):
+        kernel = compiled.kernel
+        kernel.fill_columns(matrix, indices.astype(np.int32), centres, copy, kernel.VECTOR_BYTES)
+    else:
+        whole = len(indices) == matrix.shape[1]
+        np.subtract(matrix if whole else columns_of(matrix, indices), centres, out=copy)
+    return copy
+
+
+def _kernel_reads(matrix: Matrix) -> bool:
+    return compiled.AVAILABLE and _holds_native_floats(matrix) and matrix.itemsize in matrix.strides
 
 
 def _holds_native_floats(array: Matrix) -> bool:
