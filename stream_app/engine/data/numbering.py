@@ -1,7 +1,7 @@
 """Rows' numbers and positions, as `window` defines them, and the index from an id to its number."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -30,8 +30,9 @@ class RowIndex:
     def __len__(self) -> int:
         return len(self._places)
 
-    def __contains__(self, row_id: str) -> bool:
-        return row_id in self._places
+    @property
+    def has(self) -> Callable[[str], bool]:
+        return self._places.__contains__
 
     @property
     def nbytes(self) -> int:

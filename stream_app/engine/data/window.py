@@ -12,7 +12,7 @@ Columns lie in buffers with room to spare, so each is one contiguous view, and m
 to the buffer's start costs O(1) a row. Fields that few rows carry are sparse: see `fields`.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -169,8 +169,10 @@ class Window:
         except KeyError:
             return ()
 
-    def has_row(self, row_id: str) -> bool:
-        return row_id in self._index
+    @property
+    def has_row(self) -> Callable[[str], bool]:
+        """A quick test of an id, which is valid until the next write."""
+        return self._index.has
 
     def positions(self, ids: Sequence[str]) -> Integers:
         """Find rows by id. An id that is not in the window gives a negative position."""
