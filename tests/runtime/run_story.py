@@ -49,6 +49,7 @@ class Story:
         drawn = {name: each[rng.integers(len(each))] for name, each in CHOICES.items()}
         fixed = {"min_rows": 40, "label_delay": 0, "disclosure": "full", "retrain_seconds": 2}
         self.settings = drawn | fixed | settings
+        self._has_classes = settings.get("family") == "binomial"
         names = ["a", "b", "rare", "late", "weak", "x", "hidden"]
         self._values = dict(zip(names, rng.normal(size=(len(names), _ROWS)), strict=True))
         self._users, self._levels = rng.integers(_USERS, size=_ROWS), rng.normal(size=_USERS)
@@ -74,12 +75,13 @@ class Story:
                 continue
             event, self._end = self._row(self._end, has_late, essays), self._end + 1
             kind = rng.random()
-            if kind < 0.02:
-                event["y"] = "refused"
+            if kind < 0.02:  # As a class it is a stray one, and too many of those stop all tests.
+                event["y"] = event["y"] if self._has_classes and kind > 0.006 else "refused"
             elif kind < 0.04:
                 del event["id"]
             elif kind < 0.045:
-                event = {"y": [1, 2, 3], "features": {"a": [1, 2, 3], "rare": [0, None, 1]}}
+                event = {"features": {"a": [1, 2, 3], "rare": [0, None, 1]}}
+                event["y"] = ["up", "down", "up"] if self._has_classes else [1, 2, 3]
             elif rng.random() < late:
                 half = "y" if rng.random() < 0.8 else "features"
                 self._late.append({"id": event["id"], half: event.pop(half)})
@@ -104,7 +106,7 @@ class Story:
         if rng.random() < 0.01:
             features[str(rng.choice(["weak", "b"]))] = [None, "n/a", "odd"][rng.integers(3)]
         y = round(float(self._y[row]), 2)
-        if self.settings.get("family") == "binomial":
+        if self._has_classes:
             y = "up" if y > 0 else "down"
         declared = {"categorical": ["rare"]} if rng.random() < 0.002 else {}
         return {"id": row, "time": 1.6e9 + row, "y": y, "features": features, **declared}
@@ -184,8 +186,7 @@ def outcome(rig):
         "waiting": _through_json(waiting),
         "window": _cells(model.selector.window),
         "holdout": _cells(model._holdout.window),
-        "facts": kept[tables.FACTS],
-    }
+    } | {kind: kept[kind] for kind in kept.keys() - {tables.ROWS, tables.HELD_OUT, tables.WAITING}}
 
 
 def _once(events):
