@@ -16,7 +16,7 @@ from stream_app.engine.data.rows import Rows
 from stream_app.engine.errors import InputError
 from stream_app.runtime.ports import Log, room_for
 from stream_app.wire import arrow, limits
-from stream_app.wire.observations import to_json
+from stream_app.wire.observations import row_to_json, to_json
 
 _JSON_CELLS = 1_000
 # About 4 MB of floats.
@@ -64,7 +64,7 @@ def observation_messages(model: str, rows: Rows, room: Room) -> list[bytes]:
     def encode(start: int, stop: int) -> bytes:
         some = rows.take(slice(start, stop))
         if len(some) * (len(some.features) + 1) <= _JSON_CELLS:
-            return to_json(header, some)
+            return row_to_json(model, some) if len(some) == 1 else to_json(header, some)
         size = len(message := arrow.write_observations(header, some))
         return to_json(header, some) if size > room.of(size) and is_mostly_schema() else message
 

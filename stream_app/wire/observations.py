@@ -162,6 +162,15 @@ def to_json(header: Mapping[str, Any], rows: Rows) -> bytes:
     return msgspec.json.encode({**header, **{key: each for key, each in lists.items() if each}})
 
 
+def row_to_json(model: str, block: Rows) -> bytes:
+    """Write a block of one row as a single row, which is far quicker to read."""
+    (row,) = to_singles(block)
+    event = {"model": model, "id": row.id, "time": row.time, "y": row.y, "features": row.cells}
+    return msgspec.json.encode(
+        event | {"categorical": row.categorical} if row.categorical else event
+    )
+
+
 def check_block(rows: Rows) -> None:
     check_text(rows.y, "y")
     limits.check_count(len(rows.features), limits.COLUMNS, "fields")

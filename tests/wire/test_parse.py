@@ -10,13 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_app import InputError
+from stream_app.client.messages import observation_messages
 from stream_app.engine.columns import as_levels, as_numbers
 from stream_app.engine.data.rows import to_rows
 from stream_app.wire import arrow, limits, stored
 from stream_app.wire.journal import Origin, Proposed
-from stream_app.wire.observations import Row, plain_row, to_block
+from stream_app.wire.observations import Row, plain_row, to_block, to_json
 from stream_app.wire.packing import pack_rows, unpack_candidates, unpack_rows
 from stream_app.wire.parse import parse_candidate, parse_control, parse_observation
+from tests.runtime.rig import ROOM
 
 ORIGIN = Origin("t", "id", 0)
 PARSERS = {
@@ -275,3 +277,14 @@ def test_the_quick_reading_of_a_row_is_the_thorough_one(fields):
 
 def test_a_row_of_numbers_and_text_is_read_quickly():
     assert plain_row(event(id=7, y=1, time="2024-03-01", features={"a": 2, "b": "text", "c": None}))
+
+
+@pytest.mark.parametrize("y", [1.5, None, "cat"])
+@pytest.mark.parametrize("more", [{}, {"ids": [7], "times": ["2024-03-01"]}])
+def test_a_block_of_one_row_is_sent_as_that_row(y, more):
+    features = {"a": [1], "gap": [None], "kind": pa.array(["1"]).dictionary_encode(), "v": [[1, 2]]}
+    block = to_rows([y], features, **more)
+    (message,) = observation_messages("m", block, ROOM)
+    _, row = parse_observation(message)
+    _, whole = parse_observation(to_json({"model": "m", "categorical": ["kind"]}, block))
+    assert pack_rows(to_block([row], row.cells)) == pack_rows(whole)
