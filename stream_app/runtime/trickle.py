@@ -31,7 +31,7 @@ _ROW_BYTES, _CELL_BYTES = 500, 100
 
 
 @dataclass
-class _Held:
+class _ModelRows:
     since: float
     rows: dict[Origin, list[Sourced]] = field(default_factory=dict)
     nbytes: int = 0
@@ -41,7 +41,7 @@ class HeldRows:
     """The rows that intake has read and not yet journalled, by model, the oldest first."""
 
     def __init__(self) -> None:
-        self._models: dict[str, _Held] = {}
+        self._models: dict[str, _ModelRows] = {}
         self._nbytes = 0
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class HeldRows:
 
     def add(self, origin: Origin, rows: Mapping[str, list[Sourced]], since: float) -> None:
         for model, some in rows.items():
-            held = self._models.get(model) or self._models.setdefault(model, _Held(since))
+            held = self._models.get(model) or self._models.setdefault(model, _ModelRows(since))
             held.rows.setdefault(origin, []).extend(some)
             for row, message, _ in some:
                 size = _ROW_BYTES + _CELL_BYTES * len(row.cells) + 2 * len(message.value or b"")
