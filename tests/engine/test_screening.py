@@ -163,7 +163,7 @@ def test_the_fit_that_a_proposal_leaves_is_kept_and_equals_a_rebuilt_one(rng, mo
     selector.observe(y)
     selector.propose(X[:, :SELECTED].astype(np.float32))
     rebuilt = FittedWindow(selector.window, SelectorSettings(), selector.features).basis()
-    monkeypatch.setattr(Basis, "extended", None)
+    monkeypatch.setattr(Basis, "along", None)
     kept = selector._fitted.basis()
     assert len(kept.vectors) > SELECTED
     np.testing.assert_array_equal(kept.probes, rebuilt.probes)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,6 +129,20 @@ class Basis:
             _stack=stack,
             _earlier_bands=self.bands,
         )
+
+    def extended_by_each(self, terms: Floats, sizes: Sequence[int], room: int) -> "Basis":
+        """Give the bits of `extended` for features of these sizes in turn, with less work.
+
+        `room` is how many terms are to come in all, so that the vectors are not copied again.
+        """
+        if self.target_fault is not None:
+            return self
+        basis, terms = self, self.scaled(orthogonal.standardised(terms))
+        if self._stack is None or not self._stack.can_extend(len(self.vectors), room):
+            basis = replace(self, _stack=_Stack(self.vectors, room))
+        for start, stop in pairwise(accumulate(sizes, initial=0)):
+            basis = basis.along(orthogonal.new_directions(basis.vectors, terms[start:stop]))
+        return basis
 
     def directions(self, terms: Floats) -> Floats:
         """Give orthonormal directions for what the terms would add."""

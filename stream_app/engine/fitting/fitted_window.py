@@ -36,6 +36,8 @@ from stream_app.engine.spelling import NUMBER
 # buffers. Other terms would have to be built for them, and a category's are often all zero.
 _MOST_SUMMED_FIELDS = 63
 _EVALUATED_CELLS = 1 << 22
+# A basis reads as many features at once as have this many values, which stay in a core's cache.
+_READ_CELLS = 1 << 15
 
 
 @dataclass
@@ -267,12 +269,13 @@ class FittedWindow:
                 positions.copy(), window.categorical, first, first
             )
         features = list(self.features.values()) if len(positions) else []
-        steps = [[feature] for feature in features[kept.features :]]
-        if steps and isinstance(kept.first, GeneralBasis):
-            kept.basis, steps = kept.first, [features]
-        for step in steps:
-            terms = self._values(step, positions)[0][:-1]
-            kept.basis = kept.basis.extended(np.ascontiguousarray(terms))
+        new, step = features[kept.features :], max(1, _READ_CELLS // max(len(positions), 1))
+        if new and isinstance(kept.first, GeneralBasis):
+            kept.basis, new = kept.first.extended(self._terms(features, positions)), []
+        for at in range(0, len(new), step):
+            sizes = [len(feature.fills) for feature in new[at:]]
+            terms = self._terms(new[at : at + step], positions)
+            kept.basis = kept.basis.extended_by_each(terms, sizes[:step], sum(sizes))
         kept.features = len(features)
         return kept.basis
 
@@ -309,6 +312,9 @@ class FittedWindow:
             return replace(basis, spares_passes=self.settings.switches.spares_passes)
         problem = Problem.of(window, self.settings, self.classes, positions, order)
         return first_basis(problem.with_entities(column[positions] for column in self._entities))
+
+    def _terms(self, features: Sequence[Feature], positions: Integers) -> Floats:
+        return np.ascontiguousarray(self._values(features, positions)[0][:-1])
 
     def _values(self, features: Sequence[Feature], positions: Integers) -> tuple[Floats, slice]:
         """Give a design's values at these positions, and the run of rows that holds them."""

@@ -67,8 +67,11 @@ class Entities:
 
     def whiten(self, filtered: Floats) -> Floats:
         effects = self.effects(filtered)
-        within = filtered - (self._loadings @ effects.T).T
-        return np.hstack((within, effects / np.sqrt(self._ratios)))  # (1)
+        whitened = np.empty((len(filtered), self.groupings[-1].stop))
+        for vector, own, into in zip(filtered, effects, whitened, strict=True):
+            np.subtract(vector, self._loadings @ own, out=into[: self.rows])  # (1)
+        whitened[:, self.rows :] = effects / np.sqrt(self._ratios)  # (1)
+        return whitened
 
     def on_rows(self, effects: Floats) -> Floats:
         """Give each row the sum of its entities' effects."""

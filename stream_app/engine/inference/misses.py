@@ -205,17 +205,17 @@ class _Lines:
     def __init__(self, probes: _Probes, singles: Singles, squares: Floats) -> None:
         count, self._probes = len(probes.vectors), probes
         self._squares = np.where(squares > SINGLE_RANGE[0], squares, np.nan)
-        products = np.square(ramps.line_sums(singles, probes.for_lines).T)
+        products = np.square(ramps.line_sums(singles, probes.for_lines))
         self._explained, self._own = products[:count], products[count]
         self._interactions = self._own + probes.marks.T @ products[count + 1 :]
         self._degrees = 1 + probes.marks.sum(axis=0)
         self._left = squares - self._explained.sum(axis=0)
-        self._doubt = ramps.products_rounding(0, count) * self._squares
+        self._doubt = ramps.LINE_ROUNDING * (2.2 * np.sqrt(count) + 2) * self._squares
         self.gains = self._own / self._left
 
     def are_under(self, limits: Floats, interaction_level: float) -> Mask:
         """Mark those that are no echo, whose gain is under its limit, and with no interaction."""
-        probes, error = self._probes, ramps.SUM_ROUNDING * np.sqrt(self._squares)
+        probes, error = self._probes, ramps.LINE_ROUNDING * np.sqrt(self._squares)
         needed = np.maximum((np.sqrt(self._own) + error) ** 2 / limits, ECHO_SHARE * self._squares)
         most = (
             np.sqrt(self._interactions) + np.outer(np.sqrt(1 + probes.rough_squares), error)
@@ -248,7 +248,7 @@ def _curve_gains(
     units, blur = numbers.units[:, chosen], numbers.blur[:, chosen]
     products, exists = products * units, units > 0
     limits = limits * (1 - _DELTA) / (1 + _DELTA)
-    errors = (np.square(ramps.SUM_ROUNDING + blur) / limits + np.square(blur)).sum(axis=0)
+    errors = (np.square(ramps.RAMP_ROUNDING + blur) / limits + np.square(blur)).sum(axis=0)
     bound = -ECHO_SHARE * probes.mass * _MOST_VARIANCE[..., None] * exists * exists[:, None]
     _diagonal(bound)[:] += np.where(exists, -errors * probes.mass * (1 + 1 / _DELTA), 1)
     first = latest = np.full(len(chosen), np.nan)

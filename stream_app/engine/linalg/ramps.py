@@ -18,10 +18,10 @@ from stream_app.engine.linalg.sums import Matrix
 Singles: TypeAlias = NDArray[np.float32]
 
 EPSILON = float(np.finfo(np.float32).eps)
-# No sum is of more values at once than this, here or in the kernel.
-_RUN = 512
-SUM_ROUNDING = (_RUN + 24) * EPSILON / 2
-"""The most that `line_sums` and `ramp_sums` err by, as a share of their summands' sizes."""
+# No sum is of more values at once than these, here or in the kernel: for ramps, and for lines.
+_RUN, _LINE_RUN = 512, 2048
+RAMP_ROUNDING, LINE_ROUNDING = (_RUN + 24) * EPSILON / 2, (_LINE_RUN + 24) * EPSILON / 2
+"""The most that `ramp_sums` and `line_sums` err by, as a share of their summands' sizes."""
 _SAMPLED = 15
 _PROBE_STEP = 8
 _CACHE_LINE_BYTES = 64
@@ -29,8 +29,8 @@ _EXPANDED_SERIES = 32
 
 
 def products_rounding(rows: int, probes: int) -> float:
-    """Bound the error of ‖t‖² − ‖Wt‖² from these sums, as a share of ‖t‖², for orthonormal W."""
-    each = SUM_ROUNDING + (2 * rows // _RUN + probes) * EPSILON / 2
+    """Bound the error of ‖t‖² − ‖Wt‖² from `ramp_products` with orthonormal W, over ‖t‖²."""
+    each = RAMP_ROUNDING + (2 * rows // _RUN + probes) * EPSILON / 2
     return each * (2.2 * math.sqrt(probes) + 2)
 
 
@@ -54,10 +54,10 @@ def narrowed(matrix: Matrix, ranks: Integers) -> tuple[Singles, Floats, Floats]:
 
 
 def line_sums(singles: Singles, probes: Singles) -> Floats:
-    """Give `singles @ probes.T`."""
-    sums = np.zeros((len(singles), len(probes)))
-    for run in _runs(singles.shape[1]):
-        sums += singles[:, run] @ probes[:, run].T
+    """Give `probes @ singles.T`."""
+    sums = np.zeros((len(probes), len(singles)))
+    for run in _runs(singles.shape[1], _LINE_RUN):
+        sums += probes[:, run] @ singles[:, run].T
     return sums
 
 
@@ -113,8 +113,8 @@ def _as_rows(matrix: Matrix) -> Floats:
     return series
 
 
-def _runs(rows: int) -> Iterator[slice]:
-    return (slice(top, top + _RUN) for top in range(0, rows, _RUN))
+def _runs(rows: int, length: int = _RUN) -> Iterator[slice]:
+    return (slice(top, top + length) for top in range(0, rows, length))
 
 
 def _expanded(singles: Singles, knots: Singles) -> Iterator[tuple[slice, slice, Singles]]:
