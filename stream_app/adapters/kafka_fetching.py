@@ -23,7 +23,7 @@ _POLL_BYTES = 4 * limits.MIB
 _LEAST_BYTES = _POLL_BYTES // 20_000
 
 
-class _Reply(NamedTuple):
+class _PartitionBytes(NamedTuple):
     batches: Batches
     stable: int
     """The offset up to which all transactions have ended."""
@@ -91,14 +91,14 @@ def poll(
     return found
 
 
-def _request(admin: Any, place: Place, offset: int, size: int) -> _Reply:
+def _request(admin: Any, place: Place, offset: int, size: int) -> _PartitionBytes:
     answers = dict(_send(admin, leaders_of(admin, [place])[place], {place: offset}, size))
-    return answers.get(place, _Reply(Batches(None, None), -1))
+    return answers.get(place, _PartitionBytes(Batches(None, None), -1))
 
 
 def _send(
     admin: Any, leader: int, positions: Mapping[Place, int], size: int
-) -> Iterator[tuple[Place, _Reply]]:
+) -> Iterator[tuple[Place, _PartitionBytes]]:
     """Fetch once. There is no answer while a quota is used up."""
     wanted = defaultdict(list)
     for (topic, number), offset in positions.items():
@@ -121,4 +121,4 @@ def _send(
             if found.error_code:
                 raise errors.for_code(found.error_code)(*place)
             aborted = [(t.producer_id, t.first_offset) for t in found.aborted_transactions or ()]
-            yield place, _Reply(Batches(found.records, aborted), found.last_stable_offset)
+            yield place, _PartitionBytes(Batches(found.records, aborted), found.last_stable_offset)

@@ -15,17 +15,17 @@ _WAIT_SECONDS, _LOOK_SECONDS = 5.0, 0.05
 def ask_for_save(store: Store, partition: int, model: str) -> bool:
     """Wait until the store has all that the API shows of a model. Tell whether it came to that."""
     with suppress(FormatError, Outage):  # The reader may not be allowed to write.
-        if (base := _unsaved_base(store, partition, model)) is None:
+        if (first := _note(store, partition, model)) is None:
             return True
         store.note(partition, tables.WANTED, model, b"")
         deadline = time.monotonic() + _WAIT_SECONDS
         while time.monotonic() < deadline:
             time.sleep(_LOOK_SECONDS)
-            if _unsaved_base(store, partition, model) != base:
+            if (note := _note(store, partition, model)) is None or note.since >= first.until:
                 return True
     return False
 
 
-def _unsaved_base(store: Store, partition: int, model: str) -> int | None:
+def _note(store: Store, partition: int, model: str) -> Unsaved | None:
     value = store.get(partition, tables.UNSAVED, [model])[0]
-    return None if value is None else stored.load(value, Unsaved, "a note", model).base
+    return None if value is None else stored.load(value, Unsaved, "a note", model)

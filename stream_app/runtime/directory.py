@@ -75,6 +75,6 @@ def _view(name: str, partition: int, value: bytes, note: bytes | None) -> ModelV
         return as_halted(None, name, partition, str(error))
     with suppress(FormatError):
         unsaved = stored.load(note or b"", Unsaved, "a note on the model", name)
-        if listing.view and unsaved.base == listing.offset:
+        if listing.view and listing.offset < unsaved.until:
             return with_changes(listing.view, unsaved.view)
     return listing.view

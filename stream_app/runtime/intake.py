@@ -44,8 +44,9 @@ log = logging.getLogger(__name__)
 _BATCH_BYTES = 8 * limits.MIB
 # What is charged for a message that may have expanded before it was refused.
 _REFUSAL_BYTES = _BATCH_BYTES // 4
-# A block of no more rows than this is held like single rows.
-_FEW_ROWS = 16
+# A block of no more rows and cells than these is held like single rows.
+_FEW_ROWS, _FEW_CELLS = 16, 2000
+_HELD_CELL_BYTES = 30
 
 
 class Taken(NamedTuple):
@@ -110,6 +111,7 @@ class Intake:
                     if model not in packers:
                         if hold_since is not None and (rows := _as_singles(event)):
                             kept.setdefault(model, []).extend((r, message, origin) for r in rows)
+                            cost += _HELD_CELL_BYTES * len(rows) * len(rows[0].cells)
                             continue
                         earlier = *self.held.rows(model), *kept.pop(model, ())
                         cost += self._begin(packers, model, origin, earlier)
@@ -196,11 +198,11 @@ class Intake:
         return self._for_new_model(model if model in self._settings.models else None)
 
     def _begin(
-        self, packers: dict[str, Packer], model: str, origin: Origin, rows: Iterable[Sourced]
+        self, packers: dict[str, Packer], model: str, origin: Origin, rows: Sequence[Sourced]
     ) -> int:
         """Add a packer that has these rows, and give their cost."""
         family = FAMILIES[self._settings_of(model).selector.family]
-        packers[model] = packer = Packer(origin, bool(family.most_classes))
+        packers[model] = packer = Packer(origin, bool(family.most_classes), bool(rows))
         return sum(packer.add(*each) for each in rows)
 
     def _write(
@@ -238,7 +240,9 @@ class Intake:
 def _as_singles(event: Event) -> Sequence[Row]:
     if isinstance(event, Row):
         return (event,)
-    return to_singles(event) if isinstance(event, Rows) and len(event) <= _FEW_ROWS else ()
+    if not isinstance(event, Rows) or len(event) > _FEW_ROWS:
+        return ()
+    return to_singles(event) if len(event) * len(event.features) <= _FEW_CELLS else ()
 
 
 def _only(models: Sequence[str | None]) -> str | None:

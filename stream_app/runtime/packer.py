@@ -23,9 +23,10 @@ _RUN_BYTES = 2 * limits.MIB
 
 
 class Packer:
-    def __init__(self, origin: Origin, expects_classes: bool) -> None:
+    def __init__(self, origin: Origin, expects_classes: bool, gathered: bool) -> None:
         """`origin` is that of the records. Only single rows may come from another."""
         self.origin, self._expects_classes = origin, expects_classes
+        self._gathered = gathered
         self._records: list[list[Entry]] = [[]]
         self._record_bytes = 0
         self._run: list[Sourced] = []
@@ -86,7 +87,7 @@ class Packer:
             located = zip(places, messages, strict=True)
             originals = {at: message.value or b"" for at, message in located if at in named}
         packed = pack_rows(replace(rows, sent=sent.repeat(each)))
-        return Observed(pack_integers(of_rows), packed, originals, list(numbers))
+        return Observed(pack_integers(of_rows), packed, originals, list(numbers), self._gathered)
 
     def _append(self, entry: Entry, *, checked: bool) -> int:
         size = _size(entry)

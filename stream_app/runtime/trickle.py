@@ -128,10 +128,11 @@ class Pace:
 
     def release(self, now: float, held: HeldRows) -> list[str]:
         """Name the models whose rows are to be journalled now. That is done once to a rest."""
-        if not self.trickles:
-            return list(held.due(math.inf))
         passed = now - self._last_release
-        if 0 <= passed < self._rest:
+        if not self.trickles or passed < 0:  # The clock may have been set back.
+            self._last_release = now
+            return list(held.due(math.inf))
+        if passed < self._rest:
             return list(held.due(now - self._gather))
         self._last_release, horizon = now, _LATENESS * self._rest
         return list(held.due(now + horizon - self._gather, min(passed, horizon) / self._gather))

@@ -46,6 +46,8 @@ class Observed(Struct, frozen=True, tag="observed", omit_defaults=True):
     """By place, the messages with a text label, for the dead letters of a model of numbers."""
     origins: list[Origin] = []
     """The source partitions that the places number, unless there is only the record's."""
+    gathered: bool = False
+    """Intake held these rows. Release 1 would have got them a message at a time."""
 
 
 class Proposed(Struct, frozen=True, tag="proposed", omit_defaults=True):

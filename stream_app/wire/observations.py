@@ -54,7 +54,7 @@ def plain_row(message: bytes) -> tuple[str, Row] | None:
         cells, time = row.features, _NAN if row.time is None else to_time(row.time)
         if str in map(type, cells.values()):
             cells = {n: _to_short_cell(v) if type(v) is str else v for n, v in cells.items()}
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError):
         return None
     if row.id is None:
         return None if row.y is None else (row.model, Row(None, time, row.y, cells, ()))

@@ -74,10 +74,10 @@ class Unsaved(Struct, frozen=True, array_like=True):
 
     since: int
     """The journal offset of the first."""
-    base: int
-    """The stored listing's offset."""
+    until: int
+    """The offset after the last. A listing that has come so far needs no note."""
     view: dict[str, Raw]
-    """The fields of its view that now differ from that listing's."""
+    """The fields of its view that now differ from the stored listing's."""
 
 
 class Attempt(Struct, frozen=True):

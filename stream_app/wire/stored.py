@@ -38,18 +38,18 @@ class _RecordOfRawSettings(Record, frozen=True):
     settings: Raw = Raw()  # type: ignore[assignment]
 
 
-class _Kind(msgspec.Struct):
+class _RowsTag(msgspec.Struct):
     type: Literal["observed"]
 
 
 class _OnlyRows(msgspec.Struct):
-    entries: list[_Kind]
+    entries: list[_RowsTag]
 
 
 def holds_only_rows(stored: bytes) -> bool:
     """Tell that of a journal record, at little cost. It may yet be damaged."""
     try:
-        return bool(_decoders(_OnlyRows)[1].decode(stored[1:-_CHECKSUM_BYTES]))
+        return bool(_decoders(_OnlyRows)[1].decode(memoryview(stored)[1:-_CHECKSUM_BYTES]))
     except (msgspec.DecodeError, UnicodeDecodeError):
         return False
 

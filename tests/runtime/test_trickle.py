@@ -127,6 +127,16 @@ def test_a_crash_loses_neither_held_nor_unsaved_rows():
     assert stream.saved == stream.shown == 150
 
 
+def test_the_api_never_goes_back_while_a_model_is_replayed():
+    stream = Stream().send(1000)
+    shown = [stream.shown]
+    stream.rig.restart()  # It has no snapshot yet, so the model is copied first.
+    for _ in range(10):
+        stream.rig.node.positions(stream.rig.now)
+        shown.append(stream.shown)
+    assert set(shown) == {stream.saved}
+
+
 def test_a_worker_that_is_told_to_stop_leaves_nothing_to_do_again():
     stream = Stream().send(150)
     while stream.rig.node.wind_down():
@@ -186,6 +196,24 @@ def test_small_blocks_are_gathered_like_rows():
     rig.order("pause")
     assert len(rig.messages[Place(rig.topics.journal, 0)]) < 15
     assert (rig.view["rows"], rig.view["waiting"]) == (100, 100)
+
+
+@pytest.mark.parametrize("algorithm", [1, 2])
+@pytest.mark.parametrize("size", [1, 10])
+def test_a_pending_candidate_is_tested_as_soon_as_it_has_its_rows(algorithm, size):
+    rig = Rig(lazy=True, min_rows=100, algorithm=algorithm)
+    rig.propose(name="a")
+    for y, a in np.random.default_rng(0).normal(size=(180 // size, 2, size)).tolist():
+        rig.now += STEP
+        rig.observe(y=y, features={"a": a})
+    rig.order("pause")
+    assert [answer["rows"] for each in rig.decisions for answer in each["candidates"]] == [0, 100]
+
+
+def test_held_rows_do_not_wait_for_a_clock_that_was_set_back():
+    stream = Stream().send(100)
+    stream.rig.now -= 60
+    assert stream.send(50).shown > 100
 
 
 def test_rows_from_two_topics_are_one_run_in_the_order_of_their_sending():

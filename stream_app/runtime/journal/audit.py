@@ -65,7 +65,7 @@ class Replay:
         journal = Journal(place, head.journal_id, head.partitions, self._log, store, unchecked)
         attempts = Attempts(store, place.partition, "replay", {})
         scheduler = Scheduler(
-            journal, head, self.listings, self._capacity, attempts, UnsavedModels()
+            journal, head, self.listings, self._capacity, attempts, UnsavedModels(0, {})
         )
         messages = self._log.read(place, head.offset, self._end)
         wanted = (m for m in messages if model is None or m.key == model.encode())

@@ -47,6 +47,7 @@ class Found:
         self.unreadable: dict[str, FormatError] = {}
         self.older = [name for name, value in listings.items() if stored.is_older(value)]
         self.outbox: list[Output] = []
+        self.notes: dict[str, Unsaved] = {}
         self.damage: str | None = None
         """What is wrong beyond single listings."""
         for name, value in listings.items():
@@ -63,9 +64,10 @@ class Found:
                 raise Damaged(f"Redis lists {len(listings)} models where {expected} are expected")
             if len(unsaved) != (expected := head.unsaved if head else 0):
                 raise Damaged(f"Redis notes {len(unsaved)} unsaved models, not {expected}")
-            for name, value in unsaved.items() if head else ():
-                assert head is not None
-                head.behind[name] = stored.load(value, Unsaved, f"the note on {name!r}", name).since
+            for name, value in unsaved.items():
+                self.notes[name] = stored.load(value, Unsaved, f"the note on {name!r}", name)
+            if head is not None:
+                head.behind.update((name, note.since) for name, note in self.notes.items())
         except Damaged as error:
             self.damage = str(error)
 

@@ -101,7 +101,9 @@ class Partition:
 
         self.head, self._explained = opening.head, opening.head.published
         self._attempts = Attempts(store, number, owner.name, notes)
-        self._unsaved = UnsavedModels(settings.save_seconds, unsaved if opening.keeps_notes else ())
+        self._unsaved = UnsavedModels(
+            settings.save_seconds, found.notes if opening.keeps_notes else {}
+        )
         self._views: list[ModelView] | None = None
         self._scheduler = scheduler = Scheduler(
             journal, opening.head, opening.listings, owner.capacity, self._attempts, self._unsaved

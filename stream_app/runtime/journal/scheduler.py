@@ -17,12 +17,12 @@ from stream_app.runtime.capacity import Capacity, Demand, Loaded
 from stream_app.runtime.journal import admission
 from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Journal, MemoryLost, Update
 from stream_app.runtime.journal.attempts import Attempts
-from stream_app.runtime.journal.lanes import Lane, Lanes, model_of
+from stream_app.runtime.journal.lanes import Lane, Lanes, model_of, size_of
 from stream_app.runtime.journal.unsaved import UnsavedModels
 from stream_app.runtime.ports import Message, TableWrite
 from stream_app.wire.limits import MIB
 from stream_app.wire.state import Attempt, Head, Listing, Output
-from stream_app.wire.stored import Damaged
+from stream_app.wire.stored import Damaged, holds_only_rows
 
 _PATIENCE_SECONDS = 0.03
 _TURN_SECONDS = 0.08
@@ -109,6 +109,9 @@ class Scheduler:
                 self.change(name, Update(listing))
             if name not in self._lanes and message.offset >= self.listings[name].offset:
                 self._lanes[name] = Lane(message.offset)
+            self._unsaved.received += size_of(message)
+            if self._unsaved.is_replaying(name) and not holds_only_rows(message.value or b""):
+                self._turns[name] = 0  # Somebody waits for it, and for none of the other replays.
         self._lanes.deal((each for each in messages if each.offset < end), start, end)
         head.offset = end
 
@@ -138,7 +141,7 @@ class Scheduler:
         self.listings[name] = change.listing
         if not change.put_off:
             batch.listings[name] = change.listing
-            self._unsaved.settle(name)
+            self._unsaved.settle(name, change.listing)
         batch.writes += change.writes
         batch.outputs += change.outputs
         batch.nbytes += sum(sum(map(len, write.puts.values())) for write in change.writes)
@@ -209,7 +212,10 @@ class Scheduler:
         if listing.restoring:
             return
         if name in self._unsaved and not capacity.has(tenant):
-            self._rewind(name)
+            # Others may have left memory with it, and one reading of the journal serves all.
+            busy = self._jobs.keys() | self.open_batch().loaded.keys()
+            for each in [n for n in self._unsaved if n not in busy and not capacity.has((self, n))]:
+                self._rewind(each)
             return
         lane, suspect = self._lanes.get(name) or Lane(self.offset), self._attempts.suspects(name)
         nbytes = 0 if listing.halt else listing.nbytes or _UNKNOWN_BYTES * listing.has_state

@@ -221,7 +221,7 @@ class ServedModel:
             self.state.counts.refused = count
         self._holdout.take_seed(record.seed)
         if isinstance(entry, Observed):
-            self._observe(rows, offsets, reporter)
+            self._observe(rows, offsets, reporter, entry.gathered)
         elif isinstance(entry, Proposed):
             self._candidates.receive(entry)
         else:
@@ -241,13 +241,14 @@ class ServedModel:
             return only(rows, np.flatnonzero(~marked)), offsets[~marked]
         return rows, offsets
 
-    def _observe(self, rows: Rows, offsets: Integers, reporter: Reporter) -> None:
+    def _observe(self, rows: Rows, offsets: Integers, reporter: Reporter, gathered: bool) -> None:
         selector, state = self.selector, self.state
         rows = self._arrivals.read(rows, selector)
-        if not selector.settings.switches.ignores_runs:
+        ignores_runs = selector.settings.switches.ignores_runs
+        if not (ignores_runs or (gathered and state.pending)):
             self._take(RunStep(rows, offsets, False), reporter)
             return
-        for step in steps(rows, offsets, self._count_passing):
+        for step in steps(rows, offsets, self._count_passing if ignores_runs else lambda _: 0):
             decisions = state.outputs.decisions
             self._take(step, reporter)
             if not step.passing:
