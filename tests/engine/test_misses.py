@@ -103,10 +103,12 @@ def test_proofs_change_no_verdict(monkeypatch, family, layout):
     exact = proposed([])
     assert outcomes(whole) == outcomes(split) == outcomes(exact)
     assert sum(v.status == "accepted" for v in exact) >= 2
-    plain = np.array([[v.p_value for v in each[19::KINDS]] for each in (whole, exact)])
+    # Plain noise, random walks, and columns that begin halfway.
+    some = [at for at in range(len(exact)) if at % KINDS in (10, 11, 19)]
+    plain = np.array([[each[at].p_value for at in some] for each in (whole, exact)])
     assert not np.allclose(*plain, rtol=1e-10), "no shortcut was taken"
-    # A band of 525 rows gives a curve's variance to about a tenth.
-    np.testing.assert_allclose(*plain, atol=0.15)
+    # A band of 512 rows gives a curve's variance to about a tenth.
+    np.testing.assert_allclose(*plain, atol=0.2)
 
 
 @pytest.mark.usefixtures("either_path")

@@ -13,16 +13,17 @@ The margins cover rounding and the bands' ridge. They also hold what the screen 
 so a proof shows too that the screen would test the number, and in all of its directions.
 
 Whatever is not proved is left to the screen, so no verdict depends on this. A proved curve's gain
-is an estimate. It comes from the first band if that is like the others, so that it does not depend
+is an estimate. It comes from the first band unless later ones belie that, so that it seldom depends
 on how many bands the proof took.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import special
+from scipy import constants, special
 
 from stream_app.engine.columns import Floats, Integers, Mask
 from stream_app.engine.data.features import KNOTS, knot_ranks, makes_curve
@@ -42,11 +43,13 @@ _FEWEST_SCORED = 64
 # Preparing a fit for proofs costs about what the screen does for this many numbers.
 _FEWEST_NUMBERS = 16
 _BAND_ENDS = (1 / 8, 3 / 16, 2 / 8, 3 / 8, 4 / 8, 6 / 8)
+_CHUNK = 32
 _FEWEST_BAND_ROWS = 512
 _ROWS_PER_VECTOR = 4
 # (a + e)² ≤ (1 + δ)a² + (1 + 1/δ)e², which turns an error e into a margin.
 _DELTA = 0.01
-_ALIKE = 2
+# The first band's estimate gives way where it is this many times that of all that were taken.
+_ALIKE = 1.5
 # The share of the rows from which an estimate is good enough to give up on.
 _PATIENCE = 0.2
 _RAMPS = KNOTS - 1
@@ -169,27 +172,46 @@ class _Probes:
         self.for_lines = np.vstack((self.vectors, part.unit_residual, rough), dtype=np.float32)
         self.for_lines *= self._scale.astype(np.float32)
         self.residual = self.for_lines[len(self.vectors)]
-        fewest, ends = max(_FEWEST_BAND_ROWS, _ROWS_PER_VECTOR * len(part.vectors)), [0]
-        for end in (int(share * part.rows) for share in _BAND_ENDS):
-            # Unequal weights make rows count for fewer, and the estimate needs them all the same.
-            weights = np.square(self._scale[:end])
-            counted = weights.sum() ** 2 / (weights @ weights)
-            if min(end - ends[-1], part.rows - end, counted) >= fewest:
-                ends.append(end)
-        self.bands = list(map(slice, ends, [*ends[1:], part.rows]))
-        self._in_bands: dict[int, Singles] = {}
+        self.bands = [
+            _Band(part, self._scale, chunks)
+            for chunks in _banded_chunks(self._scale, len(part.vectors))
+        ]
 
-    def share_in(self, band: slice) -> float:
-        """Give the share of U that a band can be expected to hold."""
-        scale, rows = self._scale[band], len(self._scale)
-        kept = (1 - len(self.vectors) / len(scale)) * rows / self.freedom
-        return kept * float(scale @ scale) / self.mass
 
-    def in_band(self, band: slice) -> Singles:
-        if band.start not in self._in_bands:
-            probes = band_probes(self.vectors[:, band]) * self._scale[band]
-            self._in_bands[band.start] = ramps.by_rows(probes)
-        return self._in_bands[band.start]
+class _Band:
+    """Chunks of rows from all over the window, so that a number that drifts is seen whole."""
+
+    def __init__(self, part: Basis, scale: Floats, chunks: Integers) -> None:
+        self._vectors, self._chunks = part.vectors, chunks
+        self._scale = self.of(scale[None])[0]
+        self.weights = np.square(self._scale).astype(np.float32)
+        kept = (1 - len(part.vectors) / len(self._scale)) * part.rows / part.freedom
+        self.share = kept * float(self._scale @ self._scale) / float(scale @ scale)
+        """The share of U that it can be expected to hold."""
+
+    def of(self, series: Matrix, at: Integers | None = None) -> Matrix:
+        """Copy its rows of these series, or of all."""
+        at = np.arange(len(series)) if at is None else at
+        whole = series[:, : series.shape[1] // _CHUNK * _CHUNK].reshape(len(series), -1, _CHUNK)
+        copy: Matrix = whole[at[:, None], self._chunks].reshape(len(at), -1)
+        return copy
+
+    @cached_property
+    def probes(self) -> Singles:
+        return ramps.by_rows(band_probes(self.of(self._vectors)) * self._scale)
+
+
+def _banded_chunks(scale: Floats, vectors: int) -> list[Integers]:
+    """Deal the chunks to bands. Multiples of the golden ratio spread evenly, and have no period."""
+    count, fewest = len(scale) // _CHUNK, max(_FEWEST_BAND_ROWS, _ROWS_PER_VECTOR * vectors)
+    order = np.argsort(np.arange(count) * constants.golden % 1)
+    weights, ends = np.square(scale[: count * _CHUNK]).reshape(count, _CHUNK)[order], [0]
+    for end in (max(int(share * count), 1) for share in _BAND_ENDS):
+        # Unequal weights make rows count for fewer, and the estimate needs them all the same.
+        counted = weights[:end].sum() ** 2 / np.square(weights[:end]).sum()
+        if min(_CHUNK * (end - ends[-1]), _CHUNK * (count - end), counted) >= fewest:
+            ends.append(end)
+    return list(map(np.sort, np.split(order, ends[1:])))
 
 
 def _probes_of(part: Basis, interactions: bool) -> _Probes:
@@ -251,14 +273,14 @@ def _curve_gains(
     errors = (np.square(ramps.RAMP_ROUNDING + blur) / limits + np.square(blur)).sum(axis=0)
     bound = -ECHO_SHARE * probes.mass * _MOST_VARIANCE[..., None] * exists * exists[:, None]
     _diagonal(bound)[:] += np.where(exists, -errors * probes.mass * (1 + 1 / _DELTA), 1)
-    first = latest = np.full(len(chosen), np.nan)
+    first, latest = np.full(len(chosen), np.nan), np.full(len(chosen), np.nan)
     at, share = np.arange(len(chosen)), 0.0
     for band in probes.bands:
         if not len(at):
             break
         left, margins = _left_in(band, probes, numbers, chosen[at])
-        share += probes.share_in(band)
-        if not band.start:
+        share += band.share
+        if band is probes.bands[0]:
             first = share * _gains(left + np.eye(_RAMPS)[..., None] * ~exists, products)
         _diagonal(left)[:] -= margins
         bound = bound + left  # (1)
@@ -268,20 +290,16 @@ def _curve_gains(
         # More bands are unlikely to help one whose estimate is over the limit.
         going = ~enough & ~((share > _PATIENCE) & (share * gains > limits[at]))
         at, bound = at[going], bound[..., going]
-    alike = (first < np.minimum(_ALIKE * latest, limits)) & (latest < _ALIKE * first)
-    estimates: Floats = np.where(alike, first, latest)
+    estimates: Floats = np.where(first < np.minimum(_ALIKE * latest, limits), first, latest)
     return estimates
 
 
 def _left_in(
-    band: slice, probes: _Probes, numbers: _Numbers, at: Integers
+    band: _Band, probes: _Probes, numbers: _Numbers, at: Integers
 ) -> tuple[Floats, Floats]:
     """Give what a band's own fit leaves of each number's ramps, and a margin for each ramp."""
-    singles, units = numbers.singles[:, band], numbers.units[:, at]
-    singles = singles if len(at) == len(singles) else singles[at]
-    products, grams = ramps.ramp_products(
-        singles, numbers.knots[at], probes.in_band(band), probes.weights[band]
-    )
+    singles, units = band.of(numbers.singles, at), numbers.units[:, at]
+    products, grams = ramps.ramp_products(singles, numbers.knots[at], band.probes, band.weights)
     left = np.multiply((grams - products @ products.mT).T, units * units[:, None], order="C")
     squares = grams.diagonal(axis1=1, axis2=2).T * units**2
     rounding = ramps.products_rounding(singles.shape[1], len(probes.vectors))
