@@ -15,9 +15,10 @@ keeps its source offset, by which its model drops the repeats.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 from typing import NamedTuple
 
 from stream_app.engine.algorithms import NEWEST_ALGORITHM
@@ -96,7 +97,7 @@ class Intake:
         error none of these is held. See `Log.write` for `meanwhile`, and for what is given back.
         """
         packers: dict[str, Packer] = {}
-        kept: dict[str, list[Sourced]] = {}
+        kept: dict[str, list[Sourced]] = defaultdict(list)
         refused: list[tuple[ports.Message, InputError, str | None]] = []
         skips: list[Skip] = []
         taken = cost = 0
@@ -110,8 +111,9 @@ class Intake:
                 for model, event in self._parse(origin, message, errors, skips):
                     if model not in packers:
                         if hold_since is not None and (rows := _as_singles(event)):
-                            kept.setdefault(model, []).extend((r, message, origin) for r in rows)
-                            cost += _HELD_CELL_BYTES * len(rows) * len(rows[0].cells)
+                            for row in rows:
+                                kept[model].append((row, message, origin))
+                                cost += _HELD_CELL_BYTES * len(row.cells)
                             continue
                         earlier = *self.held.rows(model), *kept.pop(model, ())
                         cost += self._begin(packers, model, origin, earlier)
@@ -203,7 +205,7 @@ class Intake:
         """Add a packer that has these rows, and give their cost."""
         family = FAMILIES[self._settings_of(model).selector.family]
         packers[model] = packer = Packer(origin, bool(family.most_classes), bool(rows))
-        return sum(packer.add(*each) for each in rows)
+        return sum(starmap(packer.add, rows))
 
     def _write(
         self, packers: Mapping[str, Packer], meanwhile: Callable[[], None]

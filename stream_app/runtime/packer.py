@@ -1,18 +1,18 @@
 """One model's events, packed in order into the entries of journal records of bounded size."""
 
+import math
+import struct
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import msgspec
-import numpy as np
 
 from stream_app.engine.data.rows import Rows
 from stream_app.runtime.ports import Message
 from stream_app.wire import limits, stored
 from stream_app.wire.journal import OFFSET_BITS, Entry, Observed, Order, Origin, Proposed
-from stream_app.wire.observations import Row, to_block
-from stream_app.wire.packing import pack_integers, pack_rows
+from stream_app.wire.observations import Row, pack_numeric, to_block
+from stream_app.wire.packing import PackedRows, pack_rows, unpack_rows
 
 Event: TypeAlias = Row | Rows | Proposed | Order
 Sourced: TypeAlias = tuple[Row, Message, Origin]
@@ -55,7 +55,7 @@ class Packer:
             return 8 * (len(self._run) * len(self._names) - cells)
         self._end_run()
         if isinstance(event, Rows):
-            return self._append(self._observed(event, [message], [origin]), checked=True)
+            return self._append(self._observed(pack_rows(event), [message], [origin]), checked=True)
         return self._append(event, checked=True)
 
     def finish(self) -> list[list[Entry]]:
@@ -65,29 +65,31 @@ class Packer:
     def _end_run(self) -> None:
         if self._run:
             rows, messages, origins = zip(*self._run, strict=True)
-            run = self._observed(to_block(rows, self._names), messages, origins)
+            packed = pack_numeric(rows, self._names) or pack_rows(to_block(rows, self._names))
+            run = self._observed(packed, messages, origins)
             self._append(run, checked=False)
             self._run, self._names, self._run_bytes = [], {}, 0
 
     def _observed(
-        self, rows: Rows, messages: Sequence[Message], origins: Sequence[Origin]
+        self, rows: PackedRows, messages: Sequence[Message], origins: Sequence[Origin]
     ) -> Observed:
-        """Pack rows that came in one message, or with one given for each."""
+        """Say where rows came from: one message, or one that is given for each."""
         places, numbers = [message.offset for message in messages], {}
         if origins.count(self.origin) < len(origins):
             numbers = {each: number for number, each in enumerate(dict.fromkeys(origins))}
             pairs = zip(origins, places, strict=True)
             places = [(numbers[origin] << OFFSET_BITS) + offset for origin, offset in pairs]
-        each = len(rows) // len(messages)
-        of_rows = np.array(places).repeat(each)
-        sent = np.array([message.timestamp for message in messages], dtype=np.float64) / 1000
+        times = [math.nan if m.timestamp is None else m.timestamp / 1000 for m in messages]
+        count, copies = len(messages), len(rows.y) // 8 // len(messages)
         originals = {}
-        if rows.y.dtype == object and not self._expects_classes:
-            named = set(of_rows[[isinstance(label, str) for label in rows.y.tolist()]].tolist())
-            located = zip(places, messages, strict=True)
-            originals = {at: message.value or b"" for at, message in located if at in named}
-        packed = pack_rows(replace(rows, sent=sent.repeat(each)))
-        return Observed(pack_integers(of_rows), packed, originals, list(numbers), self._gathered)
+        if rows.classes and not self._expects_classes:
+            named = [isinstance(label, str) for label in unpack_rows(rows).y.tolist()]
+            located = zip(places, messages, named if count > 1 else [True], strict=True)
+            originals = {at: message.value or b"" for at, message, is_text in located if is_text}
+        if not all(map(math.isnan, times)):
+            rows = msgspec.structs.replace(rows, sent=struct.pack(f"<{count}d", *times) * copies)
+        offsets = struct.pack(f"<{count}q", *places) * copies
+        return Observed(offsets, rows, originals, list(numbers), self._gathered)
 
     def _append(self, entry: Entry, *, checked: bool) -> int:
         size = _size(entry)

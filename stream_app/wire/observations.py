@@ -1,7 +1,9 @@
 """Observations once they are checked: single rows, and their packing into blocks."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+import math
+import struct
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import starmap
 from operator import itemgetter
 from typing import Annotated, Any, TypeAlias
 
@@ -16,6 +18,7 @@ from stream_app.engine.errors import InputError, quoted
 from stream_app.engine.spelling import LARGEST_VALUE
 from stream_app.wire import limits
 from stream_app.wire.events_in import Name, Time
+from stream_app.wire.packing import PackedColumn, PackedRows
 
 _NAN = float("nan")
 _PLAIN_BYTES = 65_536
@@ -120,6 +123,21 @@ def to_block(rows: Sequence[Row], names: Iterable[str]) -> Rows:
     )
 
 
+def pack_numeric(rows: Sequence[Row], names: Collection[str]) -> PackedRows | None:
+    """Give what packing their block would, far sooner, if every row has a number in every field."""
+    if len(names) < 2 or any(row.categorical for row in rows):
+        return None
+    pack, ids = struct.Struct(f"<{len(rows)}d").pack, [row.id for row in rows]
+    try:
+        table = zip(*map(itemgetter(*names), [row.cells for row in rows]), strict=True)
+        features = dict(zip(names, map(PackedColumn, starmap(pack, table)), strict=True))
+        y, times = pack(*[row.y for row in rows]), [row.time for row in rows]
+    except (KeyError, struct.error):
+        return None
+    is_timed = not all(map(math.isnan, times))
+    return PackedRows(y, features, ids if any(ids) else None, pack(*times) if is_timed else None)
+
+
 def to_singles(block: Rows) -> list[Row]:
     """Turn a block into single rows."""
     table = {name: columns.as_cells(each).tolist() for name, each in block.features.items()}
@@ -131,11 +149,6 @@ def to_singles(block: Rows) -> list[Row]:
 
 
 def _to_columns(rows: list[dict[str, Cell]], names: list[str]) -> dict[str, Column]:
-    if len(names) > 1 and min(map(len, rows)) == len(names):
-        flat = list(chain.from_iterable(map(itemgetter(*names), rows)))
-        if str not in map(type, flat):
-            table = np.array(flat, dtype=np.float64).reshape(len(rows), -1)
-            return dict(zip(names, table.T, strict=True))
     if 4 * sum(map(len, rows)) > len(rows) * len(names):
         return {name: columns.from_cells([each.get(name) for each in rows]) for name in names}
     # Most cells are blank, so only the others are gone through.

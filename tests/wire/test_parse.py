@@ -15,7 +15,7 @@ from stream_app.engine.columns import as_levels, as_numbers
 from stream_app.engine.data.rows import to_rows
 from stream_app.wire import arrow, limits, stored
 from stream_app.wire.journal import Origin, Proposed
-from stream_app.wire.observations import Row, plain_row, to_block, to_json
+from stream_app.wire.observations import Row, pack_numeric, plain_row, to_block, to_json
 from stream_app.wire.packing import pack_rows, unpack_candidates, unpack_rows
 from stream_app.wire.parse import parse_candidate, parse_control, parse_observation
 from tests.runtime.rig import ROOM
@@ -288,3 +288,14 @@ def test_a_block_of_one_row_is_sent_as_that_row(y, more):
     _, row = parse_observation(message)
     _, whole = parse_observation(to_json({"model": "m", "categorical": ["kind"]}, block))
     assert pack_rows(to_block([row], row.cells)) == pack_rows(whole)
+
+
+@pytest.mark.parametrize(
+    "second", [{"b": 4, "a": 3}, {"a": 3}, {"a": "x", "b": 4}, {"a": 3, "b": None}]
+)
+@pytest.mark.parametrize("more", [{}, {"id": 7, "time": 5, "y": None}, {"y": "cat"}])
+def test_rows_of_numbers_are_packed_as_any_others(second, more):
+    events = event(y=1, features={"a": 1, "b": 2}), event(**{"y": 2, "features": second} | more)
+    rows = [parse_observation(each)[1] for each in events]
+    is_numeric = second == {"a": 3, "b": 4} and more != {"y": "cat"}
+    assert pack_numeric(rows, "ab") == (pack_rows(to_block(rows, "ab")) if is_numeric else None)
