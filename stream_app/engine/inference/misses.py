@@ -42,8 +42,9 @@ _CLEAR_MARGIN = 1.2
 _FEWEST_SCORED = 64
 # Preparing a fit for proofs costs about what the screen does for this many numbers.
 _FEWEST_NUMBERS = 16
-_BAND_ENDS = (1 / 8, 3 / 16, 2 / 8, 3 / 8, 4 / 8, 6 / 8)
-_CHUNK = 32
+_BAND_ENDS = (3 / 16, 5 / 16, 8 / 16)
+# Rows are dealt to bands in chunks. Long ones are read faster, and many give a better sample.
+_CHUNKS, _SHORTEST_CHUNK = 80, 32
 _FEWEST_BAND_ROWS = 512
 _ROWS_PER_VECTOR = 4
 # (a + e)² ≤ (1 + δ)a² + (1 + 1/δ)e², which turns an error e into a margin.
@@ -192,8 +193,7 @@ class _Band:
     def of(self, series: Matrix, at: Integers | None = None) -> Matrix:
         """Copy its rows of these series, or of all."""
         at = np.arange(len(series)) if at is None else at
-        whole = series[:, : series.shape[1] // _CHUNK * _CHUNK].reshape(len(series), -1, _CHUNK)
-        copy: Matrix = whole[at[:, None], self._chunks].reshape(len(at), -1)
+        copy: Matrix = _in_chunks(series)[at[:, None], self._chunks].reshape(len(at), -1)
         return copy
 
     @cached_property
@@ -201,15 +201,23 @@ class _Band:
         return ramps.by_rows(band_probes(self.of(self._vectors)) * self._scale)
 
 
+def _in_chunks(series: Matrix) -> Matrix:
+    """Give each series an axis of chunks. The few rows that fill none are in no band."""
+    rows = series.shape[1]
+    length = max(_SHORTEST_CHUNK, rows // _CHUNKS)
+    return series[:, : rows - rows % length].reshape(len(series), -1, length)
+
+
 def _banded_chunks(scale: Floats, vectors: int) -> list[Integers]:
     """Deal the chunks to bands. Multiples of the golden ratio spread evenly, and have no period."""
-    count, fewest = len(scale) // _CHUNK, max(_FEWEST_BAND_ROWS, _ROWS_PER_VECTOR * vectors)
+    weights = np.square(_in_chunks(scale[None])[0])
+    (count, length), fewest = weights.shape, max(_FEWEST_BAND_ROWS, _ROWS_PER_VECTOR * vectors)
     order = np.argsort(np.arange(count) * constants.golden % 1)
-    weights, ends = np.square(scale[: count * _CHUNK]).reshape(count, _CHUNK)[order], [0]
+    weights, ends = weights[order], [0]
     for end in (max(int(share * count), 1) for share in _BAND_ENDS):
         # Unequal weights make rows count for fewer, and the estimate needs them all the same.
         counted = weights[:end].sum() ** 2 / np.square(weights[:end]).sum()
-        if min(_CHUNK * (end - ends[-1]), _CHUNK * (count - end), counted) >= fewest:
+        if min(length * (end - ends[-1]), length * (count - end), counted) >= fewest:
             ends.append(end)
     return list(map(np.sort, np.split(order, ends[1:])))
 
