@@ -76,7 +76,8 @@ void add_with(const Array &probes, const Array &matrix, const Array &sums) {
 }
 
 template <class Set, class Cell>
-void copy_typed(const Array &matrix, const Array &indices, const Array &centres, const Array &copy) {
+void copy_typed(const Array &matrix, const Array &indices, const Array &centres,
+                const Array &copy) {
     const bool by_columns = matrix.adjacent_along(0);
     copy_chosen<Set>(Chosen<Cell>{
         matrix.cells<Cell>(),
@@ -206,7 +207,8 @@ PyObject *fill_moments(PyObject *, PyObject *arguments) try {
     return PyErr_NoMemory();
 }
 
-constexpr const char *MISFIT = "the arrays must have the documented types and shapes, and be contiguous";
+constexpr const char *MISFIT =
+    "the arrays must have the documented types and shapes, and be contiguous";
 
 // Open a call's arrays, of which those from `written` on must be writable. The last argument is
 // the size of the vectors. Give the loops for it, or null with an error set.
@@ -255,7 +257,8 @@ PyObject *fill_ranked(PyObject *, PyObject *arguments) try {
             const double *own = series.cells<double>() + at * series.step(0);
             (ranker.*loops->find_ranked)(
                 own, at + 1 < count ? own + series.step(0) : own, centres.cells<double>()[at],
-                singles.cells<float>() + at * rows, ranks, found.cells<double>() + at * ranks.size());
+                singles.cells<float>() + at * rows, ranks,
+                found.cells<double>() + at * ranks.size());
         }
     }
     return Py_NewRef(Py_None);

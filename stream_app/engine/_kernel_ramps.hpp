@@ -89,7 +89,8 @@ class Ranker {
     void find(const double *series, const double *next, double centre, float *singles,
               const std::vector<Index> &ranks, double *found) {
         const Index length = chain.size();
-        const float largest = Set::template run<Narrow<Set::BYTES / 8>>(series, length, centre, singles);
+        const float largest =
+            Set::template run<Narrow<Set::BYTES / 8>>(series, length, centre, singles);
         if (std::isnan(largest)) return std::fill(found, found + ranks.size(), double(NAN));
         std::int32_t top, *links = chain.data();
         std::memcpy(&top, &largest, sizeof top);
@@ -130,7 +131,7 @@ class Ranker {
     }
 };
 
-// Add a probe's product with each ramp and with the series, and the weights' with the series' square.
+// Add a probe's product with each ramp and the series, and the weights' with the series' square.
 template <int LANES>
 struct ProbedRamps {
     static INLINE void run(const float *series, const float *probe, const float *weights,
@@ -194,7 +195,9 @@ struct AddStretches {
         std::uint32_t shifts[RUN];
         std::uint16_t members[64 * LIST];
         Index row = 0;
-        for (; row + LANES <= run.rows; row += LANES) shifts_of<LANES>(series + row, knots, shifts + row);
+        for (; row + LANES <= run.rows; row += LANES) {
+            shifts_of<LANES>(series + row, knots, shifts + row);
+        }
         for (; row < run.rows; row++) shifts_of<1>(series + row, knots, shifts + row);
         std::uint64_t lengths = 0;
         const auto list = [&](Index row, std::uint32_t shift) __attribute__((always_inline)) {
@@ -322,13 +325,17 @@ void find_ramp_products(Curves curves, ProbedRows all, float *products, double *
         std::vector<StretchSums> sums(last - first, StretchSums(all.width));
         for (Index top = 0; top < all.rows; top += RUN) {
             const ProbedRows run = {
-                all.probes + top * all.width, all.weights + top, std::min(RUN, all.rows - top), all.width,
+                all.probes + top * all.width,
+                all.weights + top,
+                std::min(RUN, all.rows - top),
+                all.width,
             };
             for (Index at = first; at < last; at++) {
-                const float *next = curves.series + std::min(at + 1, last - 1) * curves.stride + top;
+                const float *own = curves.series + at * curves.stride + top;
+                const float *next = at + 1 < last ? own + curves.stride : own;
                 for (Index row = 0; row < run.rows; row += 16) __builtin_prefetch(next + row, 0, 2);
-                Set::template run<AddStretches<LANES>>(curves.series + at * curves.stride + top,
-                                                       curves.knots + at * KNOTS, run, &sums[at - first]);
+                Set::template run<AddStretches<LANES>>(own, curves.knots + at * KNOTS, run,
+                                                       &sums[at - first]);
             }
         }
         for (Index at = first; at < last; at++) {
