@@ -73,7 +73,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_message_bytes: Annotated[int, Meta(ge=limits.LEAST_MESSAGE_BYTES)] | None = None
     journal_days: _Positive = 30
     snapshot_seconds: Annotated[float, Meta(ge=1, le=86_400)] = 300.0
-    gather_seconds: Annotated[float, Meta(ge=0, le=60)] = 4.0
+    gather_seconds: Annotated[float, Meta(ge=0, le=60)] = 4.5
     save_seconds: Annotated[float, Meta(ge=0, le=3600)] = 120.0
     memory_mib: _Positive = 512
     session_seconds: Annotated[float, Meta(ge=1, le=300)] = 6.0

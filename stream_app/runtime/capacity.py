@@ -128,6 +128,13 @@ class Capacity:
     def has(self, tenant: Tenant) -> bool:
         return tenant in self._idle
 
+    def peek(self, tenant: Tenant) -> Loaded | None:
+        """Give an idle model, which counts as used."""
+        if tenant not in self._idle:
+            return None
+        self._idle[tenant] = entry = self._idle.pop(tenant)
+        return entry[0]
+
     def take(self, tenant: Tenant) -> Loaded | None:
         loaded, nbytes = self._idle.pop(tenant, (None, 0))
         self.idle_bytes -= nbytes

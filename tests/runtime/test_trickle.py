@@ -1,6 +1,7 @@
 """Rows that trickle are gathered and saved late, and nobody can tell from the verdicts."""
 
 import json
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from stream_app.client import saving
 from stream_app.client.dataset import stored_dataset
 from stream_app.runtime.journal.transfer import export_model, open_export
+from stream_app.runtime.model import postponed
 from stream_app.runtime.model.served import ServedModel
 from stream_app.runtime.ports import Outage, Outgoing, Place
 from stream_app.runtime.storage import tables
@@ -117,6 +119,47 @@ def test_verdicts_and_state_are_those_of_a_worker_that_puts_nothing_off():
     assert "confirmed" in {each["status"] for some in outcomes[0][0] for each in some}
 
 
+ODD_ROWS = [
+    {"y": None},
+    {"id": None},
+    {"time": 1_700_000_000},
+    {"features": {}},
+    {"features": {"a": None, "b": 1, "kind": "x"}},
+    {"features": {"a": "many", "b": 1, "kind": "x"}},
+    {"features": {"a": 1, "b": "many", "kind": 7}},
+    {"features": {"a": 1, "b": None, "kind": None}},
+    {"features": {"a": 1, "b": 1, "kind": "x", "new": 1}},
+    {"categorical": ["b"]},
+    {"y": "many"},
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_are_only_counted_give_the_views_and_state_of_written_ones(seed, monkeypatch):
+    def live():
+        stream, random, views = Stream(window=200, label_seconds=9), Random(seed), []
+        for number in range(1500):
+            row, kind = stream.row(), random.choice("xy")
+            row["features"]["kind"], row["y"] = kind, row["y"] + (kind == "x")
+            if number > 300 and random.random() < 0.008:
+                row |= random.choice([*ODD_ROWS, {"id": number - 3}, {"id": number - 100}])
+            stream.rig.now += 3 * STEP
+            stream.rig.observe(**row)
+            if number == 150 and seed:
+                stream.rig.propose(names=["a", "kind"][:seed])
+            views.append(stream.rig.view)
+        stream.rig.order("pause")
+        return views, stream.rig.decisions, content(stream.rig.store, 0, "m")
+
+    add, counted = postponed.PostponedRows.add, []
+    spy = lambda *arguments: counted.append(add(*arguments)) or counted[-1]  # noqa: E731
+    monkeypatch.setattr(postponed.PostponedRows, "add", spy)
+    lazily = live()
+    assert sum(counted) > 300
+    monkeypatch.setattr(postponed, "_is_at_rest", lambda *_: False)
+    assert lazily == live()
+
+
 def test_a_crash_loses_neither_held_nor_unsaved_rows():
     stream = Stream().send(150)
     shown = stream.shown
@@ -152,15 +195,15 @@ def test_a_model_that_loses_its_memory_is_replayed():
 
 
 def test_a_model_that_fails_keeps_the_unsaved_rows_before_that(monkeypatch):
-    stream, apply = Stream().send(150), ServedModel.apply
+    stream, observe = Stream().send(150), ServedModel._observe
     shown = stream.shown
 
-    def failing(model, *arguments):
-        apply(model, *arguments)
+    def failing(model, *arguments, **options):
+        observe(model, *arguments, **options)
         assert model.state.counts.observations <= shown
 
-    monkeypatch.setattr(ServedModel, "apply", failing)
-    stream.send(50)
+    monkeypatch.setattr(ServedModel, "_observe", failing)
+    stream.send(50).rig.send(stream.rig.topics.control, {"model": "m", "action": "pause"})
     assert (stream.rig.view["state"], stream.saved) == ("halted", shown)
     monkeypatch.undo()
     stream.rig.order("resume")

@@ -27,7 +27,7 @@ from stream_app.runtime.ports import Fenced, Log, Message, Outage, Place, Store,
 from stream_app.wire import journal
 from stream_app.wire.model_settings import ModelSettings
 from stream_app.wire.state import Halt, Listing, ModelState, Output
-from stream_app.wire.stored import Damaged, FormatError
+from stream_app.wire.stored import Damaged, FormatError, holds_only_rows
 from stream_app.wire.views import as_halted
 
 log = logging.getLogger(__name__)
@@ -78,6 +78,16 @@ class Journal:
                 f"{self.partitions}"
             )
         return record
+
+    def postpone(self, model: ServedModel, listing: Listing, message: Message) -> Listing | None:
+        """Give the listing after a record, if the model can take that by counting its rows."""
+        if not (model.postponed.room and listing.view and holds_only_rows(message.value or b"")):
+            return None
+        with suppress(Exception):  # It has changed nothing, and a job will meet the error again.
+            if count := model.postponed.add(self.read(message), (message.timestamp or 0) / 1000):
+                view = model.postponed.counted(listing.view, count)
+                return replace(listing, view=view, offset=message.offset + 1)
+        return None
 
     def halted(self, name: str, listing: Listing | None, halt: Halt, offset: int) -> Listing:
         listing = listing or Listing(None, offset)

@@ -12,7 +12,7 @@ from stream_app.runtime.ports import Log, Message, Place
 from stream_app.wire.limits import MIB
 from stream_app.wire.stored import holds_only_rows
 
-_READ_BYTES, _FEW_BYTES = 8 * MIB, MIB // 32
+_READ_BYTES, FEW_BYTES = 8 * MIB, MIB // 32
 # What a record costs in memory besides its value.
 _RECORD_BYTES = 300
 
@@ -41,7 +41,7 @@ class Lane:
     def has_a_few_rows(self) -> bool:
         """Whether that is all that the queue holds."""
         values = (message.value or b"" for message in self.queue)
-        return 0 < self.nbytes <= _FEW_BYTES and all(map(holds_only_rows, values))
+        return 0 < self.nbytes <= FEW_BYTES and all(map(holds_only_rows, values))
 
     def move_to(self, position: int) -> None:
         if position < self.position:

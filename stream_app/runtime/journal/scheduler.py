@@ -17,7 +17,7 @@ from stream_app.runtime.capacity import Capacity, Demand, Loaded
 from stream_app.runtime.journal import admission
 from stream_app.runtime.journal.apply import HISTORY_LOST, Applier, Journal, MemoryLost, Update
 from stream_app.runtime.journal.attempts import Attempts
-from stream_app.runtime.journal.lanes import Lane, Lanes, model_of, size_of
+from stream_app.runtime.journal.lanes import FEW_BYTES, Lane, Lanes, model_of, size_of
 from stream_app.runtime.journal.unsaved import UnsavedModels
 from stream_app.runtime.ports import Message, TableWrite
 from stream_app.wire.limits import MIB
@@ -51,6 +51,10 @@ class Batch:
     nbytes: int = 0
     journalled_at: float | None = None
     """When the oldest of its records was appended."""
+
+    def note_time(self, message: Message) -> None:
+        time = (message.timestamp or 0) / 1000
+        self.journalled_at = min(time, self.journalled_at or time)
 
 
 class Scheduler:
@@ -107,7 +111,8 @@ class Scheduler:
                 if listing is None:
                     continue
                 self.change(name, Update(listing))
-            if name not in self._lanes and message.offset >= self.listings[name].offset:
+            is_next = name not in self._lanes and message.offset >= self.listings[name].offset
+            if is_next and not self._postpone(name, message):
                 self._lanes[name] = Lane(message.offset)
             self._unsaved.received += size_of(message)
             if self._unsaved.is_replaying(name) and not holds_only_rows(message.value or b""):
@@ -177,6 +182,19 @@ class Scheduler:
     def open_batch(self) -> Batch:
         self._batch = self._batch or Batch()
         return self._batch
+
+    def _postpone(self, name: str, message: Message) -> bool:
+        """Spare a loaded model a job, if the record's rows need only be counted."""
+        size, listing = size_of(message), self.listings[name]
+        if message.offset < self.horizon or name in self._errands or size > FEW_BYTES:
+            return False
+        loaded = self._unsaved.may_wait(name, size) and self._capacity.peek((self, name))
+        if not (after := loaded and self._journal.postpone(loaded.model, listing, message)):
+            return False
+        self._unsaved.put_off(name, listing, after, message.offset, size)
+        self.listings[name] = after
+        self.open_batch().note_time(message)
+        return True
 
     def _in_order(self, names: set[str]) -> list[str]:
         now = self._capacity.jobs.clock()
@@ -289,10 +307,8 @@ class Scheduler:
     def _applied(
         self, name: str, change: Update, effort: float, first: list[Message], nbytes: int
     ) -> None:
-        batch = self.open_batch()
         for message in first:
-            journalled_at = (message.timestamp or 0) / 1000
-            batch.journalled_at = min(journalled_at, batch.journalled_at or journalled_at)
+            self.open_batch().note_time(message)
             if change.put_off:
                 listings = self.listings[name], change.listing
                 self._unsaved.put_off(name, *listings, message.offset, nbytes)

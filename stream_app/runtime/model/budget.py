@@ -105,6 +105,12 @@ class CellBudget:
             f"ones leave, and new ones still enter. {_WAY_ON}"
         )
 
+    def leeway(self, selector: Selector) -> tuple[int, int]:
+        """Give how many single rows can surely pass, if they bring no more than so many cells."""
+        state, used = self._state, selector.window.most_cells + self._holdout.window.most_cells
+        free = state.service.max_cells - selector.past.cells - used
+        return ~state.counts.observations % _FEWEST_ROWS_BETWEEN_LOOKS, free - MOST_GROWTH * used
+
     def look_ahead(self, coming: Coming, selector: Selector) -> None:
         """Let no row pass at which `expect` looks, or after which `enforce` may have to act."""
         state, windows = self._state, (selector.window, self._holdout.window)
