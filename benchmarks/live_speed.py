@@ -49,7 +49,7 @@ def _with_models(
     more: str = "",
 ) -> Iterator[Service]:
     with fresh_service(stack) as service, closing(RedisStore(service.settings)) as store:
-        service.configure(f"{more}\n[defaults]\nwindow = {WINDOW}\n")
+        service.configure(f"defaults.window = {WINDOW}\n{more}\n")
         start(service)
         names, topics = list(map(model_name, range(models))), service.topics
         directory = Directory(store, service.settings.partitions)
@@ -107,25 +107,37 @@ def _held_bytes(server: redis.Redis, prefix: str) -> int:
     return sum(server.memory_usage(key, samples=0) or 0 for key in keys)
 
 
-def live(rng: Generator, seconds: float, stack: LocalStack) -> Iterator[Figure]:
-    with _with_models(stack, rng, MODELS) as service, redis.from_url(stack.redis_url) as server:
+def _costs(rng: Generator, seconds: float, stack: LocalStack, more: str = "") -> list[float]:
+    """Give a row's CPU µs, the longest lag, and a row's bytes as sent to Redis and as held."""
+    with (
+        _with_models(stack, rng, MODELS, more=more) as service,
+        redis.from_url(stack.redis_url) as server,
+        _load(service, MODELS) as schedule,
+    ):
 
         def totals() -> np.ndarray:
             sent = server.info("stats")["total_net_input_bytes"]
             return np.array([time.time(), cpu_seconds(service.worker.process), sent])
 
-        with _load(service, MODELS) as schedule:
-            time.sleep(_WARMING_SECONDS)
-            before = totals()
-            lags = _lags(service, schedule, rng, seconds)
-            passed, busy, sent = totals() - before
-            held = _held_bytes(server, service.settings.topic_prefix) / (MODELS * WINDOW)
-    ours, peer = 1e6 * busy / passed / RATE, 1e6 * _idle_faust(stack, min(seconds, 60)) / RATE
-    work = f"{MODELS} live models: CPU µs a row"
-    yield Figure(work, ours, peer, "an idle Faust agent", at_most=0.25)
-    yield Figure("… seconds that the API is behind, at most", max(lags), 5, "the limit", at_most=1)
-    yield Figure("… bytes a row sent to Redis", sent / passed / RATE, _RAW_BYTES, "raw", at_most=3)
+        time.sleep(_WARMING_SECONDS)
+        before = totals()
+        lags = _lags(service, schedule, rng, seconds)
+        passed, busy, sent = totals() - before
+        held = _held_bytes(server, service.settings.topic_prefix) / (MODELS * WINDOW)
+    return [1e6 * busy / passed / RATE, max(lags), sent / passed / RATE, held]
+
+
+def live(rng: Generator, seconds: float, stack: LocalStack) -> Iterator[Figure]:
+    ours, lag, sent, held = _costs(rng, seconds, stack)
+    peer, agent = 1e6 * _idle_faust(stack, min(seconds, 40)) / RATE, "an idle Faust agent"
+    yield Figure(f"{MODELS} live models: CPU µs a row", ours, peer, agent, at_most=0.25)
+    yield Figure("… seconds that the API is behind, at most", lag, 5, "the limit", at_most=1)
+    yield Figure("… bytes a row sent to Redis", sent, _RAW_BYTES, "raw", at_most=3)
     yield Figure("… bytes a row held in Redis", held, _RAW_BYTES, "raw", at_most=3)
+    # With a holdout, as with a baseline or late labels, no row can be postponed.
+    ours, lag, *_ = _costs(rng, min(seconds, 40), stack, "defaults.holdout = 0.1")
+    yield Figure("… each with a holdout: CPU µs a row", ours, peer, agent, at_most=0.25)
+    yield Figure("… seconds that the API is behind, at most", lag, 5, "the limit", at_most=1)
 
 
 def _waits(service: Service, rng: Generator, count: int) -> float:
@@ -196,7 +208,7 @@ def crowd(rng: Generator, seconds: float, stack: LocalStack) -> Iterator[Figure]
     with _with_models(stack, rng, CROWD, more=setting) as service, _load(service, CROWD) as plan:
         _catching_up(service, plan, rng)
         before = cpu_seconds(service.worker.process)
-        lags = _lags(service, plan, rng, seconds)
+        lags = _lags(service, plan, rng, seconds := min(seconds, 100))
         busy = (cpu_seconds(service.worker.process) - before) / seconds
         peak = memory_mib(service.worker.process, "VmHWM")
         service.worker.kill()

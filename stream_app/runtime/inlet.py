@@ -132,10 +132,10 @@ class Inlet:
         slot.offset = messages[count].offset if count < len(messages) else batch.end
         return written
 
-    def release(self, now: float, meanwhile: Callable[[], None]) -> list[Written]:
+    def release(self, now: float, is_crowded: bool, meanwhile: Callable[[], None]) -> list[Written]:
         """Journal the held rows that are due. After an Outage all are read again, and not held."""
         held = self._intake.held
-        if not (due := self.pace.release(now, held)):
+        if not (due := self.pace.release(now, held, is_crowded)):
             return []
         try:
             return self._intake.release(due, meanwhile)

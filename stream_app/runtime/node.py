@@ -47,6 +47,8 @@ log = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 4.0
 _TIDY_SECONDS = 2.0
 _JOB_WAIT_SECONDS = 0.02
+# With more models than this waiting for their turn, held rows wait too.
+_CROWD = 200
 _OWN_BYTES = 32 * limits.MIB
 
 
@@ -144,7 +146,8 @@ class Node:
         self._keep_own(written)
         if not is_backlog:
             self._apply_own(now)
-        if released := self._inlet.release(now, meanwhile):
+        is_crowded = sum(each.models_behind for each in self._journals()) > _CROWD
+        if released := self._inlet.release(now, is_crowded, meanwhile):
             self._keep_own(released)
             self._apply_own(now)
 

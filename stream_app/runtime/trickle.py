@@ -25,6 +25,7 @@ _LATENESS = 1.4
 _HANDOVER_SECONDS = 1.0
 # A request waits while the rows before it are read, so beyond this many there is no rest.
 _MOST_POLLED = 1000
+_CROWDED_WAITS = 8
 _HELD_BYTES = 64 * MIB
 # What a held row takes besides its message, and each of its cells.
 _ROW_BYTES, _CELL_BYTES = 500, 100
@@ -126,14 +127,17 @@ class Pace:
             self.stop()
         self.last_read, self._next_poll = now, now + self._rest * (len(sizes) < _MOST_POLLED)
 
-    def release(self, now: float, held: HeldRows) -> list[str]:
-        """Name the models whose rows are to be journalled now. That is done once to a rest."""
+    def release(self, now: float, held: HeldRows, is_crowded: bool) -> list[str]:
+        """Name the models whose rows are to be journalled now. That is done once to a rest.
+
+        While the journal `is_crowded`, more small records would only keep it so.
+        """
         passed = now - self._last_release
         if not self.trickles or passed < 0:  # The clock may have been set back.
             self._last_release = now
             return list(held.due(math.inf))
-        if passed < self._rest:
-            return list(held.due(now - self._gather))
+        if is_crowded or passed < self._rest:
+            return list(held.due(now - self._gather * (_CROWDED_WAITS if is_crowded else 1)))
         self._last_release, horizon = now, _LATENESS * self._rest
         return list(held.due(now + horizon - self._gather, min(passed, horizon) / self._gather))
 

@@ -32,7 +32,7 @@ from stream_app.worker.app import App, die
 from stream_app.worker.health import ailments
 from stream_app.worker.internals import check_internals
 from stream_app.worker.logs import set_up_logging
-from stream_app.worker.memory import tune_memory
+from stream_app.worker.memory import keep_trimming, tune_memory
 from stream_app.worker.startup import Startup
 from stream_app.worker.webhooks import Dispatcher
 
@@ -87,6 +87,7 @@ class _Worker:
         runner = await self._serve_http()
         app = App(self._settings, self._node.topics, self._consume)
         starting = asyncio.create_task(self._start(app))
+        trimming = asyncio.create_task(keep_trimming())
         stopped = asyncio.create_task(signalled.wait())
         try:
             await asyncio.wait([starting, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -97,6 +98,7 @@ class _Worker:
         finally:
             self._stopping.set()
             starting.cancel()
+            trimming.cancel()
             self._webhooks.stop()
             if self._pump and not await asyncio.to_thread(self._drained.wait, _DRAIN_SECONDS):
                 die(f"its batch was not done {_DRAIN_SECONDS} s after the signal")

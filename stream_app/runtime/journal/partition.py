@@ -121,7 +121,7 @@ class Partition:
             self._mender.restore(name, sealed)
         self._commit()
         self._rounds.plan(sealed, self.head, now)
-        self._rounds.advance(self.head, now)
+        self._advance_rounds(now)
         if found.any_damage:
             self._meter.damaged()
 
@@ -146,6 +146,10 @@ class Partition:
         return self.head.offset - self._scheduler.slowest()
 
     @property
+    def models_behind(self) -> int:
+        return self._scheduler.models_behind
+
+    @property
     def covered(self) -> float:
         return self._rounds.covered
 
@@ -161,7 +165,7 @@ class Partition:
         if self.busy:
             self._scheduler.work()
             self._commit()
-        self._rounds.advance(self.head, now)
+        self._advance_rounds(now)
 
     def check_lease(self) -> None:
         if not self._store.holds(self._lease):
@@ -205,6 +209,11 @@ class Partition:
     def leave(self) -> None:
         """The worker is about to stop, as it was told to."""
         self._attempts.withdraw_all()
+
+    def _advance_rounds(self, now: float) -> None:
+        """Unsaved models catch up first, or each would be copied as it was before."""
+        if self._unsaved.notes == len(self._unsaved):
+            self._rounds.advance(self.head, now)
 
     def _mend(self, name: str, error: Damaged) -> bool:
         # What looks like damage may only be another owner's newer writes.

@@ -90,6 +90,10 @@ class Scheduler:
     def busy(self) -> bool:
         return bool(self._lanes or self._jobs or self._errands or self._batch or self._unsaved.due)
 
+    @property
+    def models_behind(self) -> int:
+        return len(self._lanes)
+
     def position(self, name: str) -> int:
         return self._lanes[name].position if name in self._lanes else self.offset
 
