@@ -201,6 +201,7 @@ class World:
             "snapshots.topic._PIECE_BYTES": draw((2000, 10**6)),
             "snapshots.topic._PIECES_A_WRITE": 4,
             "snapshots.pages._PAGE_BYTES": draw((3000, 10**6)),
+            "journal.rounds._AT_ONCE": 1 + self.cramped,
             "journal.mending._STEP_BYTES": draw((3000, 10**6)),
             "journal.lanes._READ_BYTES": draw((3000, 10**6)),
             "capacity._QUEUED_BYTES": draw((4000, 10**6, 10**6)),

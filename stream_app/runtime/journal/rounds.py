@@ -6,6 +6,7 @@ shows that the lease held while it was read. A round that fails costs nothing bu
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable, Container
 from functools import partial
 
@@ -23,6 +24,8 @@ from stream_app.wire.stored import Damaged, FormatError
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 10.0
+# A model's records wait for its copy, so only this many are asked for at a time.
+_AT_ONCE = 16
 # No model has this name.
 _SEALER = ""
 
@@ -36,6 +39,8 @@ class _Round:
         if base and known and known.journal_id == head.journal_id and known.offset <= journal_end:
             self.earlier = base.manifest
         self.waiting: set[str] = set()
+        self.unsent: deque[str] = deque()
+        """Those of the waiting whose jobs have yet to be sent."""
         self.sealing = False
 
     def enter(self, name: str, saved: Saved, position: int) -> None:
@@ -86,6 +91,10 @@ class Rounds:
         elif current is not None and not current.waiting and not current.sealing:
             current.sealing = True
             self._scheduler.send(_SEALER, partial(self._seal, current, self._new_name()))
+        current = self._round
+        while current and current.unsent and len(current.waiting) - len(current.unsent) < _AT_ONCE:
+            name = current.unsent.popleft()
+            self._scheduler.send(name, partial(self._copy, current, name, self._new_name()))
 
     def abandon(self) -> None:
         self._round, self._due = None, self._now + min(self._seconds, _RETRY_SECONDS)
@@ -111,7 +120,7 @@ class Rounds:
                 current.enter(name, saved, self._scheduler.position(name))
             else:
                 current.waiting.add(name)
-                self._scheduler.send(name, partial(self._copy, current, name, self._new_name()))
+                current.unsent.append(name)
         unchanged = current.manifest.models == current.earlier.models and not current.waiting
         if unchanged and replace(before, published=head.published) == head:
             self._done(current)
