@@ -118,7 +118,7 @@ READS = {
     "get": lambda store: store.get(0, "t", ["key"]),
     "keys": lambda store: store.keys(0, "t"),
     "read": lambda store: store.read(0, ["t"]),
-    "skim": lambda store: store.skim(0, {"t": 9}),
+    "skim": lambda store: store.skim(0, {"t": 9})[0].size,
     "ranked": lambda store: store.ranked(0, "t", 0, 1),
 }
 

@@ -189,7 +189,8 @@ class Laboured(InlineJobs):
         return self.seconds
 
 
-def test_a_partition_that_is_never_idle_still_takes_snapshots():
+def test_a_partition_that_is_never_idle_still_takes_snapshots(monkeypatch):
+    monkeypatch.setattr("stream_app.runtime.journal.lanes.FEW_BYTES", 0)  # No job is light.
     rig = Rig()
     rig.jobs = Laboured()
     rig.restart()

@@ -69,7 +69,5 @@ def _refusals(name: str, record: Record, partition: int) -> list[Output]:
         if record.origin is not None and isinstance(entry, Observed | Proposed | Order)
     )
     # They have no time, since a repeat of the event is journalled at another.
-    return [
-        late_letter(name, *locate(origins, int(places[0])), "too_many_models", cause, 0)
-        for origins, places in sources
-    ]
+    firsts = (locate(origins, int(places[0])) for origins, places in sources)
+    return [late_letter(name, origin, at, "too_many_models", cause, 0) for origin, at in firsts]

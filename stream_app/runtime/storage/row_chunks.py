@@ -31,7 +31,7 @@ from stream_app.wire.state import Chunk, ChunkKeys
 from stream_app.wire.stored import Damaged
 
 _SWEPT_BYTES = 1 << 24
-_JOINED_BYTES = 1 << 21
+_JOINED_BYTES = 1 << 19
 _CHUNKS_A_READ = 128
 # A chunk with fewer rows takes longer to open than its rows do.
 _ENOUGH_ROWS = 200
@@ -108,7 +108,7 @@ class RowChunks:
             numbers, rows = open_chunk(value, key, self._table.name)
             note = self._note(int(key), numbers, rows)
             is_newest = not self._by_last_row and len(self._tail) < _LONGEST_TAIL
-            if is_newest and note.rows < _ENOUGH_ROWS and len(value) < _JOINED_BYTES // 4:
+            if is_newest and note.rows < _ENOUGH_ROWS and len(value) < _JOINED_BYTES:
                 self._tail[note] = numbers
             else:
                 heapq.heappush(self._by_last_row, note)
