@@ -1,6 +1,6 @@
 """Every speed target, with default settings, each beside its baseline in the same run.
 
-It takes six to ten minutes and 6 GB of memory, and needs a quiet machine.
+It takes about 35 minutes and 6 GB of memory, and needs a quiet machine.
 
 python -m benchmarks.speed
 """
@@ -22,16 +22,16 @@ from stream_app.local import LocalStack
 _ENGINE = ("propose", "selected", "own_model", "threads", "observe", "growth")
 _SERVICE = ("rows", "candidates", "latency")
 _LIVE = ("live", "waits", "loading", "crowd")
-_PARTS = (*_ENGINE, "file", *_SERVICE, *_LIVE)
+_PARTS = ("file", *_ENGINE, *_SERVICE, *_LIVE)
 
 
 def _figures(args: Namespace) -> Iterator[Figure]:
     parts, runs, service_runs, seed = args.only, args.runs, args.service_runs, args.seed
+    if "file" in parts:  # First, since a child's peak memory counts its parent's.
+        yield from file_speed.select_on_csv(np.random.default_rng(seed), service_runs)
     with threadpool_limits(1):
         for part in (each for each in _ENGINE if each in parts):
             yield from getattr(engine_speed, part)(np.random.default_rng(seed), runs)
-    if "file" in parts:
-        yield from file_speed.select_on_csv(np.random.default_rng(seed), service_runs)
     if through_kafka := [each for each in (*_SERVICE, *_LIVE) if each in parts]:
         # The workers' logs would break up the table. An error carries its own.
         with LocalStack(progress=None) as stack, redirect_stderr(StringIO()):
