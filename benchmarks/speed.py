@@ -1,6 +1,6 @@
 """Every speed target, with default settings, each beside its baseline in the same run.
 
-It takes about 35 minutes and 6 GB of memory, and needs a quiet machine.
+It takes about 40 minutes and 6 GB of memory, and needs a quiet machine.
 
 python -m benchmarks.speed
 """
