@@ -69,6 +69,8 @@ def test_each_wrong_setting_is_named(own_service, doctor):
         decisions={"max.message.bytes": "200000", "retention.bytes": "5000000"},
         retrain={"partitions": 2},
     )
+    # A busy broker that has had no group yet takes a while to name a coordinator.
+    eventually(lambda: not levels(doctor()[1], "its coordinator is silent"))
     code, lines = doctor(SESSION_SECONDS="1")
     expected = {
         (".observations:", "set `max_message_bytes`"): "warning",
