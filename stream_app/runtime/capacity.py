@@ -145,8 +145,7 @@ class Capacity:
         self._idle[tenant] = loaded, nbytes
         self.idle_bytes += nbytes
         # The last one stays even if it is over the budget, or each record would load it.
-        if self.idle_bytes > self._budget or self._running:
-            self._make_room(0, spared=1)
+        self._make_room(0, spared=1)
 
     def release(self, holder: object) -> None:
         self.keep_in_line(holder, ())

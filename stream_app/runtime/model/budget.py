@@ -107,16 +107,14 @@ class CellBudget:
 
     def leeway(self, selector: Selector) -> tuple[int, int]:
         """Give how many single rows can surely pass, if they bring no more than so many cells."""
-        state, used = self._state, selector.window.most_cells + self._holdout.window.most_cells
-        free = state.service.max_cells - selector.past.cells - used
-        return ~state.counts.observations % _FEWEST_ROWS_BETWEEN_LOOKS, free - MOST_GROWTH * used
+        rows, used, free = self._estimates(selector)
+        return rows, free - MOST_GROWTH * used
 
     def look_ahead(self, coming: Coming, selector: Selector) -> None:
         """Let no row pass at which `expect` looks, or after which `enforce` may have to act."""
         state, windows = self._state, (selector.window, self._holdout.window)
-        coming.allow(~state.counts.observations % _FEWEST_ROWS_BETWEEN_LOOKS)
-        used, is_exact = windows[0].most_cells + windows[1].most_cells, False
-        free = state.service.max_cells - selector.past.cells - used
+        (rows, used, free), is_exact = self._estimates(selector), False
+        coming.allow(rows)
         widest = widest_row(coming.rows, selector.past, state.largest_waiting)
         if coming.count * widest + MOST_GROWTH * used <= free:
             return
@@ -182,6 +180,12 @@ class CellBudget:
     @property
     def _limit(self) -> str:
         return f"max_cells={self._state.service.max_cells:,}"
+
+    def _estimates(self, selector: Selector) -> tuple[int, int, int]:
+        """Give the rows before `expect` next looks, the most cells in use, and the least free."""
+        state, used = self._state, selector.window.most_cells + self._holdout.window.most_cells
+        free = state.service.max_cells - selector.past.cells - used
+        return ~state.counts.observations % _FEWEST_ROWS_BETWEEN_LOOKS, used, free
 
     def _most_terms(self, selector: Selector, wanted: int) -> int:
         window, settings = selector.window, selector.settings

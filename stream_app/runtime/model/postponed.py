@@ -8,9 +8,10 @@ any row at which it may act, so the time at which they are written cannot matter
 import numpy as np
 from msgspec.structs import replace
 
-from stream_app.engine.columns import Column, are_plain, as_cells, missing
+from stream_app.engine.columns import Column, are_plain, missing
 from stream_app.engine.config import MIN_ROWS
 from stream_app.engine.data.rows import Rows
+from stream_app.engine.past.events import concatenated
 from stream_app.engine.selector import Selector
 from stream_app.runtime.model.budget import CellBudget
 from stream_app.runtime.model.growth import most_brought
@@ -72,11 +73,14 @@ class PostponedRows:
         if len(runs := self._runs) < 2:
             return next(iter(runs), None)
         return Rows(
-            _joined([each.y for each in runs]),
-            {name: _joined([each.features[name] for each in runs]) for name in runs[0].features},
+            concatenated([each.y for each in runs]),
+            {
+                name: concatenated([each.features[name] for each in runs])
+                for name in runs[0].features
+            },
             [row_id for each in runs for row_id in each.ids or [None] * len(each)],
-            _joined([_or_blank(each.times, each) for each in runs]),
-            sent=_joined([_or_blank(each.sent, each) for each in runs]),
+            concatenated([_or_blank(each.times, each) for each in runs]),
+            sent=concatenated([_or_blank(each.sent, each) for each in runs]),
         )
 
     def _are_new(self, ids: list[str]) -> bool:
@@ -114,11 +118,6 @@ def _is_at_rest(state: ModelState, selector: Selector) -> bool:
         and not window.featureless
         and all(share == 1 for share in selector.coverage.values())
     )
-
-
-def _joined(parts: list[Column]) -> Column:
-    has_text = any(each.dtype.hasobject for each in parts)
-    return np.concatenate(list(map(as_cells, parts)) if has_text else parts)
 
 
 def _or_blank(times: Column | None, rows: Rows) -> Column:
